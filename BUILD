@@ -1,0 +1,5 @@
+# What ./dev exec puts at hand.
+filegroup(
+    name = "dev_programs",
+    srcs = [],
+)

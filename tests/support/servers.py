@@ -1,0 +1,73 @@
+"""Real servers on loopback, for tests."""
+
+import contextlib
+import json
+import socket
+import subprocess
+import time
+import urllib.parse
+import urllib.request
+
+_direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def get(url, timeout=10):
+    with _direct.open(url, timeout=timeout) as reply:
+        return reply.read().decode()
+
+
+def wait_for(condition, seconds=60):
+    """Returns the first true result of `condition`; a server that is not up yet counts as false."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with contextlib.suppress(OSError):
+            if result := condition():
+                return result
+        time.sleep(0.05)
+    raise TimeoutError(f"not within {seconds} s: {condition}")
+
+
+@contextlib.contextmanager
+def running(command, **options):
+    """A process that ends with the block."""
+    with subprocess.Popen([str(word) for word in command], **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+class Prometheus:
+    def __init__(self, address):
+        self.address = address
+
+    def api(self, path, **parameters):
+        return json.loads(get(f"http://{self.address}/api/v1/{path}?{urllib.parse.urlencode(parameters)}"))["data"]
+
+    def query(self, expression, **parameters):
+        """An instant query, as (labels, value) pairs."""
+        result = self.api("query", query=expression, **parameters)["result"]
+        return [(series["metric"], float(series["value"][1])) for series in result]
+
+
+@contextlib.contextmanager
+def prometheus(folder, config=None):
+    """A Prometheus that keeps its data in `folder`/data."""
+    address = f"127.0.0.1:{free_port()}"
+    (folder / "prometheus.yml").write_text(json.dumps(config or {}))
+    command = [
+        "prometheus",
+        f"--config.file={folder / 'prometheus.yml'}",
+        f"--storage.tsdb.path={folder / 'data'}",
+        "--storage.tsdb.retention.time=100y",
+        f"--web.listen-address={address}",
+    ]
+    with open(folder / "prometheus.log", "w") as log, running(command, stderr=log):
+        wait_for(lambda: get(f"http://{address}/-/ready"))
+        yield Prometheus(address)

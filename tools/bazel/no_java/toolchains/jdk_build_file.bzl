@@ -1,0 +1,3 @@
+"""Steptare builds no Java, so there is no JDK to describe."""
+
+JDK_BUILD_TEMPLATE = ""

@@ -1,0 +1,4 @@
+"""Steptare builds no Java, so no JDK is looked for."""
+
+def local_java_repository(**_kwargs):
+    pass

@@ -1,0 +1,3 @@
+# shellcheck shell=bash
+# Runs the pinned Bazel: ./dev bazel ARGS...
+bazel "$@"
