@@ -18,7 +18,8 @@ for config in asan tsan; do
   record "$config.json" bazel test --config=$config --keep_going --noshow_progress \
     "--build_event_json_file=$reports/$config.json" //...
 done
-record plain.json bazel test --keep_going --noshow_progress --build_tests_only \
+# This also builds the examples and benchmarks, some of which the Python tests run.
+record plain.json bazel test --keep_going --noshow_progress \
   "--build_event_json_file=$reports/plain.json" //...
 use_chromium
 use_tools

@@ -46,11 +46,11 @@ build_quietly() {
   bazel build --noshow_progress --show_result=0 --ui_event_filters=-info,-stdout "$@" >&2
 }
 
-# Puts the pinned tools, the built command and the Python package at hand.
+# Puts the pinned tools at hand, and the targets tagged `exec`: the command and the Python package.
 use_tools() {
   use_libs
   use_servers
-  build_quietly //:dev_programs
+  build_quietly --build_tag_filters=exec //...
   export CC=$STEPTARE_PREFIX/bin/x86_64-conda-linux-gnu-gcc
   export CXX=$STEPTARE_PREFIX/bin/x86_64-conda-linux-gnu-g++
   # Builds with other flags repoint bazel-bin, so the folder is named by its real path.

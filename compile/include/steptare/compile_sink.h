@@ -1,0 +1,72 @@
+// Where compiles are reported, from Run::compiles(). Copy it freely and call it from any thread;
+// after the run has ended, and in the child of a fork, calls do nothing. None throws.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string_view>
+
+#include "steptare/snapshot.h"
+#include "steptare/tare_event.h"
+
+namespace steptare {
+
+namespace internal {
+class Account;
+}
+
+enum class Blocking {
+  // For detectors: blocking on the loop's thread and on autograd's, in the background elsewhere.
+  kByThread,
+  kYes,
+  kNo,
+};
+
+// A compile under way. It ends when it is destroyed, on any thread.
+class [[nodiscard]] CompileSpan {
+ public:
+  CompileSpan() = default;
+  CompileSpan(CompileSpan&& other) noexcept = default;
+  CompileSpan& operator=(CompileSpan&& other) noexcept;
+  ~CompileSpan() { End(); }
+
+  // Ends it now, if it has not ended.
+  void End(CompileDetails details = {}) noexcept;
+
+ private:
+  friend class CompileSink;
+  std::shared_ptr<internal::Account> account_;
+  bool blocking_ = false;
+};
+
+class CompileSink {
+ public:
+  // `on_blocking` is called before a blocking span begins (with true) or is reported (with false).
+  explicit CompileSink(std::shared_ptr<internal::Account> account,
+                       std::function<void(bool)> on_blocking = {});
+
+  CompileSpan Begin(std::string_view backend,
+                    Blocking blocking = Blocking::kByThread) const noexcept;
+
+  // A compile that is over, in times of Now(). It takes only time that is still pending; the rest
+  // is counted as late.
+  void Report(std::string_view backend, Duration start, Duration end,
+              Blocking blocking = Blocking::kByThread, CompileDetails details = {}) const noexcept;
+
+  // The run's clock.
+  Duration Now() const noexcept;
+
+  // For detectors.
+  void SetQuality(std::string_view backend, Quality quality) const noexcept;
+  void SetRecompileLimitReached() const noexcept;
+  // Counts a detector's fault, and logs the first.
+  void ReportError(std::string_view message) const noexcept;
+
+ private:
+  bool Prepare(Blocking blocking, bool live) const noexcept;
+
+  std::shared_ptr<internal::Account> account_;
+  std::function<void(bool)> on_blocking_;
+};
+
+}  // namespace steptare

@@ -1,0 +1,274 @@
+// A ledger shared between threads, with its clock, names and fault counters.
+//
+// The owner, the thread that first records, writes under a sequence lock and waits for nobody.
+// Readers copy the ledger and pay for consistency. Compile spans come from any thread through a
+// queue, which the owner drains when a flag says so. docs/internals.md has the reasoning.
+// Nothing here throws but the constructor and the readers, and those only for lack of memory.
+#pragma once
+
+#include <sys/types.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <ctime>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "metrics/account/ledger.h"
+#include "metrics/account/names.h"
+#include "metrics/account/ring.h"
+#include "steptare/tare_event.h"
+
+namespace steptare::internal {
+
+struct AccountOptions {
+  Identity identity;
+  std::shared_ptr<const Clock> clock;
+  std::int64_t first_step = 0;
+  std::string global_step_prefix = "train";
+  std::optional<double> peak_flops_per_second;
+};
+
+class Account final : private PieceSink {
+ public:
+  explicit Account(AccountOptions options);
+
+  // Recording, for the owner (account.cc). A call from another thread is counted and dropped.
+  ScopeId OpenPhase(std::string_view prefix) noexcept;
+  ScopeId OpenLoop(std::string_view prefix, std::int64_t batches_per_step) noexcept;
+  ScopeId OpenStep() noexcept;
+  ScopeId OpenCategory(Category category) noexcept;
+  void Close(ScopeId id, bool early) noexcept;
+  void BeginFetching(ScopeId loop) noexcept;
+  void BeginBody(ScopeId loop) noexcept;
+  void EndBody(ScopeId loop) noexcept;
+  void Add(const Work& work) noexcept;
+  std::optional<StepRef> ClaimStep() noexcept;
+  void AddTo(StepRef step, const Work& work) noexcept;
+  void NoteDrain(Duration wait) noexcept;
+  // To the innermost prefix, unless another is given.
+  void Record(std::string_view name, double value, std::optional<int> prefix = {}) noexcept;
+  void SetGlobalStep(std::int64_t step) noexcept;
+  // Makes the caller the owner if there is none; false, and counted, if another thread is.
+  bool Own() noexcept;
+  bool IsOwner() const { return owner_.load(std::memory_order_relaxed) == ThisThread(); }
+  bool Recording() noexcept { return !finished() && Own(); }
+  // These need Own().
+  int prefix() const { return static_cast<int>(ledger_.prefix()); }
+  bool InStep() const { return ledger_.InStep(); }
+  bool IsOpen(ScopeId id) const { return ledger_.IsOpen(id); }
+  std::int64_t global_step() const { return ledger_.GlobalStep(); }
+
+  // Compile spans, from any thread (account_spans.cc). EndSpan follows a BeginSpan that gave true.
+  bool BeginSpan(std::string_view backend, bool blocking) noexcept;
+  void EndSpan(bool blocking, CompileDetails details) noexcept;
+  void ReportSpan(std::string_view backend, bool blocking, Duration start, Duration end,
+                  CompileDetails details) noexcept;
+  void SetQuality(std::string_view backend, Quality quality) noexcept;
+  // The owner or, until there is one, the thread that made the account.
+  bool OnLoopThread() const;
+
+  // Reading, from any thread (account_reading.cc).
+  Snapshot Read();
+  // Ends the account; later readings are the same but for errors and the world view.
+  void Finish();
+  // The tare that ended since the last call. One thread at a time.
+  std::vector<TareEvent> TakeEvents();
+
+  // From any thread.
+  void Count(ErrorKind kind, std::int64_t times = 1) noexcept;
+  // Counts, and logs the first of its kind. `message` is called for that one alone.
+  template <typename Message>
+  void Fault(ErrorKind kind, Message message) noexcept;
+  void SetRecompileLimitReached() { recompile_limit_reached_ = true; }
+  void SetTotalSteps(std::int64_t steps) { total_steps_ = steps; }
+  void AddDeviceTime(int prefix, Duration busy, Duration idle);
+  void SetWorld(std::shared_ptr<const WorldView> world);
+  bool finished() const { return (attention_ & kFinished) != 0; }
+  Duration Now() const { return Duration(ReadClock()); }
+  const AccountOptions& options() const { return options_; }
+  // In the child of a fork, where a lock may be held for good, spans are ignored.
+  bool Forked() const { return getpid() != process_; }
+
+ private:
+  // Why the owner must leave the hot path.
+  enum Attention : unsigned { kSpansWaiting = 1, kCopyWanted = 2, kFinished = 4 };
+
+  struct SpanMessage {
+    enum Kind { kBegin, kEnd, kNote, kAfterTheFact };
+    Kind kind = kBegin;
+    int backend = 0;
+    Time at = 0;
+    Time start = 0;
+    Time end = 0;
+    std::unique_ptr<CompileDetails> details;
+  };
+  struct QueuedPiece {
+    Piece piece;
+    std::unique_ptr<CompileDetails> details;
+  };
+  struct DeviceTime {
+    std::atomic<std::int64_t> busy{0};
+    std::atomic<std::int64_t> idle{0};
+  };
+
+  // One change of the ledger off the hot path: locks, applies waiting spans and advances.
+  class Change {
+   public:
+    explicit Change(Account& account);
+    ~Change();
+    Change(const Change&) = delete;
+    Change& operator=(const Change&) = delete;
+
+   private:
+    Account& account_;
+  };
+
+  static const void* ThisThread() { return __builtin_thread_pointer(); }
+  Time ReadClock() const;
+  void Lock();
+  void Unlock();
+  template <void (Ledger::*Transition)(Time)>
+  bool TryPlain(ScopeId loop);
+  template <typename Action>
+  void Within(ScopeId id, Action action) noexcept;
+  template <typename Opener>
+  ScopeId Open(Opener opener) noexcept;
+  void BeginBodySlowly(ScopeId loop) noexcept;
+  void EndBodySlowly(ScopeId loop) noexcept;
+  void AddSlowly(const Work& work) noexcept;
+  int PrefixIndex(std::string_view name) noexcept;
+  void LogFault(ErrorKind kind, const std::string& message) noexcept;
+  void Take(const Piece& piece) override;
+
+  int BackendIndex(std::string_view name);
+  bool Send(SpanMessage message, std::int64_t room_needed);
+  void AfterSend(bool sent) noexcept;
+  void DrainSpans();
+  static void Apply(const SpanMessage& message, Ledger& ledger, PieceSink& sink);
+
+  void CopyLedger(PieceSink& sink);
+  Snapshot Describe();
+  TareEvent Describe(const Piece& piece, CompileDetails* details) const;
+
+  // What the hot path touches comes first.
+  std::atomic<const void*> owner_{nullptr};
+  std::atomic<std::uint64_t> sequence_{0};
+  std::atomic<unsigned> attention_{0};
+  const Clock* const clock_;
+  const Time start_;
+  Ledger ledger_;
+
+  const AccountOptions options_;
+  const void* const creator_ = ThisThread();
+  const pid_t process_ = getpid();
+  Names<kMaxPrefixes> prefixes_;
+  std::vector<std::string> summary_names_;
+  Names<kMaxScalars> scalar_names_;
+  std::array<std::atomic<double>, kMaxScalars> scalars_{};
+  std::array<DeviceTime, kMaxPrefixes> device_time_;
+  std::array<std::atomic<std::int64_t>, kErrorKindNames.size()> errors_{};
+  std::array<std::atomic<bool>, kErrorKindNames.size()> logged_{};
+  std::atomic<bool> recompile_limit_reached_{false};
+  std::atomic<std::int64_t> total_steps_{0};
+  Ring<QueuedPiece> pieces_{kEventQueueSize};
+  std::unique_ptr<CompileDetails> details_;  // Of the compile being booked.
+
+  // Senders and readers read the clock under this lock, which puts them in one order.
+  std::mutex span_mutex_;
+  Ring<SpanMessage> spans_{kSpanQueueSize};
+  Names<kMaxBackends> backends_;
+  std::array<std::optional<Quality>, kMaxBackends> qualities_;
+  int blocking_spans_ = 0;
+  int background_spans_ = 0;
+  Time background_since_ = 0;
+  Time background_ = 0;
+
+  std::mutex reader_mutex_;  // Taken before span_mutex_.
+  Ledger copy_;
+  Ledger handed_over_;  // Written by the owner while kCopyWanted is set.
+  std::optional<Snapshot> final_;
+  std::vector<TareEvent> final_events_;
+  std::shared_ptr<const WorldView> world_;
+};
+
+inline Time Account::ReadClock() const {
+  if (clock_ != nullptr) [[unlikely]]
+    return clock_->Now().count();
+  timespec now;  // What steady_clock reads, less a call.
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1'000'000'000 + now.tv_nsec;
+}
+
+inline void Account::Lock() {
+  sequence_.store(sequence_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  std::atomic_thread_fence(std::memory_order_release);
+}
+
+inline void Account::Unlock() {
+  sequence_.store(sequence_.load(std::memory_order_relaxed) + 1, std::memory_order_release);
+}
+
+template <void (Ledger::*Transition)(Time)>
+[[gnu::always_inline]] inline bool Account::TryPlain(ScopeId loop) {
+  if (!IsOwner() || !ledger_.IsPlainLoop(loop)) [[unlikely]]
+    return false;
+  Lock();
+  if (attention_.load(std::memory_order_relaxed) != 0) [[unlikely]] {
+    Unlock();
+    return false;
+  }
+  (ledger_.*Transition)(std::max(ReadClock() - start_, ledger_.now()));
+  Unlock();
+  return true;
+}
+
+[[gnu::always_inline]] inline void Account::BeginBody(ScopeId loop) noexcept {
+  if (!TryPlain<&Ledger::BeginPlainBody>(loop)) BeginBodySlowly(loop);
+}
+
+[[gnu::always_inline]] inline void Account::EndBody(ScopeId loop) noexcept {
+  if (!TryPlain<&Ledger::EndPlainBody>(loop)) EndBodySlowly(loop);
+}
+
+inline Amounts AmountsOf(const Work& work) {
+  return {work.samples.value, work.tokens.value, work.padded_tokens.value, work.loss_tokens.value,
+          work.flops.value};
+}
+
+[[gnu::always_inline]] inline void Account::Add(const Work& work) noexcept {
+  // As integers, negative and non-finite amounts are all larger than the limit.
+  const auto bits = [](Amount amount) { return std::bit_cast<std::uint64_t>(amount.value); };
+  constexpr auto kLimit = std::bit_cast<std::uint64_t>(kMaxAmount);
+  if (!IsOwner() || !ledger_.InStep() || ledger_.prefix() == 0 || bits(work.samples) > kLimit ||
+      bits(work.tokens) > kLimit || bits(work.padded_tokens) > kLimit ||
+      bits(work.loss_tokens) > kLimit || bits(work.flops) > kLimit) [[unlikely]] {
+    AddSlowly(work);
+    return;
+  }
+  const auto add = [&](WorkKind kind, Amount amount) {
+    if (bits(amount) != 0) ledger_.AddInStep(kind, amount.value);
+  };
+  add(WorkKind::kSamples, work.samples);
+  add(WorkKind::kTokens, work.tokens);
+  add(WorkKind::kPaddedTokens, work.padded_tokens);
+  add(WorkKind::kLossTokens, work.loss_tokens);
+  add(WorkKind::kFlops, work.flops);
+}
+
+template <typename Message>
+void Account::Fault(ErrorKind kind, Message message) noexcept {
+  Count(kind);
+  if (logged_[static_cast<std::size_t>(kind)].exchange(true)) return;
+  try {
+    LogFault(kind, message());
+  } catch (const std::bad_alloc&) {
+    // Counted above; with no memory for the message, it is ignored.
+  }
+}
+
+}  // namespace steptare::internal

@@ -1,0 +1,156 @@
+// Reading: a consistent copy of the ledger, carried forward to the present and given its names.
+#include <thread>
+#include <utility>
+
+#include "metrics/account/account.h"
+
+namespace steptare::internal {
+namespace {
+
+class Pieces final : public PieceSink {
+ public:
+  void Take(const Piece& piece) override { taken.push_back(piece); }
+  std::vector<Piece> taken;
+};
+
+// In the child of a fork there is no other thread, and the lock may be held for good.
+std::unique_lock<std::mutex> LockUnless(bool forked, std::mutex& mutex) {
+  return forked ? std::unique_lock<std::mutex>() : std::unique_lock(mutex);
+}
+
+}  // namespace
+
+// Fills copy_. Needs reader_mutex_.
+void Account::CopyLedger(PieceSink& sink) {
+  const bool forked = Forked();
+  for (bool asked = false;; asked = true) {
+    {
+      const auto lock = LockUnless(forked, span_mutex_);
+      // The clock first: whatever the owner does after the check below happens later than this.
+      const Time now = ReadClock() - start_;
+      const std::uint64_t sequence = sequence_.load(std::memory_order_acquire);
+      copy_.CopyFrom(ledger_);
+      std::atomic_thread_fence(std::memory_order_seq_cst);
+      if (forked || (sequence % 2 == 0 && sequence_.load(std::memory_order_relaxed) == sequence)) {
+        while (copy_.spans_applied < spans_.end()) Apply(spans_[copy_.spans_applied], copy_, sink);
+        copy_.Advance(now);
+        break;
+      }
+    }
+    // Steps shorter than a copy would starve the reader, so it asks the owner for one.
+    if (!asked) attention_ |= kCopyWanted;
+    std::this_thread::sleep_for(std::chrono::microseconds(20));
+    if ((attention_ & kCopyWanted) == 0) {
+      copy_.CopyFrom(handed_over_);
+      break;
+    }
+  }
+  copy_.Expire();
+}
+
+// Needs reader_mutex_.
+Snapshot Account::Describe() {
+  Snapshot snapshot{.identity = options_.identity,
+                    .global_step_prefix = options_.global_step_prefix,
+                    .peak_flops_per_second = options_.peak_flops_per_second,
+                    .recompile_limit_reached = recompile_limit_reached_};
+  if (const std::int64_t total = total_steps_; total > 0) snapshot.total_steps = total;
+  Ledger::CompileCounts compiles;
+  copy_.Fill(snapshot, compiles);
+  const int prefix_count = static_cast<int>(snapshot.prefixes.size());
+  for (int i = 0; i < prefix_count; ++i) {
+    PrefixTotals& prefix = snapshot.prefixes[i];
+    prefix.name = prefixes_[i].name;
+    prefix.device_busy = Duration(device_time_[i].busy);
+    prefix.device_idle = Duration(device_time_[i].idle);
+    for (int b = 0; b < backends_.size(); ++b) prefix.compiles[backends_[b].name] = compiles[i][b];
+  }
+  for (int i = 0; i < scalar_names_.size(); ++i) {
+    const auto& entry = scalar_names_[i];
+    if (entry.group < prefix_count)
+      snapshot.prefixes[entry.group].scalars[entry.name] = scalars_[i];
+  }
+  const auto lock = LockUnless(Forked(), span_mutex_);
+  for (int b = 0; b < backends_.size(); ++b) {
+    if (qualities_[b]) snapshot.detectors[backends_[b].name] = *qualities_[b];
+  }
+  snapshot.background_compile =
+      Duration(background_ + (background_spans_ > 0 ? ReadClock() - background_since_ : 0));
+  return snapshot;
+}
+
+Snapshot Account::Read() {
+  // The owner is not compiling while it reads, so outside a step nothing need stay pending.
+  if (IsOwner() && !finished()) {
+    const Change change(*this);
+    ledger_.Settle();
+  }
+  const auto lock = LockUnless(Forked(), reader_mutex_);
+  Pieces ignored;
+  if (!final_) CopyLedger(ignored);
+  Snapshot snapshot = final_ ? *final_ : Describe();
+  for (std::size_t i = 0; i < errors_.size(); ++i) snapshot.errors.at(i) = errors_[i];
+  snapshot.world = world_;
+  return snapshot;
+}
+
+void Account::Finish() {
+  if (finished()) return;
+  const void* nobody = nullptr;
+  if (IsOwner() || owner_.compare_exchange_strong(nobody, ThisThread())) {
+    const Change change(*this);
+    ledger_.CloseAll(*this);
+  }
+  // Any other thread ends a copy, since the owner may still be running.
+  const auto lock = LockUnless(Forked(), reader_mutex_);
+  if (final_) return;
+  attention_ |= kFinished;
+  Pieces pieces;
+  CopyLedger(pieces);
+  copy_.CloseAll(pieces);
+  for (const Piece& piece : pieces.taken) final_events_.push_back(Describe(piece, nullptr));
+  final_ = Describe();
+  final_->finished = true;
+}
+
+void Account::SetWorld(std::shared_ptr<const WorldView> world) {
+  const auto lock = LockUnless(Forked(), reader_mutex_);
+  world_ = std::move(world);
+}
+
+TareEvent Account::Describe(const Piece& piece, CompileDetails* details) const {
+  TareEvent event{.prefix = prefixes_[static_cast<int>(piece.prefix)].name,
+                  .step = piece.step,
+                  .global_step = piece.global_step,
+                  .start = Duration(piece.start),
+                  .duration = Duration(piece.duration),
+                  .continued = piece.continued};
+  const int name = static_cast<int>(piece.name);
+  if (piece.category == Piece::kNested) {
+    event.nested_prefix = prefixes_[name].name;
+  } else {
+    event.category = kCategories[piece.category];
+    if (event.category == Category::kCompile) event.backend = backends_[name].name;
+  }
+  if (details != nullptr) event.details = std::move(*details);
+  return event;
+}
+
+std::vector<TareEvent> Account::TakeEvents() {
+  std::vector<TareEvent> last;
+  {
+    const auto lock = LockUnless(Forked(), reader_mutex_);
+    last.swap(final_events_);
+  }
+  std::vector<TareEvent> events;
+  const std::int64_t end = pieces_.end();
+  for (std::int64_t position = pieces_.begin(); position < end; ++position) {
+    const QueuedPiece queued = std::move(pieces_[position]);
+    events.push_back(Describe(queued.piece, queued.details.get()));
+  }
+  pieces_.ReleaseBefore(end);
+  events.insert(events.end(), last.begin(), last.end());
+  return events;
+}
+
+}  // namespace steptare::internal

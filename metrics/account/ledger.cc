@@ -1,0 +1,325 @@
+// Scopes, steps and work. Compiles are in ledger_compiles.cc.
+#include "metrics/account/ledger.h"
+
+#include <algorithm>
+#include <cstddef>
+
+namespace steptare::internal {
+
+void Ledger::CopyFrom(const Ledger& other) {
+  CopyCells(&other, this, sizeof(Ledger) - sizeof(prefixes_));
+  CopyCells(other.prefixes_.data(), prefixes_.data(), prefix_count_ * sizeof(Prefix));
+}
+
+void Ledger::Advance(Time now) {
+  const Time elapsed = now - now_;
+  if (elapsed <= 0) return;
+  now_ = now;
+  Prefix& prefix = prefixes_[prefix_];
+  if (compiling_ != 0) {
+    prefix.time[kCompile] += elapsed;
+    prefix.compiled = 1;
+  } else if (IsTare(kCategories[category_])) {
+    prefix.time[category_] += elapsed;
+  } else {
+    prefix.pending[category_] += elapsed;
+  }
+}
+
+void Ledger::AddPrefix(bool advances_global_step) {
+  if (prefix_count_ == 0) {
+    SetCategory(kOther);
+    UpdatePlainLoop();
+  }
+  prefix_count_ += 1;
+  if (advances_global_step) global_prefix_ = prefix_count_;
+}
+
+std::int64_t Ledger::GlobalStep() const {
+  return global_prefix_ == 0 ? +first_step_ : first_step_ + prefixes_[global_prefix_ - 1].steps;
+}
+
+void Ledger::SetGlobalStep(std::int64_t step) { first_step_ += step - GlobalStep(); }
+
+// A stopwatch around the phase, less what is still pending inside it.
+Time Ledger::Gross(const Prefix& prefix) const {
+  if (prefix.open_phases == 0) return prefix.gross;
+  Time gross = prefix.gross + now_;
+  for (std::int64_t i = 0; i < prefix_count_; ++i) {
+    const Prefix& other = prefixes_[i];
+    const bool inside = other.open_phases > 0 && other.opened_at_depth >= prefix.opened_at_depth;
+    if (inside) gross -= other.Pending();
+  }
+  return gross;
+}
+
+Piece Ledger::PieceOf(std::int64_t prefix, std::int64_t category, Time start, Time duration) const {
+  return {.prefix = prefix,
+          .step = prefixes_[prefix].steps + 1,
+          .global_step = GlobalStep(),
+          .category = category,
+          .start = start,
+          .duration = duration};
+}
+
+// Ends the piece of tare under way, if any. Called before whatever would describe it wrongly.
+void Ledger::EmitPiece(PieceSink& sink) {
+  Piece piece = PieceOf(prefix_, category_, piece_start_, now_ - piece_start_);
+  piece_start_ = now_;
+  if (compiling_ != 0) {
+    piece.category = kCompile;
+    piece.name = compile_backend_;
+    piece.continued = compile_continued_ != 0;
+    compile_continued_ = 1;
+    if (piece.duration > 0 || !piece.continued) sink.Take(piece);
+  } else if (IsTare(kCategories[category_]) && piece.duration > 0) {
+    sink.Take(piece);
+  }
+}
+
+void Ledger::Switch(std::int64_t prefix, std::int64_t category, PieceSink& sink) {
+  if (prefix != prefix_ || (compiling_ == 0 && category != category_)) EmitPiece(sink);
+  if (prefix != prefix_) {
+    Prefix& from = prefixes_[prefix_];
+    from.away_since = now_;
+    from.away_in = prefix;
+    const Prefix& to = prefixes_[prefix];
+    if (prefix != 0 && to.open_phases > 0 && now_ > to.away_since) {
+      Piece piece = PieceOf(prefix, Piece::kNested, to.away_since, now_ - to.away_since);
+      piece.name = to.away_in;
+      sink.Take(piece);
+    }
+    prefix_ = prefix;
+  }
+  SetCategory(category);
+}
+
+void Ledger::UpdatePlainLoop() {
+  plain_loop_ = -1;
+  if (depth_ == 0 || compiling_ != 0) return;
+  const Frame& frame = frames_[depth_ - 1];
+  if (frame.kind == kLoopScope && frame.counts_steps != 0) plain_loop_ = frame.id;
+}
+
+ScopeId Ledger::Push(Kind kind, std::int64_t prefix, std::int64_t category, PieceSink& sink) {
+  if (depth_ == kMaxDepth) return 0;
+  Settle();
+  Frame& frame = frames_[depth_];
+  last_id_ += 1;
+  frame.id = last_id_;
+  frame.kind = kind;
+  frame.outer_prefix = prefix_;
+  frame.outer_category = category_;
+  frame.counts_steps = 0;
+  frame.in_body = 0;
+  depth_ += 1;
+  Switch(prefix, category, sink);
+  if (kind == kPhaseScope || kind == kLoopScope) {
+    Prefix& opened = prefixes_[prefix];
+    if (opened.open_phases == 0) {
+      opened.gross -= now_;
+      opened.opened_at_depth = depth_;
+      opened.in_gap = 0;
+      opened.steady_history = opened.steady_history & ~std::uint64_t{1};
+    }
+    opened.open_phases += 1;
+  }
+  UpdatePlainLoop();
+  return frame.id;
+}
+
+ScopeId Ledger::OpenPhase(std::int64_t prefix, PieceSink& sink) {
+  return Push(kPhaseScope, prefix, prefix == prefix_ ? +category_ : kOther, sink);
+}
+
+ScopeId Ledger::OpenLoop(std::int64_t prefix, std::int64_t batches_per_step, PieceSink& sink) {
+  const ScopeId id = Push(kLoopScope, prefix, kDataWait, sink);
+  if (id != 0) frames_[depth_ - 1].batches_per_step = batches_per_step;
+  return id;
+}
+
+ScopeId Ledger::OpenCategory(Category category, PieceSink& sink) {
+  return Push(kPlainScope, prefix_, static_cast<std::int64_t>(category), sink);
+}
+
+ScopeId Ledger::OpenStep(PieceSink& sink) {
+  if (InStep()) return OpenCategory(Category::kStep, sink);
+  const ScopeId id = Push(kStepScope, prefix_, kStep, sink);
+  if (id == 0) return 0;
+  Prefix& prefix = prefixes_[prefix_];
+  if (prefix.in_gap == 0) {
+    prefix.gap_time = 0;
+    prefix.compiled = 0;
+    prefix.drained = 0;
+  }
+  prefix.step_open = 1;
+  return id;
+}
+
+void Ledger::BeginFetching() {
+  if (InStep()) return;
+  Settle();
+  Prefix& prefix = prefixes_[prefix_];
+  prefix.step_open = 1;
+  prefix.in_gap = 0;
+  prefix.gap_time = 0;
+  prefix.compiled = 0;
+  prefix.drained = 0;
+  prefix.batches = 0;
+  frames_[depth_ - 1].counts_steps = 1;
+  UpdatePlainLoop();
+}
+
+void Ledger::BeginBody(PieceSink& sink) {
+  frames_[depth_ - 1].in_body = 1;
+  Switch(prefix_, kStep, sink);
+}
+
+void Ledger::EndBody(PieceSink& sink) {
+  Frame& loop = frames_[depth_ - 1];
+  loop.in_body = 0;
+  if (loop.counts_steps != 0) {
+    EmitPiece(sink);
+    EndBatch(loop, prefixes_[prefix_]);
+  }
+  Switch(prefix_, kDataWait, sink);
+}
+
+void Ledger::BookDrain(Prefix& prefix) {
+  if ((prefix.steady_history & 1) != 0) prefix.unsteady_time -= prefix.drained;
+  prefix.drained = 0;
+}
+
+void Ledger::EndStep(Prefix& prefix, bool early) {
+  const bool has_work =
+      prefix.claimed != 0 ||
+      std::ranges::any_of(prefix.pending_work, [](auto& amount) { return amount > 0; });
+  if (has_work || !early) {
+    BookStep(prefix, prefix.gap_time + prefix.Pending(), prefix.compiled == 0);
+  } else {
+    BookPending(prefix);
+    prefix.compiled = 0;
+  }
+  prefix.step_open = 0;
+}
+
+void Ledger::EndLoop(const Frame& loop, Prefix& prefix) {
+  if (loop.in_body != 0) {
+    EndStep(prefix, /*early=*/true);
+  } else if (prefix.batches > 0) {
+    // The fetch that ended the loop is booked with this shorter step, but is no part of it.
+    BookStep(prefix, prefix.batches_time, prefix.batches_compiled == 0);
+  } else {
+    BookPending(prefix);
+    BookWork(prefix, (prefix.steady_history & 1) != 0);
+  }
+  prefix.step_open = 0;
+  prefix.claimed = 0;
+  prefix.batches = 0;
+}
+
+bool Ledger::IsOpen(ScopeId id) const {
+  for (std::int64_t i = depth_; i-- > 0;) {
+    if (frames_[i].id == id) return true;
+  }
+  return false;
+}
+
+bool Ledger::CloseInside(ScopeId id, PieceSink& sink) {
+  const std::int64_t depth = depth_;
+  while (frames_[depth_ - 1].id != id) CloseInnermost(/*early=*/true, sink);
+  return depth_ != depth;
+}
+
+void Ledger::CloseInnermost(bool early, PieceSink& sink) {
+  const Frame& frame = frames_[depth_ - 1];
+  Prefix& prefix = prefixes_[prefix_];
+  if (frame.kind == kStepScope) {
+    EmitPiece(sink);
+    EndStep(prefix, early);
+    prefix.in_gap = 1;
+    prefix.gap_start = now_;
+    prefix.gap_time = 0;
+  } else if (frame.counts_steps != 0) {
+    EmitPiece(sink);
+    EndLoop(frame, prefix);
+  }
+  Settle();
+  if (frame.kind == kPhaseScope || frame.kind == kLoopScope) {
+    prefix.open_phases -= 1;
+    if (prefix.open_phases == 0) prefix.gross += now_;
+    if (!InStep()) BookDrain(prefix);
+  }
+  depth_ -= 1;
+  Switch(frame.outer_prefix, frame.outer_category, sink);
+  UpdatePlainLoop();
+}
+
+void Ledger::CloseAll(PieceSink& sink) {
+  EndCompile(sink);
+  while (depth_ > 0) CloseInnermost(/*early=*/true, sink);
+  Settle();
+}
+
+void Ledger::Settle() {
+  if (InStep()) return;
+  Prefix& prefix = prefixes_[prefix_];
+  prefix.gap_time += prefix.Pending();
+  BookPending(prefix);
+}
+
+StepRef Ledger::ClaimStep() {
+  Prefix& prefix = prefixes_[prefix_];
+  if (!InStep()) {
+    Settle();
+    return {prefix_, prefix.steps};
+  }
+  prefix.claimed = 1;
+  return {prefix_, prefix.steps + 1};
+}
+
+void Ledger::AddTo(StepRef step, const Amounts& work) {
+  Prefix& prefix = prefixes_[step.prefix];
+  const std::int64_t age = prefix.steps - step.step;
+  const bool steady = age >= 0 && age < 64 && (prefix.steady_history >> age & 1) != 0;
+  auto& totals = age < 0 && prefix.step_open != 0 ? prefix.pending_work
+                 : steady                         ? prefix.steady_work
+                                                  : prefix.unsteady_work;
+  for (std::size_t kind = 0; kind < work.size(); ++kind) totals[kind] += work[kind];
+}
+
+std::int64_t Ledger::BucketOf(Time net) {
+  return std::ranges::lower_bound(kStepBounds, Duration(net)) - kStepBounds.begin();
+}
+
+void Ledger::Fill(Snapshot& snapshot, CompileCounts& compiles) const {
+  snapshot.wall = Duration(now_);
+  snapshot.late_compile = Duration(late_);
+  snapshot.last_step_age = Duration(now_ - last_step_end_);
+  snapshot.first_step = first_step_;
+  snapshot.global_step = GlobalStep();
+  snapshot.compiling = compiling_ != 0;
+  snapshot.prefixes.resize(prefix_count_);
+  for (std::int64_t i = 0; i < prefix_count_; ++i) {
+    const Prefix& from = prefixes_[i];
+    PrefixTotals& to = snapshot.prefixes[i];
+    for (std::size_t c = 0; c < kCategories.size(); ++c) {
+      to.time.at(c) = Duration(from.time[c]);
+      to.gross += to.time.at(c);
+    }
+    if (i != 0) to.gross = Duration(Gross(from));
+    snapshot.pending += Duration(from.Pending());
+    to.steps = from.steps;
+    to.step_sum = Duration(from.step_sum);
+    to.steady_steps = from.steps - from.unsteady_steps;
+    to.steady = Duration(from.step_sum - from.unsteady_time);
+    for (std::size_t kind = 0; kind < kWorkKinds.size(); ++kind) {
+      to.steady_work.at(kind) = from.steady_work[kind];
+      to.work.at(kind) = from.steady_work[kind] + from.unsteady_work[kind];
+    }
+    std::copy(from.buckets.begin(), from.buckets.end(), to.step_buckets.begin());
+    std::copy(from.compiles.begin(), from.compiles.end(), compiles[i].begin());
+  }
+}
+
+}  // namespace steptare::internal

@@ -1,0 +1,326 @@
+// The rules of the account, as a state machine with no clock, thread or name in it.
+//
+// The loop's thread owns one ledger. A reader copies it and runs the same rules on the copy up to
+// the moment of reading, which is how an open compile or scope shows live. So it is made of cells
+// alone: no pointer, no allocation. Times are nanoseconds since the start of the run.
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstdint>
+
+#include "metrics/account/cell.h"
+#include "metrics/account/limits.h"
+#include "steptare/snapshot.h"
+
+namespace steptare::internal {
+
+using Time = std::int64_t;
+using Amounts = std::array<double, kWorkKinds.size()>;
+
+// Names an open scope; never reused. Zero is a scope that was refused.
+using ScopeId = std::int64_t;
+
+// A TareEvent with indices for names.
+struct Piece {
+  static constexpr std::int64_t kNested = -1;
+
+  std::int64_t prefix = 0;
+  std::int64_t step = 0;
+  std::int64_t global_step = 0;
+  std::int64_t category = 0;  // Or kNested.
+  std::int64_t name = 0;      // The backend, or the nested prefix.
+  Time start = 0;
+  Time duration = 0;
+  bool continued = false;
+};
+
+class PieceSink {
+ public:
+  virtual void Take(const Piece& piece) = 0;
+
+ protected:
+  ~PieceSink() = default;
+};
+
+// The step that some work belongs to, for work whose amount is known only later.
+struct StepRef {
+  std::int64_t prefix = 0;
+  std::int64_t step = 0;
+};
+
+class Ledger {
+ public:
+  // Makes this a copy of `other`, which may be torn if another thread is writing it.
+  void CopyFrom(const Ledger& other);
+
+  // Every change happens at the time given to the latest Advance.
+  void Advance(Time now);
+  Time now() const { return now_; }
+
+  // Prefixes are numbered in order of first use; `none` is 0 and is added first.
+  void AddPrefix(bool advances_global_step);
+  void SetGlobalStep(std::int64_t step);
+  std::int64_t GlobalStep() const;
+  std::int64_t prefix() const { return prefix_; }
+
+  // These return zero when scopes are nested too deeply.
+  ScopeId OpenPhase(std::int64_t prefix, PieceSink& sink);
+  ScopeId OpenLoop(std::int64_t prefix, std::int64_t batches_per_step, PieceSink& sink);
+  ScopeId OpenStep(PieceSink& sink);
+  ScopeId OpenCategory(Category category, PieceSink& sink);
+
+  bool IsOpen(ScopeId id) const;
+  // Closes the scopes inside `id`, which must be open, and tells whether there were any.
+  bool CloseInside(ScopeId id, PieceSink& sink);
+  void CloseInnermost(bool early, PieceSink& sink);
+  // Ends the account: closes everything and books what is pending.
+  void CloseAll(PieceSink& sink);
+
+  // For the loop that is the innermost scope.
+  void BeginFetching();
+  void BeginBody(PieceSink& sink);
+  void EndBody(PieceSink& sink);
+
+  // The same transitions, Advance included, where IsPlainLoop holds: the hot path.
+  bool IsPlainLoop(ScopeId id) const { return plain_loop_ == id; }
+  void BeginPlainBody(Time now);
+  void EndPlainBody(Time now);
+
+  bool InStep() const { return prefixes_[prefix_].step_open != 0; }
+  // Adds to the open step's pending work, which no reader shows.
+  void AddInStep(WorkKind kind, double amount) {
+    prefixes_[prefix_].pending_work[static_cast<std::size_t>(kind)] += amount;
+  }
+  // The step that work reported now belongs to. It counts as having work from here on.
+  StepRef ClaimStep();
+  void AddTo(StepRef step, const Amounts& work);
+
+  // The loop has just waited for the device, at a point that will be in no steady step. It was
+  // waiting for the steps before, so the time is steady if the latest of those was.
+  void NoteDrain(Time wait) { prefixes_[prefix_].drained += wait; }
+
+  // Books what is pending outside a step: all of it, or what is older than kMaxPending.
+  void Settle();
+  void Expire();
+
+  // The edges of the union of the blocking spans, and one span reported after the fact.
+  void BeginCompile(std::int64_t backend, PieceSink& sink);
+  void EndCompile(PieceSink& sink);
+  void MoveToCompile(Time start, Time end, std::int64_t backend, PieceSink& sink);
+
+  // Fills in everything but names. `compiles` receives the counts by prefix and backend.
+  using CompileCounts = std::array<std::array<std::int64_t, kMaxBackends>, kMaxPrefixes>;
+  void Fill(Snapshot& snapshot, CompileCounts& compiles) const;
+
+  // How many messages of the span queue this ledger has applied.
+  Int spans_applied;
+
+ private:
+  static constexpr std::int64_t kStep = static_cast<int>(Category::kStep);
+  static constexpr std::int64_t kDataWait = static_cast<int>(Category::kDataWait);
+  static constexpr std::int64_t kCompile = static_cast<int>(Category::kCompile);
+  static constexpr std::int64_t kOther = static_cast<int>(Category::kOther);
+  static constexpr std::int64_t kTagsPerPrefix = 8;
+
+  struct Prefix {
+    std::array<Int, kCategories.size()> time;
+    // All net time of this prefix after `pending_since` is pending.
+    std::array<Int, kCategories.size()> pending;
+    Int pending_since;
+    std::array<Cell<double>, kWorkKinds.size()> pending_work;
+
+    // The open step or, between steps made by hand, the next one.
+    Int step_open;
+    Int compiled;
+    Int claimed;  // It has work whose amount is not known yet.
+    Int in_gap;   // It started at `gap_start`, before its scope.
+    Int gap_start;
+    Int gap_time;  // The part of its net time that is booked already.
+    // A loop's step so far, in case the fetch under way turns out to end the loop.
+    Int batches;
+    Int batches_end;
+    Int batches_time;
+    Int batches_compiled;
+    Int drained;  // See NoteDrain.
+
+    Int steps;
+    Int step_sum;
+    Int last_bucket;
+    // Bit n: the step n before the latest was steady. Cleared when the phase opens anew.
+    Cell<std::uint64_t> steady_history;
+    Int unsteady_steps;
+    Int unsteady_time;
+    std::array<Cell<double>, kWorkKinds.size()> steady_work;
+    std::array<Cell<double>, kWorkKinds.size()> unsteady_work;
+    std::array<Int, kStepBounds.size() + 1> buckets;
+    std::array<Int, kMaxBackends> compiles;
+
+    // While the prefix is open, `gross` lacks the present time.
+    Int open_phases;
+    Int opened_at_depth;
+    Int gross;
+    Int away_since;
+    Int away_in;
+
+    Time Pending() const { return pending[kStep] + pending[kDataWait] + pending[kOther]; }
+  };
+
+  enum Kind : std::int64_t { kPlainScope, kPhaseScope, kLoopScope, kStepScope };
+  struct Frame {
+    Int id;
+    Int kind;
+    Int outer_prefix;
+    Int outer_category;
+    Int batches_per_step;
+    Int counts_steps;  // Not inside an open step of its prefix.
+    Int in_body;
+  };
+
+  // From `start` on, time went to the prefix and category in `tag`.
+  struct Mark {
+    Int start;
+    Int tag;
+  };
+  struct Stretch {
+    Int start;
+    Int end;
+  };
+
+  ScopeId Push(Kind kind, std::int64_t prefix, std::int64_t category, PieceSink& sink);
+  void Switch(std::int64_t prefix, std::int64_t category, PieceSink& sink);
+  void SetCategory(std::int64_t category);
+  void UpdatePlainLoop();
+  void EmitPiece(PieceSink& sink);
+  Piece PieceOf(std::int64_t prefix, std::int64_t category, Time start, Time duration) const;
+  Time Gross(const Prefix& prefix) const;
+
+  void BookPending(Prefix& prefix);
+  void BookStep(Prefix& prefix, Time net, bool steady);
+  static void BookDrain(Prefix& prefix);
+  static void BookWork(Prefix& prefix, bool steady);
+  void EndBatch(const Frame& loop, Prefix& prefix);
+  void EndStep(Prefix& prefix, bool early);
+  void EndLoop(const Frame& loop, Prefix& prefix);
+  static std::int64_t BucketOf(Time net);
+
+  void Remember(Time start, Time end);
+  Time MovePiece(Time start, Time end, std::int64_t backend, bool& counted, PieceSink& sink);
+
+  Int now_;
+  Int prefix_;
+  // Zero is `step`, so AddPrefix sets it for `none`.
+  Int category_;
+  // The innermost scope, if it is a loop that counts steps and no compile is under way.
+  Int plain_loop_;
+  Int mark_count_;
+  Int last_step_end_;
+  Int depth_;
+  Int last_id_;
+  Int prefix_count_;
+  Int global_prefix_;  // Plus one.
+  Int first_step_;
+  Int piece_start_;
+
+  Int compiling_;
+  Int compile_start_;
+  Int compile_backend_;
+  Int compile_continued_;
+  Int late_;
+  // Recent compiles, sorted and disjoint. Nothing is known of those before `horizon_`.
+  Int stretch_count_;
+  Int horizon_;
+
+  std::array<Frame, kMaxDepth> frames_;
+  std::array<Mark, kMaxMarks> marks_;
+  std::array<Stretch, kMaxStretches> stretches_;
+  std::array<Prefix, kMaxPrefixes> prefixes_;  // Last, so that a copy can leave out the unused.
+};
+
+inline void Ledger::SetCategory(std::int64_t category) {
+  const auto count = static_cast<std::uint64_t>(mark_count_);
+  Mark& mark = marks_[count % kMaxMarks];
+  mark.start = now_;
+  mark.tag = prefix_ * kTagsPerPrefix + category;
+  mark_count_ = static_cast<std::int64_t>(count + 1);
+  category_ = category;
+}
+
+inline void Ledger::BookPending(Prefix& prefix) {
+#pragma GCC unroll 3
+  for (const std::int64_t category : {kStep, kDataWait, kOther}) {
+    if (const Time time = prefix.pending[category]; time != 0) {
+      prefix.time[category] += time;
+      prefix.pending[category] = 0;
+    }
+  }
+  prefix.pending_since = now_;
+}
+
+inline void Ledger::BookWork(Prefix& prefix, bool steady) {
+  auto& totals = steady ? prefix.steady_work : prefix.unsteady_work;
+#pragma GCC unroll 5
+  for (std::size_t kind = 0; kind < totals.size(); ++kind) {
+    if (const double amount = prefix.pending_work[kind]; std::bit_cast<std::uint64_t>(amount)) {
+      totals[kind] += amount;
+      prefix.pending_work[kind] = 0;
+    }
+  }
+}
+
+[[gnu::always_inline]] inline void Ledger::BookStep(Prefix& prefix, Time net, bool steady) {
+  BookPending(prefix);
+  BookWork(prefix, steady);
+  // Most steps fall in the bucket of the one before.
+  auto bucket = static_cast<std::size_t>(prefix.last_bucket);
+  if ((bucket > 0 && net <= kStepBounds[bucket - 1].count()) ||
+      (bucket < kStepBounds.size() && net > kStepBounds[bucket].count())) [[unlikely]] {
+    prefix.last_bucket = BucketOf(net);
+    bucket = prefix.last_bucket;
+  }
+  prefix.buckets[bucket] += 1;
+  prefix.steps += 1;
+  prefix.step_sum += net;
+  if (!steady) [[unlikely]] {
+    BookDrain(prefix);
+    prefix.unsteady_steps += 1;
+    prefix.unsteady_time += net;
+    prefix.compiled = 0;
+  }
+  prefix.steady_history = prefix.steady_history << 1 | static_cast<std::uint64_t>(steady);
+  if (prefix.claimed != 0) [[unlikely]]
+    prefix.claimed = 0;
+  last_step_end_ = now_;
+}
+
+[[gnu::always_inline]] inline void Ledger::EndBatch(const Frame& loop, Prefix& prefix) {
+  const std::int64_t batches = prefix.batches + 1;
+  if (batches < loop.batches_per_step) {
+    prefix.batches = batches;
+    prefix.batches_end = now_;
+    prefix.batches_time = prefix.Pending();
+    prefix.batches_compiled = prefix.compiled;
+    return;
+  }
+  if (batches > 1) prefix.batches = 0;
+  BookStep(prefix, prefix.Pending(), prefix.compiled == 0);
+}
+
+[[gnu::always_inline]] inline void Ledger::BeginPlainBody(Time now) {
+  prefixes_[prefix_].pending[category_] += now - now_;
+  now_ = now;
+  frames_[depth_ - 1].in_body = 1;
+  SetCategory(kStep);
+}
+
+[[gnu::always_inline]] inline void Ledger::EndPlainBody(Time now) {
+  Prefix& prefix = prefixes_[prefix_];
+  Frame& loop = frames_[depth_ - 1];
+  prefix.pending[category_] += now - now_;
+  now_ = now;
+  loop.in_body = 0;
+  EndBatch(loop, prefix);
+  SetCategory(kDataWait);
+}
+
+}  // namespace steptare::internal

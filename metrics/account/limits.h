@@ -1,0 +1,24 @@
+// The fixed sizes of an account. docs/account.md states them for users.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+
+namespace steptare::internal {
+
+inline constexpr int kMaxPrefixes = 64;
+inline constexpr int kMaxBackends = 8;
+inline constexpr int kMaxScalars = 256;
+inline constexpr int kMaxDepth = 64;
+inline constexpr std::size_t kMaxNameBytes = 128;
+// Larger amounts are refused, so that no total can reach infinity.
+inline constexpr double kMaxAmount = 1e30;
+// Outside a step, time waits this long for a compile reported after the fact.
+inline constexpr std::chrono::nanoseconds kMaxPending = std::chrono::seconds(10);
+// How far back such a report can reach: in changes of category, and in separate compiles.
+inline constexpr int kMaxMarks = 256;
+inline constexpr int kMaxStretches = 128;
+inline constexpr int kSpanQueueSize = 1024;
+inline constexpr int kEventQueueSize = 16384;
+
+}  // namespace steptare::internal

@@ -1,0 +1,163 @@
+// One consistent reading of a run's account. A plain value: copy it, keep it, pass it anywhere.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "steptare/clock.h"
+#include "steptare/error_kind.h"
+#include "steptare/work.h"
+
+namespace steptare {
+
+enum class Category { kStep, kDataWait, kCompile, kCheckpoint, kPrepare, kOther };
+inline constexpr std::array kCategories = {Category::kStep,    Category::kDataWait,
+                                           Category::kCompile, Category::kCheckpoint,
+                                           Category::kPrepare, Category::kOther};
+
+constexpr std::string_view Name(Category category) {
+  constexpr std::array kNames = {"step", "data_wait", "compile", "checkpoint", "prepare", "other"};
+  return kNames[static_cast<std::size_t>(category)];
+}
+
+constexpr bool IsTare(Category category) {
+  return category == Category::kCompile || category == Category::kCheckpoint ||
+         category == Category::kPrepare;
+}
+
+enum class Basis { kGross, kNet, kSteady };
+inline constexpr std::array kBases = {Basis::kGross, Basis::kNet, Basis::kSteady};
+
+constexpr std::string_view Name(Basis basis) {
+  constexpr std::array kNames = {"gross", "net", "steady"};
+  return kNames[static_cast<std::size_t>(basis)];
+}
+
+// How well a detector sees, so that zero compiles differ from unwatched ones.
+enum class Quality { kExact, kPartial, kOff };
+
+constexpr std::string_view Name(Quality quality) {
+  constexpr std::array kNames = {"exact", "partial", "off"};
+  return kNames[static_cast<std::size_t>(quality)];
+}
+
+// The prefix of time outside every phase.
+inline constexpr std::string_view kNoPrefix = "none";
+
+// The upper bounds of the step-time histogram. One more bucket holds the longer steps.
+inline constexpr auto kStepBounds = [] {
+  std::array<Duration, 22> bounds{};
+  Duration decade = std::chrono::microseconds(100);
+  for (std::size_t i = 0; i < bounds.size(); ++i) {
+    bounds[i] = decade * std::array{2, 5, 10}[i % 3] / 2;
+    if (i % 3 == 2) decade *= 10;
+  }
+  return bounds;
+}();
+
+// An array with one entry for each value of an enumeration.
+template <typename Key, typename Value, std::size_t N>
+struct EnumArray : std::array<Value, N> {
+  constexpr Value& operator[](Key key) { return this->data()[static_cast<std::size_t>(key)]; }
+  constexpr const Value& operator[](Key key) const {
+    return this->data()[static_cast<std::size_t>(key)];
+  }
+};
+
+using WorkTotals = EnumArray<WorkKind, double, kWorkKinds.size()>;
+
+// What has been booked to one prefix.
+struct PrefixTotals {
+  std::string name;
+  EnumArray<Category, Duration, kCategories.size()> time{};
+  Duration gross{};
+  Duration steady{};
+  std::int64_t steps = 0;
+  std::int64_t steady_steps = 0;
+  WorkTotals work{};
+  WorkTotals steady_work{};
+  // Net step times: the number in each bucket (not cumulative), and their sum.
+  std::array<std::int64_t, kStepBounds.size() + 1> step_buckets{};
+  Duration step_sum{};
+  // By backend. Every backend known to the run is there, if only at zero.
+  std::map<std::string, std::int64_t> compiles;
+  // The latest value of each recorded scalar.
+  std::map<std::string, double> scalars;
+  // Measured on the accelerator over the steps that had no tare; zero without one.
+  Duration device_busy{};
+  Duration device_idle{};
+
+  Duration Net() const;
+  // The time of other prefixes' phases inside this one.
+  Duration Nested() const;
+  Duration Time(Basis basis) const;
+  std::int64_t Compiles() const;
+  // Empty where there is no time under the rate, or no such work was reported, and for `none`.
+  std::optional<double> Rate(WorkKind kind, Basis basis = Basis::kNet) const;
+  std::optional<double> StepRate(Basis basis = Basis::kNet) const;
+
+  bool operator==(const PrefixTotals&) const = default;
+};
+
+// Which run a snapshot is of, and this process's place in the job.
+struct Identity {
+  std::string run;
+  int rank = 0;
+  int world_size = 1;
+  int local_rank = 0;
+  int replica = 0;
+
+  bool operator==(const Identity&) const = default;
+};
+
+struct WorldView;
+
+struct Snapshot {
+  Identity identity;
+  // The booked time of all prefixes plus `pending` is `wall`, exactly.
+  Duration wall{};
+  Duration pending{};
+  // In order of first use, `none` first.
+  std::vector<PrefixTotals> prefixes;
+  // Compile time that is not subtracted: it ran beside the loop, or was reported too late.
+  Duration background_compile{};
+  Duration late_compile{};
+  // Since the last step of any prefix ended; since the start if none has.
+  Duration last_step_age{};
+  // The prefix that advances the global step, and the global step before its first step here.
+  std::string global_step_prefix = "train";
+  std::int64_t first_step = 0;
+  std::int64_t global_step = 0;
+  // The global step at which training is expected to end.
+  std::optional<std::int64_t> total_steps;
+  std::optional<double> peak_flops_per_second;
+  bool compiling = false;
+  bool recompile_limit_reached = false;
+  bool finished = false;
+  std::map<std::string, Quality> detectors;
+  EnumArray<ErrorKind, std::int64_t, kErrorKindNames.size()> errors{};
+  // The whole job's figures: on rank 0, while ranks are merged.
+  std::shared_ptr<const WorldView> world;
+
+  // Null for a prefix that has not been used.
+  const PrefixTotals* Find(std::string_view prefix) const;
+  // Model FLOPs utilisation; empty without flops or a peak.
+  std::optional<double> Mfu(const PrefixTotals& prefix) const;
+
+  bool operator==(const Snapshot&) const = default;
+};
+
+// What was booked between two snapshots of one run, with the later one's gauges. Its wall time is
+// the time booked in between. Throws std::invalid_argument if `earlier` is not an earlier reading.
+Snapshot operator-(const Snapshot& later, const Snapshot& earlier);
+
+// Adds the counters of `more` to `totals`; the scalars of `more` replace those of the same name.
+PrefixTotals& operator+=(PrefixTotals& totals, const PrefixTotals& more);
+
+}  // namespace steptare

@@ -1,0 +1,153 @@
+#include "metrics/reporter.h"
+
+#include <condition_variable>
+#include <list>
+#include <stdexcept>
+#include <system_error>
+#include <thread>
+#include <utility>
+
+#include "metrics/blocked_signals.h"
+#include "steptare/logging.h"
+
+namespace steptare::internal {
+namespace {
+
+constexpr std::size_t kMaxInbox = 65536;
+
+struct Worker {
+  ExporterOptions options;
+  std::vector<TareEvent> inbox;
+  std::thread thread;
+  bool done = false;
+};
+
+}  // namespace
+
+struct Reporter::State {
+  std::shared_ptr<Account> account;
+  std::mutex mutex;
+  std::condition_variable changed;
+  std::list<Worker> workers;
+  bool finishing = false;
+
+  bool Finishing() {
+    const std::scoped_lock lock(mutex);
+    return finishing;
+  }
+
+  // Whichever exporter is due empties the account's queue for all. Needs the mutex.
+  void Collect() {
+    const std::vector<TareEvent> events = account->TakeEvents();
+    for (Worker& worker : workers) {
+      const auto fit =
+          static_cast<std::ptrdiff_t>(std::min(events.size(), kMaxInbox - worker.inbox.size()));
+      worker.inbox.insert(worker.inbox.end(), events.begin(), events.begin() + fit);
+      account->Count(ErrorKind::kQueueOverflow, std::ssize(events) - fit);
+    }
+  }
+
+  // Returns whether that was the last call. A fault is logged when it starts, and when it ends.
+  bool ExportOnce(Worker& worker, Exporter& exporter, bool& failing) {
+    bool last = Finishing();
+    std::string fault;
+    try {
+      const Snapshot snapshot = account->Read();
+      last = snapshot.finished;
+      std::vector<TareEvent> events;
+      {
+        const std::scoped_lock lock(mutex);
+        Collect();
+        events.swap(worker.inbox);
+      }
+      exporter.Export(snapshot, events);
+      if (std::exchange(failing, false)) Log(LogLevel::kInfo, worker.options.name + " works again");
+      return last;
+    } catch (const std::exception& error) {
+      fault = error.what();
+    } catch (...) {
+      fault = "an unknown exception";
+    }
+    account->Count(worker.options.error_kind);
+    if (!std::exchange(failing, true)) {
+      Log(LogLevel::kWarning, worker.options.name + " failed, and training goes on: " + fault);
+    }
+    return last;
+  }
+
+  void Work(Worker& worker, std::shared_ptr<Exporter> exporter) {
+    pthread_setname_np(pthread_self(), "steptare");
+    try {
+      for (bool failing = false; !ExportOnce(worker, *exporter, failing);) {
+        std::unique_lock lock(mutex);
+        changed.wait_for(lock, worker.options.interval, [&] { return finishing; });
+      }
+    } catch (const std::bad_alloc&) {
+      account->Count(worker.options.error_kind);
+    }
+    exporter.reset();
+    const std::scoped_lock lock(mutex);
+    worker.done = true;
+    changed.notify_all();
+  }
+};
+
+Reporter::Reporter(std::shared_ptr<Account> account) : state_(std::make_shared<State>()) {
+  state_->account = std::move(account);
+}
+
+Reporter::~Reporter() {
+  // A fork's child has none of the threads, and must not destroy what they were waiting on.
+  if (state_->account->Forked()) new std::shared_ptr<State>(state_);
+}
+
+void Reporter::Add(std::shared_ptr<Exporter> exporter, ExporterOptions options) {
+  constexpr Duration kLongest = std::chrono::hours(24);
+  if (exporter == nullptr) throw std::invalid_argument(options.name + " is null");
+  if (options.interval <= Duration::zero() || options.timeout <= Duration::zero() ||
+      options.interval > kLongest || options.timeout > kLongest) {
+    throw std::invalid_argument(
+        options.name + ": the interval and the timeout must be above zero and at most a day");
+  }
+  if (state_->account->Forked()) {
+    throw std::logic_error("cannot add " + options.name + " to a run of the parent process");
+  }
+  const std::scoped_lock lock(state_->mutex);
+  if (state_->finishing)
+    throw std::logic_error("cannot add " + options.name + " to a finished run");
+  Worker& worker = state_->workers.emplace_back(Worker{.options = std::move(options)});
+  try {
+    const BlockedSignals blocked;
+    worker.thread = std::thread(&State::Work, state_, std::ref(worker), std::move(exporter));
+  } catch (const std::system_error& error) {
+    state_->account->Fault(worker.options.error_kind, [&] {
+      return "no thread for " + worker.options.name + ": " + error.what();
+    });
+    state_->workers.pop_back();
+  }
+}
+
+void Reporter::Finish() {
+  if (state_->account->Forked()) return;
+  const auto start = std::chrono::steady_clock::now();
+  std::unique_lock lock(state_->mutex);
+  if (std::exchange(state_->finishing, true)) return;
+  state_->changed.notify_all();
+  for (Worker& worker : state_->workers) {
+    const bool done = state_->changed.wait_until(lock, start + worker.options.timeout,
+                                                 [&] { return worker.done; });
+    if (done) {
+      worker.thread.join();
+    } else {
+      worker.thread.detach();
+      state_->account->Count(worker.options.error_kind);
+      // The first exporter writes our messages: if it is stuck, one more would be too.
+      if (&worker != &state_->workers.front()) {
+        Log(LogLevel::kWarning, worker.options.name + " did not finish within " +
+                                    Shortest(Seconds(worker.options.timeout)) + " s, and was left");
+      }
+    }
+  }
+}
+
+}  // namespace steptare::internal

@@ -1,0 +1,30 @@
+// Runs the exporters of one account, each on its own thread. Any thread may call it.
+#pragma once
+
+#include <memory>
+
+#include "metrics/account/account.h"
+#include "steptare/exporter.h"
+
+namespace steptare::internal {
+
+class Reporter {
+ public:
+  explicit Reporter(std::shared_ptr<Account> account);
+  ~Reporter();
+  Reporter(const Reporter&) = delete;
+  Reporter& operator=(const Reporter&) = delete;
+
+  // Throws std::invalid_argument for bad options, and std::logic_error after Finish.
+  void Add(std::shared_ptr<Exporter> exporter, ExporterOptions options);
+
+  // For a finished account: waits for each exporter's last call, or leaves it behind at its
+  // timeout. The timeouts run side by side.
+  void Finish();
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace steptare::internal

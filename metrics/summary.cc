@@ -1,0 +1,120 @@
+#include "steptare/summary.h"
+
+#include <algorithm>
+#include <optional>
+#include <ostream>
+#include <stdexcept>
+#include <utility>
+
+#include "metrics/table.h"
+#include "steptare/text.h"
+
+namespace steptare {
+namespace {
+
+using Figures = std::vector<std::pair<std::string, std::optional<double>>>;
+
+// Every key that a prefix can have, less the prefix itself, with its value if it has one.
+Figures FiguresOf(const Snapshot& snapshot, const PrefixTotals& prefix) {
+  const auto given = [](bool has, double value) {
+    return has ? std::optional(value) : std::nullopt;
+  };
+  const bool on_device = prefix.device_busy > Duration::zero();
+  Figures figures = {
+      {"runtime", Seconds(prefix.Net())},
+      {"gross_runtime", Seconds(prefix.gross)},
+      {"jit_compilation_time", Seconds(prefix.time[Category::kCompile])},
+      {"compiles", static_cast<double>(prefix.Compiles())},
+      {"data_wait_time", Seconds(prefix.time[Category::kDataWait])},
+      {"checkpoint_time", Seconds(prefix.time[Category::kCheckpoint])},
+      {"model_preparation_time", Seconds(prefix.time[Category::kPrepare])},
+      {"steps", static_cast<double>(prefix.steps)},
+      {"mfu", snapshot.Mfu(prefix)},
+      {"device_busy_time", given(on_device, Seconds(prefix.device_busy))},
+      {"device_idle_time", given(on_device, Seconds(prefix.device_idle))},
+  };
+  for (WorkKind kind : kWorkKinds) {
+    const bool always = kind == WorkKind::kSamples || kind == WorkKind::kTokens;
+    figures.emplace_back(Name(kind), given(always || prefix.work[kind] > 0, prefix.work[kind]));
+  }
+  for (Basis basis : kBases) {
+    const std::string lead = basis == Basis::kNet ? "" : std::string(Name(basis)) + "_";
+    figures.emplace_back(lead + "steps_per_second", prefix.StepRate(basis));
+    for (WorkKind kind : kWorkKinds) {
+      figures.emplace_back(lead + std::string(Name(kind)) + "_per_second",
+                           prefix.Rate(kind, basis));
+    }
+  }
+  return figures;
+}
+
+bool KeysCollide(std::string_view shorter, std::string_view longer) {
+  if (shorter.size() > longer.size()) std::swap(shorter, longer);
+  if (shorter == longer) return true;
+  if (!longer.starts_with(shorter) || longer[shorter.size()] != '_') return false;
+  const std::string rest = std::string(longer.substr(shorter.size() + 1)) + "_";
+  const Figures figures = FiguresOf({}, {});
+  return std::ranges::any_of(figures, [&](const auto& figure) {
+    return std::ranges::count(figures, rest + figure.first, &Figures::value_type::first) > 0;
+  });
+}
+
+std::string JsonString(std::string_view text) {
+  std::string out = "\"";
+  for (const char byte : ValidUtf8(text)) {
+    if (static_cast<unsigned char>(byte) < 0x20) {
+      out += {'\\', 'u', '0', '0', "01"[byte >> 4], "0123456789abcdef"[byte & 15]};
+    } else {
+      if (byte == '"' || byte == '\\') out += '\\';
+      out += byte;
+    }
+  }
+  return out + '"';
+}
+
+}  // namespace
+
+std::string SummaryName(std::string_view prefix, const std::vector<std::string>& taken) {
+  std::string name(prefix);
+  const auto collides = [&](const std::string& other) { return KeysCollide(name, other); };
+  for (int number = 2; std::ranges::any_of(taken, collides); ++number) {
+    name = std::string(prefix) + "_" + std::to_string(number);
+  }
+  return name;
+}
+
+Summary::Summary(Snapshot snapshot) : snapshot_(std::move(snapshot)) {
+  values_["wall_time"] = Seconds(snapshot_.wall);
+  std::vector<std::string> names;
+  for (const PrefixTotals& prefix : snapshot_.prefixes) {
+    names.push_back(SummaryName(prefix.name, names));
+    for (const auto& [key, value] : FiguresOf(snapshot_, prefix)) {
+      if (value) values_[names.back() + "_" + key] = *value;
+    }
+  }
+}
+
+double Summary::at(std::string_view key) const {
+  const auto found = values_.find(key);
+  if (found == values_.end()) {
+    throw std::out_of_range("the summary has no '" + Printable(key) +
+                            "': a rate needs both work and time, and a prefix must have been used");
+  }
+  return found->second;
+}
+
+std::string Summary::Json() const {
+  std::string out = "{";
+  for (const auto& [key, value] : values_) {
+    out += (out.size() > 1 ? ",\n  " : "\n  ") + JsonString(key) + ": " + Shortest(value);
+  }
+  return out + "\n}\n";
+}
+
+std::string Summary::Table() const { return FormatTable(snapshot_); }
+
+std::ostream& operator<<(std::ostream& out, const Summary& summary) {
+  return out << summary.Table();
+}
+
+}  // namespace steptare

@@ -1,0 +1,148 @@
+#include "metrics/table.h"
+
+#include <algorithm>
+#include <functional>
+#include <optional>
+
+#include "steptare/text.h"
+
+namespace steptare {
+namespace {
+
+constexpr std::size_t kPrefixesPerBlock = 6;
+
+std::size_t Width(std::string_view text) {
+  return std::ranges::count_if(text, [](unsigned char byte) { return (byte & 0xC0) != 0x80; });
+}
+
+std::string Time(Duration time) { return Fixed(Seconds(time), 3) + " s"; }
+std::string Percent(double share) { return Fixed(100 * share, 1) + " %"; }
+std::string OrBlank(std::optional<double> value) { return value ? Rounded(*value) : ""; }
+
+std::string Block(const Snapshot& snapshot, const std::vector<const PrefixTotals*>& prefixes) {
+  std::vector<Row> rows;
+  // A row with no value in any column is left out.
+  const auto add = [&](std::string label,
+                       const std::function<std::string(const PrefixTotals&)>& cell) {
+    Row row = {std::move(label)};
+    bool any = false;
+    for (const PrefixTotals* prefix : prefixes) {
+      const std::string text = cell(*prefix);
+      any = any || !text.empty();
+      row.push_back(text.empty() ? "-" : text);
+    }
+    if (any) rows.push_back(std::move(row));
+  };
+  const auto add_category = [&](const std::string& lead, Category category) {
+    add(lead + std::string(Name(category)), [&](auto& p) { return Time(p.time[category]); });
+  };
+  const auto add_rates = [&](const std::string& unit, const auto& rate) {
+    for (Basis basis : kBases) {
+      add("  " + std::string(Name(basis)) + " " + unit + "/s",
+          [&](auto& p) { return OrBlank(rate(p, basis)); });
+    }
+  };
+
+  add("", [](auto& p) { return p.name; });
+  add("gross time", [](auto& p) { return Time(p.gross); });
+  for (Category category : kCategories) {
+    if (IsTare(category)) add_category("  - ", category);
+  }
+  add("  - nested phases", [](auto& p) { return Time(p.Nested()); });
+  add("net time", [](auto& p) { return Time(p.Net()); });
+  for (Category category : kCategories) {
+    if (!IsTare(category)) add_category("    ", category);
+  }
+  add("steady time", [](auto& p) { return p.steady_steps > 0 ? Time(p.steady) : ""; });
+  add("compiles", [](auto& p) { return Rounded(static_cast<double>(p.Compiles())); });
+  add("steps", [](auto& p) { return Rounded(static_cast<double>(p.steps)); });
+  add_rates("steps", [](auto& p, Basis basis) {
+    // Step rates stand in for the others only where no work is reported.
+    return std::ranges::max(p.work) > 0 ? std::nullopt : p.StepRate(basis);
+  });
+  for (WorkKind kind : kWorkKinds) {
+    const std::string unit(Name(kind));
+    add(unit, [&](auto& p) { return p.work[kind] > 0 ? Rounded(p.work[kind]) : ""; });
+    add_rates(unit, [&](auto& p, Basis basis) { return p.Rate(kind, basis); });
+  }
+  add("MFU", [&](auto& p) { return snapshot.Mfu(p) ? Percent(*snapshot.Mfu(p)) : ""; });
+  add("device idle", [](auto& p) {
+    const Duration measured = p.device_busy + p.device_idle;
+    return measured > Duration::zero() ? Percent(Seconds(p.device_idle) / Seconds(measured)) : "";
+  });
+  return AlignColumns(rows);
+}
+
+// What a reader must know before trusting the figures.
+std::string Notes(const Snapshot& snapshot) {
+  std::string detectors;
+  for (const auto& [backend, quality] : snapshot.detectors) {
+    detectors += (detectors.empty() ? "" : ", ") + Printable(backend) + " (" +
+                 std::string(Name(quality)) + ")";
+  }
+  std::string out = "detectors: " + (detectors.empty() ? "none" : detectors) + "\n";
+  const auto note_time = [&](const char* label, Duration time) {
+    if (time > Duration::zero()) out += label + Time(time) + "\n";
+  };
+  note_time("not yet booked: ", snapshot.pending);
+  note_time("compiled in the background, not subtracted: ", snapshot.background_compile);
+  note_time("compile reported too late to subtract: ", snapshot.late_compile);
+  if (snapshot.recompile_limit_reached) {
+    out += "the recompile limit was reached: some code runs uncompiled\n";
+  }
+  std::string errors;
+  for (std::size_t i = 0; i < kErrorKindNames.size(); ++i) {
+    if (snapshot.errors.at(i) == 0) continue;
+    errors += (errors.empty() ? "" : ", ") + std::string(kErrorKindNames[i]) + " " +
+              std::to_string(snapshot.errors.at(i));
+  }
+  return errors.empty() ? out : out + "errors: " + errors + "\n";
+}
+
+}  // namespace
+
+std::string AlignColumns(const std::vector<Row>& rows) {
+  std::vector<std::size_t> widths;
+  for (const Row& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      widths[i] = std::max(widths[i], Width(Printable(row[i])));
+    }
+  }
+  std::string out;
+  for (const Row& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      const std::string cell = Printable(row[i]);
+      const std::string padding(widths[i] - Width(cell), ' ');
+      out += i == 0 ? cell + padding : "   " + padding + cell;
+    }
+    out += '\n';
+  }
+  return out;
+}
+
+std::string FormatTable(const Snapshot& snapshot) {
+  std::vector<const PrefixTotals*> prefixes;
+  for (const PrefixTotals& prefix : snapshot.prefixes) {
+    if (prefix.name != kNoPrefix) prefixes.push_back(&prefix);
+  }
+  const PrefixTotals* none = snapshot.Find(kNoPrefix);
+  if (none != nullptr && (none->gross > Duration::zero() || prefixes.empty())) {
+    prefixes.push_back(none);
+  }
+  std::string out = "run " + Printable(snapshot.identity.run);
+  if (snapshot.identity.world_size > 1) {
+    out += ", rank " + std::to_string(snapshot.identity.rank) + " of " +
+           std::to_string(snapshot.identity.world_size);
+  }
+  out += ": wall time " + Time(snapshot.wall) + ", global step " +
+         std::to_string(snapshot.global_step) + "\n";
+  for (auto first = prefixes.begin(); first != prefixes.end();) {
+    const auto last = first + std::min<std::ptrdiff_t>(kPrefixesPerBlock, prefixes.end() - first);
+    out += Block(snapshot, {first, last});
+    first = last;
+  }
+  return out + Notes(snapshot);
+}
+
+}  // namespace steptare

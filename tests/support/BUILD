@@ -1,0 +1,12 @@
+load("//tools/bazel:defs.bzl", "steptare_library")
+
+steptare_library(
+    name = "manual_run",
+    testonly = True,
+    hdrs = ["manual_run.h"],
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        "//trainer:run",
+        "@steptare_gtest",
+    ],
+)

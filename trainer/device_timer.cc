@@ -1,0 +1,60 @@
+#include "trainer/device_timer.h"
+
+#include <algorithm>
+
+namespace steptare::internal {
+namespace {
+
+int Slot(std::int64_t event) { return static_cast<int>(event % Device::kSlots); }
+
+}  // namespace
+
+template <typename Call>
+void DeviceTimer::Guarded(Call call) noexcept {
+  // A fork's child cannot use its parent's device.
+  if (failed_ || account_.finished() || account_.Forked()) return;
+  try {
+    call();
+  } catch (const std::exception& error) {
+    failed_ = true;
+    account_.Fault(ErrorKind::kDevice, [&] {
+      return std::string("the device failed, so from here on times are the host's alone: ") +
+             error.what();
+    });
+  }
+}
+
+Duration DeviceTimer::Fence() noexcept {
+  Interrupt();
+  const Duration start = account_.Now();
+  Guarded([&] { device_->Fence(); });
+  return account_.Now() - start;
+}
+
+void DeviceTimer::Mark(bool ends_body) noexcept {
+  if (!account_.IsOwner()) return;
+  Guarded([&] {
+    // The slot of the latest event collected is still needed, as the start of the next interval.
+    const bool full = marked_ - collected_ >= Device::kSlots - 1;
+    const bool marked = !full && device_->Mark(Slot(marked_));
+    const bool interrupted = interrupted_.exchange(!marked);
+    if (marked) events_[Slot(marked_++)] = {account_.prefix(), ends_body, !interrupted};
+    if (ends_body && (marked || full)) Collect();
+  });
+}
+
+void DeviceTimer::Collect() noexcept {
+  Guarded([&] {
+    for (; collected_ < marked_ && device_->Reached(Slot(collected_)); ++collected_) {
+      const Event& event = events_[Slot(collected_)];
+      if (!event.follows_previous) continue;
+      const Duration none{};
+      const Duration time =
+          std::max(none, device_->Between(Slot(collected_ - 1), Slot(collected_)));
+      account_.AddDeviceTime(event.prefix, event.ends_body ? time : none,
+                             event.ends_body ? none : time);
+    }
+  });
+}
+
+}  // namespace steptare::internal

@@ -1,0 +1,43 @@
+// An accelerator, as a run needs it. Linking the libtorch target or importing torch supplies one
+// by itself; implement these to support another, or to simulate one. An exception from any call is
+// counted, and the run goes on without that device or value.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "steptare/clock.h"
+
+namespace steptare {
+
+class Device {
+ public:
+  static constexpr int kSlots = 256;
+
+  virtual ~Device() = default;
+
+  // Waits for all queued work, unless a graph is being captured. Called on the loop's thread, and
+  // on any thread that is about to compile.
+  virtual void Fence() = 0;
+
+  // The rest is called on the loop's thread alone, and must never wait for the device.
+
+  // Queues a timing event in `slot`, from 0 to kSlots - 1. False if none can be queued now.
+  virtual bool Mark(int slot) = 0;
+  virtual bool Reached(int slot) = 0;
+  // The device's time between two events that it has reached.
+  virtual Duration Between(int from_slot, int to_slot) = 0;
+};
+
+// Sets what makes the device of each run that is given none. It may return null.
+void SetDefaultDevice(std::shared_ptr<Device> (*make)());
+
+// A number that is still on its way from the device. Called on the loop's thread.
+class LateValue {
+ public:
+  virtual ~LateValue() = default;
+  // Empty if it has not arrived. With `wait`, empty only if waiting is forbidden now.
+  virtual std::optional<double> Read(bool wait) = 0;
+};
+
+}  // namespace steptare

@@ -1,0 +1,34 @@
+// What a Run and its scopes share, so that they can be destroyed in any order.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "metrics/account/account.h"
+#include "metrics/reporter.h"
+#include "trainer/device_timer.h"
+#include "trainer/late_values.h"
+
+namespace steptare::internal {
+
+struct RunCore {
+  RunCore(AccountOptions options, std::shared_ptr<Device> device);
+
+  // Drains the device, if there is one, and books what was waiting for it. `in_no_steady_step`
+  // says that the wait is about to fall outside every steady step.
+  void Fence(bool in_no_steady_step = false) noexcept;
+
+  // At exit the device may be gone already, and is left alone.
+  void Finish(bool at_exit = false) noexcept;
+
+  const std::shared_ptr<Account> account;
+  Reporter reporter;
+  std::optional<DeviceTimer> device;
+  LateValues late_values;
+  std::atomic<bool> total_steps_given{false};
+};
+
+// Has exit() finish the run, if it is still open then, so that its exporters write its end.
+void FinishAtExit(const std::shared_ptr<RunCore>& core);
+
+}  // namespace steptare::internal
