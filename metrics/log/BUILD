@@ -1,0 +1,21 @@
+load("//tools/bazel:defs.bzl", "steptare_library")
+
+package(default_visibility = ["//visibility:public"])
+
+# The writer alone: it goes into users' programs, so it needs no JSON library.
+steptare_library(
+    name = "log",
+    srcs = [
+        "log_file.cc",
+        "records.cc",
+        "run_log.cc",
+    ],
+    hdrs = [
+        "include/steptare/run_log.h",
+        "json_writer.h",
+        "log_file.h",
+        "records.h",
+    ],
+    includes = ["include"],
+    deps = ["//metrics:snapshot"],
+)

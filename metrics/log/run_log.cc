@@ -1,0 +1,179 @@
+#include "steptare/run_log.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cstdlib>
+#include <map>
+#include <optional>
+#include <stdexcept>
+#include <tuple>
+#include <utility>
+
+#include "metrics/log/log_file.h"
+#include "metrics/log/records.h"
+#include "steptare/text.h"
+#include "steptare/version.h"
+
+namespace steptare {
+namespace {
+
+using internal::LogHeader;
+using internal::TareRecord;
+using internal::UnixTime;
+
+// How a day's 50 MB are shared out. The 2 MB that remain hold the largest possible end.
+constexpr double kSnapshotBytesAtOnce = 1e6;
+constexpr double kSnapshotBytesPerDay = 25e6;  // Released evenly.
+constexpr std::size_t kTareBytesPerDay = 22'000'000;
+// Past this much of it, compiles are written without function and reason.
+constexpr std::size_t kDetailedTareBytesPerDay = 6'000'000;
+// What waits in memory while the disk is full. Further tare is summed.
+constexpr std::size_t kMaxBacklogBytes = 4'000'000;
+constexpr Duration kDay = std::chrono::hours(24);
+
+std::string Variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : ValidUtf8(value, 256);
+}
+
+// The first of the variables that has a value. "none" is torchrun's id for a job that has none.
+std::string FirstVariable(std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    if (std::string value = Variable(name); !value.empty() && value != "none") return value;
+  }
+  return "";
+}
+
+LogHeader DescribeProcess() {
+  std::array<char, 256> host{};
+  gethostname(host.data(), host.size() - 1);
+  LogHeader header{
+      .steptare_version = std::string(kVersion),
+      .start = std::chrono::system_clock::now(),
+      .host = host.data(),
+      .pid = getpid(),
+      .job_id = FirstVariable({"TORCHELASTIC_RUN_ID", "SLURM_JOB_ID", "PMIX_NAMESPACE"}),
+      .master_port = Variable("MASTER_PORT")};
+  for (const char* name : {"TORCHELASTIC_RESTART_COUNT", "SLURM_RESTART_COUNT"}) {
+    const std::string text = Variable(name);
+    std::uint32_t count = 0;
+    std::from_chars(text.data(), text.data() + text.size(), count);
+    header.restart_count += count;
+  }
+  return header;
+}
+
+// Safe in any file system and shell. The header has the run's real name.
+std::string FileStem(const LogHeader& header) {
+  std::string name = header.identity.run.substr(0, 64);
+  for (char& c : name) {
+    const bool plain = (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9');
+    if (!plain && (c != '-' || &c == name.data())) c = '_';
+  }
+  return name + internal::FormatTime(header.start, ".%Y%m%dT%H%M%SZ.rank") +
+         std::to_string(header.identity.rank);
+}
+
+}  // namespace
+
+class RunLog::Writer {
+ public:
+  explicit Writer(std::filesystem::path folder) : folder_(std::move(folder)) {}
+
+  void Write(const Snapshot& snapshot, std::span<const TareEvent> events) {
+    if (!file_) {
+      header_.identity = snapshot.identity;
+      file_.emplace(folder_, FileStem(header_));
+    }
+    if (snapshot.identity != header_.identity || written_.finished) {
+      throw std::logic_error("a RunLog serves one run: make a new one for each");
+    }
+    if (const std::int64_t day = snapshot.wall / kDay; day != std::exchange(day_, day)) {
+      tare_bytes_ = 0;
+    }
+    const bool disk_is_full = std::exchange(failing_, true);
+    for (const TareEvent& event : events) Queue(event, disk_is_full);
+
+    std::string closing;
+    for (const auto& [kind, sum] : sums_) AppendTare(closing, sum);
+    internal::AppendSnapshot(closing, snapshot, written_, std::chrono::system_clock::now());
+    const double allowed =
+        kSnapshotBytesAtOnce + kSnapshotBytesPerDay * Seconds(snapshot.wall) / Seconds(kDay);
+    const bool due =
+        snapshot.finished || static_cast<double>(snapshot_bytes_ + closing.size()) <= allowed;
+
+    std::string text;
+    if (file_->empty()) AppendHeader(text, header_);
+    text += backlog_;
+    if (due) text += closing;
+    file_->Append(text);
+    failing_ = false;
+    backlog_ = std::string();
+    if (due) {
+      snapshot_bytes_ += closing.size();
+      sums_.clear();
+      written_ = snapshot;
+    }
+    if (snapshot.finished) file_->Close();
+  }
+
+ private:
+  void Queue(const TareEvent& event, bool disk_is_full) {
+    TareRecord record{event};
+    if (tare_bytes_ >= kDetailedTareBytesPerDay) record.event.details = {};
+    if (tare_bytes_ < kTareBytesPerDay && !(disk_is_full && backlog_.size() >= kMaxBacklogBytes)) {
+      const std::size_t before = backlog_.size();
+      AppendTare(backlog_, record);
+      tare_bytes_ += backlog_.size() - before;
+      return;
+    }
+    record.event.details = {};
+    const auto [entry, first] =
+        sums_.try_emplace({event.prefix, event.category, event.backend}, record);
+    if (first) return;
+    TareEvent& sum = entry->second.event;
+    entry->second.pieces += 1;
+    sum.duration += event.duration;
+    sum.step = event.step;
+    sum.global_step = event.global_step;
+    if (sum.nested_prefix != event.nested_prefix) sum.nested_prefix.clear();
+  }
+
+  std::filesystem::path folder_;
+  LogHeader header_ = DescribeProcess();
+  std::optional<internal::LogFile> file_;
+  bool failing_ = false;
+  Snapshot written_;
+  // Tare that is not on disk yet: lines, and sums by prefix, category and backend.
+  std::string backlog_;
+  std::map<std::tuple<std::string, std::optional<Category>, std::string>, TareRecord> sums_;
+  std::int64_t day_ = 0;
+  std::size_t tare_bytes_ = 0;  // In that day.
+  std::size_t snapshot_bytes_ = 0;
+};
+
+RunLog::RunLog(std::filesystem::path folder) {
+  if (folder.empty()) {
+    throw std::invalid_argument("the run log's folder is empty: name one, such as \"runs\"");
+  }
+  // The program may change its working folder before the first write.
+  std::error_code error;
+  std::filesystem::path absolute = std::filesystem::absolute(folder, error);
+  writer_ = std::make_unique<Writer>(std::move(error ? folder : absolute));
+}
+
+RunLog::~RunLog() = default;
+
+ExporterOptions RunLog::options() const {
+  return {
+      .name = "the run log", .error_kind = ErrorKind::kLog, .interval = std::chrono::seconds(3)};
+}
+
+void RunLog::Export(const Snapshot& snapshot, std::span<const TareEvent> events) {
+  writer_->Write(snapshot, events);
+}
+
+}  // namespace steptare
