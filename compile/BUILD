@@ -9,3 +9,29 @@ steptare_library(
     includes = ["include"],
     deps = ["//metrics:account"],
 )
+
+steptare_library(
+    name = "torchscript_exact",
+    srcs = [
+        "got_patch.cc",
+        "got_patch.h",
+        "torchscript_hooks.cc",
+        "watchers.cc",
+    ],
+    hdrs = [
+        "include/steptare/torchscript_hooks.h",
+        "watchers.h",
+    ],
+    linkopts = ["-ldl"],
+    deps = [":spans"],
+)
+
+steptare_library(
+    name = "torchscript",
+    srcs = ["torchscript_watch.cc"],
+    hdrs = ["include/steptare/torchscript_watch.h"],
+    deps = [
+        ":torchscript_exact",
+        "@steptare_libtorch",
+    ],
+)

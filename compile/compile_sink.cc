@@ -64,6 +64,8 @@ void CompileSink::SetQuality(std::string_view backend, Quality quality) const no
   account_->SetQuality(backend, quality);
 }
 
+void CompileSink::EndWatch(std::string_view backend) const noexcept { account_->EndWatch(backend); }
+
 void CompileSink::SetRecompileLimitReached() const noexcept {
   account_->SetRecompileLimitReached();
 }

@@ -69,6 +69,7 @@ class Account final : private PieceSink {
   void ReportSpan(std::string_view backend, bool blocking, Duration start, Duration end,
                   CompileDetails details) noexcept;
   void SetQuality(std::string_view backend, Quality quality) noexcept;
+  void EndWatch(std::string_view backend) noexcept;
   // The owner or, until there is one, the thread that made the account.
   bool OnLoopThread() const;
 
@@ -183,6 +184,7 @@ class Account final : private PieceSink {
   Ring<SpanMessage> spans_{kSpanQueueSize};
   Names<kMaxBackends> backends_;
   std::array<std::optional<Quality>, kMaxBackends> qualities_;
+  std::array<std::optional<Time>, kMaxBackends> watch_ends_;
   int blocking_spans_ = 0;
   int background_spans_ = 0;
   Time background_since_ = 0;

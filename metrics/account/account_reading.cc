@@ -72,7 +72,10 @@ Snapshot Account::Describe() {
   }
   const auto lock = LockUnless(Forked(), span_mutex_);
   for (int b = 0; b < backends_.size(); ++b) {
-    if (qualities_[b]) snapshot.detectors[backends_[b].name] = *qualities_[b];
+    if (!qualities_[b]) continue;
+    const Duration last_step_end = snapshot.wall - snapshot.last_step_age;
+    const bool missed_a_step = watch_ends_[b] && last_step_end.count() > *watch_ends_[b];
+    snapshot.detectors[backends_[b].name] = missed_a_step ? Quality::kOff : *qualities_[b];
   }
   snapshot.background_compile =
       Duration(background_ + (background_spans_ > 0 ? ReadClock() - background_since_ : 0));

@@ -136,7 +136,19 @@ void Account::SetQuality(std::string_view backend, Quality quality) noexcept {
   if (Forked()) return;
   try {
     const std::scoped_lock lock(span_mutex_);
-    qualities_[BackendIndex(backend)] = quality;
+    const int index = BackendIndex(backend);
+    qualities_[index] = quality;
+    watch_ends_[index].reset();
+  } catch (const std::bad_alloc&) {
+    Count(ErrorKind::kLimit);
+  }
+}
+
+void Account::EndWatch(std::string_view backend) noexcept {
+  if (Forked()) return;
+  try {
+    const std::scoped_lock lock(span_mutex_);
+    watch_ends_[BackendIndex(backend)] = ReadClock() - start_;
   } catch (const std::bad_alloc&) {
     Count(ErrorKind::kLimit);
   }

@@ -83,7 +83,8 @@ void Ledger::Switch(std::int64_t prefix, std::int64_t category, PieceSink& sink)
     Prefix& from = prefixes_[prefix_];
     from.away_since = now_;
     from.away_in = prefix;
-    const Prefix& to = prefixes_[prefix];
+    Prefix& to = prefixes_[prefix];
+    if (to.step_open == 0) to.pending_since = now_;
     if (prefix != 0 && to.open_phases > 0 && now_ > to.away_since) {
       Piece piece = PieceOf(prefix, Piece::kNested, to.away_since, now_ - to.away_since);
       piece.name = to.away_in;

@@ -58,6 +58,8 @@ class CompileSink {
 
   // For detectors.
   void SetQuality(std::string_view backend, Quality quality) const noexcept;
+  // The detector stops. Its quality becomes `off` once a step ends without it.
+  void EndWatch(std::string_view backend) const noexcept;
   void SetRecompileLimitReached() const noexcept;
   // Counts a detector's fault, and logs the first.
   void ReportError(std::string_view message) const noexcept;

@@ -1,0 +1,150 @@
+// Everything here leans on libtorch's private interface. A changed argument list changes a mangled
+// name, so a libtorch that differs has no such symbol and is left alone.
+#include "steptare/torchscript_hooks.h"
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <optional>
+#include <utility>
+
+#include "compile/got_patch.h"
+#include "compile/watchers.h"
+
+namespace steptare {
+namespace {
+
+using internal::Watchers;
+
+constexpr const char* kLibrary = "libtorch_cpu";
+
+Watchers& AllWatchers();
+
+// Books the outermost hooked call of a thread as a compile.
+class Compiling {
+ public:
+  explicit Compiling(bool is_plan) noexcept {
+    if (depth++ > 0 || Watchers::UnderTest(is_plan)) return;
+    try {
+      for (const auto& sink : AllWatchers().sinks()) spans_.push_back(sink->Begin(kTorchScriptBackend));
+    } catch (const std::bad_alloc&) {
+      // Ignored: the compile goes on unbooked, and will meet the lack of memory itself.
+    }
+  }
+  ~Compiling() { --depth; }
+
+ private:
+  static inline thread_local int depth = 0;
+  std::vector<CompileSpan> spans_;
+};
+
+// With graph optimisation off, an executor asks for its plan on every call and builds it on the
+// first. Once the table is crowded, first calls go unreported; they take microseconds.
+bool IsFirstCall(const void* executor) {
+  static std::array<std::atomic<const void*>, 4096> seen{};
+  const std::size_t home = reinterpret_cast<std::uintptr_t>(executor) / 16 * 2654435761U >> 8;
+  for (std::size_t probe = 0; probe < 16; ++probe) {
+    auto& slot = seen[(home + probe) % seen.size()];
+    const void* held = slot.load(std::memory_order_relaxed);
+    if (held == nullptr && slot.compare_exchange_strong(held, executor)) return true;
+    if (held == executor) return false;
+  }
+  return false;
+}
+
+// The wrappers take what the originals take, with opaque pointers for libtorch's types. A string
+// passed by value arrives as a pointer, and the caller destroys it.
+const void* Plan(void* executor, void* stack, std::optional<std::size_t> depth);
+std::shared_ptr<void> OptimizedGraph(const void* function);
+void Construct(void* executor, const void* graph, void* name);
+void ConstructWithMode(void* executor, const void* graph, void* name, int mode);
+
+std::atomic<bool (*)()> optimizes;
+std::atomic<decltype(&Plan)> real_plan;
+std::atomic<decltype(&OptimizedGraph)> real_optimized_graph;
+std::atomic<decltype(&Construct)> real_construct;
+std::atomic<decltype(&ConstructWithMode)> real_construct_with_mode;
+
+const void* Plan(void* executor, void* stack, std::optional<std::size_t> depth) {
+  std::optional<Compiling> compiling;
+  if (optimizes.load()() || Watchers::UnderTest(/*passes=*/true) || IsFirstCall(executor)) {
+    compiling.emplace(/*is_plan=*/true);
+  }
+  return real_plan.load()(executor, stack, depth);
+}
+
+std::shared_ptr<void> OptimizedGraph(const void* function) {
+  const Compiling compiling(/*is_plan=*/false);
+  return real_optimized_graph.load()(function);
+}
+
+void Construct(void* executor, const void* graph, void* name) {
+  const Compiling compiling(/*is_plan=*/false);
+  real_construct.load()(executor, graph, name);
+}
+
+void ConstructWithMode(void* executor, const void* graph, void* name, int mode) {
+  const Compiling compiling(/*is_plan=*/false);
+  real_construct_with_mode.load()(executor, graph, name, mode);
+}
+
+template <typename Function>
+internal::Redirect Find(const char* symbol, std::atomic<Function*>& real, Function* wrapper) {
+  void* const original = internal::FindLoadedSymbol(kLibrary, symbol);
+  if (original != nullptr) real = reinterpret_cast<Function*>(original);
+  return {symbol, original, reinterpret_cast<void*>(wrapper)};
+}
+
+#define STEPTARE_CONSTRUCTOR                                 \
+  "_ZN5torch3jit13GraphExecutorC1ERKSt10shared_ptrINS0_5GraphEE" \
+  "NSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
+
+std::array<internal::Redirect, 4> FindAll() {
+  return {Find("_ZN5torch3jit26ProfilingGraphExecutorImpl19getOptimizedPlanForERSt6vector"
+               "IN3c106IValueESaIS4_EESt8optionalImE",
+               real_plan, Plan),
+          Find("_ZNK5torch3jit13GraphFunction15optimized_graphEv", real_optimized_graph, OptimizedGraph),
+          Find(STEPTARE_CONSTRUCTOR, real_construct, Construct),
+          Find(STEPTARE_CONSTRUCTOR "NS0_21ExecutorExecutionModeE", real_construct_with_mode, ConstructWithMode)};
+}
+
+void Uninstall() { internal::Restore(FindAll()); }
+
+bool Install() {
+  void* const flag = internal::FindLoadedSymbol(kLibrary, "_ZN5torch3jit24getGraphExecutorOptimizeEv");
+  if (flag == nullptr) return false;
+  optimizes = reinterpret_cast<bool (*)()>(flag);
+  const auto redirects = FindAll();
+  for (const internal::Redirect& redirect : redirects) {
+    if (redirect.original == nullptr) return false;
+  }
+  if (internal::Patch(redirects)) return true;
+  Uninstall();
+  return false;
+}
+
+Watchers& AllWatchers() {
+  static auto* const watchers = new Watchers(Install, Uninstall);
+  return *watchers;
+}
+
+}  // namespace
+
+TorchScriptHooks::TorchScriptHooks(CompileSink sink, const std::function<void()>& self_test)
+    : sink_(std::make_shared<CompileSink>(std::move(sink))) {
+  if (!AllWatchers().Add(sink_)) {
+    failure_ = "libtorch is not loaded, lacks the functions to wrap, or may not be patched";
+  } else if (!Watchers::SelfTest(self_test)) {
+    failure_ = "a test compile did not pass through the profiling executor's wrapped function";
+    AllWatchers().Remove(sink_);
+  }
+  sink_->SetQuality(kTorchScriptBackend, exact() ? Quality::kExact : Quality::kOff);
+}
+
+TorchScriptHooks::~TorchScriptHooks() {
+  if (!exact()) return;
+  AllWatchers().Remove(sink_);
+  sink_->EndWatch(kTorchScriptBackend);
+}
+
+}  // namespace steptare
