@@ -14,11 +14,11 @@ steptare_library(
     name = "torchscript_exact",
     srcs = [
         "got_patch.cc",
-        "got_patch.h",
         "torchscript_hooks.cc",
         "watchers.cc",
     ],
     hdrs = [
+        "got_patch.h",
         "include/steptare/torchscript_hooks.h",
         "watchers.h",
     ],

@@ -26,17 +26,58 @@ class Compiling {
   explicit Compiling(bool is_plan) noexcept {
     if (depth++ > 0 || Watchers::UnderTest(is_plan)) return;
     try {
-      for (const auto& sink : AllWatchers().sinks()) spans_.push_back(sink->Begin(kTorchScriptBackend));
+      for (const auto& sink : AllWatchers().sinks())
+        spans_.push_back(sink->Begin(kTorchScriptBackend));
     } catch (const std::bad_alloc&) {
       // Ignored: the compile goes on unbooked, and will meet the lack of memory itself.
     }
   }
   ~Compiling() { --depth; }
 
- private:
   static inline thread_local int depth = 0;
+
+ private:
   std::vector<CompileSpan> spans_;
 };
+
+// Loading a model optimises graphs too, and that is no compile. So the time counts only if an
+// executor is made of the graph next.
+class OptimizedLast {
+ public:
+  template <typename Optimize>
+  std::shared_ptr<void> Time(Optimize optimize) {
+    std::vector<Span> spans;
+    for (const auto& sink : AllWatchers().sinks()) spans.push_back({sink, sink->Now()});
+    std::shared_ptr<void> graph = optimize();
+    for (Span& span : spans) {
+      if (const auto sink = span.sink.lock()) span.end = sink->Now();
+    }
+    spans_ = std::move(spans);
+    graph_ = graph.get();
+    return graph;
+  }
+
+  // `graph` points to a std::shared_ptr<Graph>.
+  void ReportIf(const void* graph) {
+    if (Compiling::depth > 0 || Watchers::UnderTest(/*passes=*/false)) return;
+    const void* const optimized = std::exchange(graph_, nullptr);
+    if (optimized != static_cast<const std::shared_ptr<void>*>(graph)->get()) return;
+    for (const Span& span : spans_) {
+      if (const auto sink = span.sink.lock())
+        sink->Report(kTorchScriptBackend, span.start, span.end);
+    }
+  }
+
+ private:
+  struct Span {
+    std::weak_ptr<const CompileSink> sink;
+    Duration start{};
+    Duration end{};
+  };
+  std::vector<Span> spans_;
+  const void* graph_ = nullptr;
+};
+thread_local OptimizedLast optimized_last;
 
 // With graph optimisation off, an executor asks for its plan on every call and builds it on the
 // first. Once the table is crowded, first calls go unreported; they take microseconds.
@@ -74,16 +115,18 @@ const void* Plan(void* executor, void* stack, std::optional<std::size_t> depth) 
 }
 
 std::shared_ptr<void> OptimizedGraph(const void* function) {
-  const Compiling compiling(/*is_plan=*/false);
-  return real_optimized_graph.load()(function);
+  const auto optimize = [&] { return real_optimized_graph.load()(function); };
+  return Compiling::depth > 0 ? optimize() : optimized_last.Time(optimize);
 }
 
 void Construct(void* executor, const void* graph, void* name) {
+  optimized_last.ReportIf(graph);
   const Compiling compiling(/*is_plan=*/false);
   real_construct.load()(executor, graph, name);
 }
 
 void ConstructWithMode(void* executor, const void* graph, void* name, int mode) {
+  optimized_last.ReportIf(graph);
   const Compiling compiling(/*is_plan=*/false);
   real_construct_with_mode.load()(executor, graph, name, mode);
 }
@@ -95,7 +138,7 @@ internal::Redirect Find(const char* symbol, std::atomic<Function*>& real, Functi
   return {symbol, original, reinterpret_cast<void*>(wrapper)};
 }
 
-#define STEPTARE_CONSTRUCTOR                                 \
+#define STEPTARE_CONSTRUCTOR                                     \
   "_ZN5torch3jit13GraphExecutorC1ERKSt10shared_ptrINS0_5GraphEE" \
   "NSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
 
@@ -103,15 +146,18 @@ std::array<internal::Redirect, 4> FindAll() {
   return {Find("_ZN5torch3jit26ProfilingGraphExecutorImpl19getOptimizedPlanForERSt6vector"
                "IN3c106IValueESaIS4_EESt8optionalImE",
                real_plan, Plan),
-          Find("_ZNK5torch3jit13GraphFunction15optimized_graphEv", real_optimized_graph, OptimizedGraph),
+          Find("_ZNK5torch3jit13GraphFunction15optimized_graphEv", real_optimized_graph,
+               OptimizedGraph),
           Find(STEPTARE_CONSTRUCTOR, real_construct, Construct),
-          Find(STEPTARE_CONSTRUCTOR "NS0_21ExecutorExecutionModeE", real_construct_with_mode, ConstructWithMode)};
+          Find(STEPTARE_CONSTRUCTOR "NS0_21ExecutorExecutionModeE", real_construct_with_mode,
+               ConstructWithMode)};
 }
 
 void Uninstall() { internal::Restore(FindAll()); }
 
 bool Install() {
-  void* const flag = internal::FindLoadedSymbol(kLibrary, "_ZN5torch3jit24getGraphExecutorOptimizeEv");
+  void* const flag =
+      internal::FindLoadedSymbol(kLibrary, "_ZN5torch3jit24getGraphExecutorOptimizeEv");
   if (flag == nullptr) return false;
   optimizes = reinterpret_cast<bool (*)()>(flag);
   const auto redirects = FindAll();

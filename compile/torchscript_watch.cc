@@ -28,7 +28,8 @@ constexpr Duration kShortestCompile = std::chrono::milliseconds(2);
 
 void CompileSomething() {
   torch::jit::CompilationUnit unit;
-  unit.define(std::nullopt, "def probe(x):\n  return x + 1\n", torch::jit::nativeResolver(), nullptr);
+  unit.define(std::nullopt, "def probe(x):\n  return x + 1\n", torch::jit::nativeResolver(),
+              nullptr);
   unit.get_function("probe")({at::ones({1})});
 }
 
@@ -61,7 +62,8 @@ class LookupLogger final : public logging::LoggerBase {
     }
     // Only look-ups that threw can pile up this high.
     if (lookups.depth == lookups.starts.size()) lookups.depth = 0;
-    lookups.starts[lookups.depth++] = {ReadClock(CLOCK_MONOTONIC), ReadClock(CLOCK_THREAD_CPUTIME_ID)};
+    lookups.starts[lookups.depth++] = {ReadClock(CLOCK_MONOTONIC),
+                                       ReadClock(CLOCK_THREAD_CPUTIME_ID)};
   }
 
   std::atomic<logging::LoggerBase*> previous{nullptr};
@@ -122,7 +124,8 @@ TorchScriptWatch::TorchScriptWatch(const CompileSink& sink, WatchOptions options
     FallbackWatchers().Remove(fallback_);
     sink.ReportError("TorchScript's compiles cannot be seen, and will count as training");
   } else if (hooks_) {
-    Log(LogLevel::kWarning, "TorchScript's compiles will be seen only in part: " + hooks_->failure());
+    Log(LogLevel::kWarning,
+        "TorchScript's compiles will be seen only in part: " + hooks_->failure());
   }
 }
 

@@ -52,7 +52,7 @@ void Account::Count(ErrorKind kind, std::int64_t times) noexcept {
   errors_[static_cast<std::size_t>(kind)] += times;
 }
 
-void Account::LogFault(ErrorKind kind, const std::string& message) noexcept {
+void Account::LogFault(ErrorKind kind, const std::string& message) {
   Log(LogLevel::kWarning, message + " (said once; counted as " + std::string(Name(kind)) + ")");
 }
 

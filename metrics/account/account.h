@@ -143,7 +143,7 @@ class Account final : private PieceSink {
   void EndBodySlowly(ScopeId loop) noexcept;
   void AddSlowly(const Work& work) noexcept;
   int PrefixIndex(std::string_view name) noexcept;
-  void LogFault(ErrorKind kind, const std::string& message) noexcept;
+  void LogFault(ErrorKind kind, const std::string& message);
   void Take(const Piece& piece) override;
 
   int BackendIndex(std::string_view name);

@@ -2,6 +2,20 @@ load("//tools/bazel:defs.bzl", "steptare_test")
 
 steptare_test(
     name = "run_test",
-    srcs = glob(["*_test.cc"]),
-    deps = ["//tests/support:manual_run"],
+    srcs = glob(
+        ["*_test.cc"],
+        exclude = ["allocation_test.cc"],
+    ),
+    deps = [
+        "//metrics:account",
+        "//tests/support:manual_run",
+    ],
+)
+
+steptare_test(
+    name = "allocation_test",
+    srcs = ["allocation_test.cc"],
+    # The sanitizers replace the allocator themselves.
+    tags = ["nosanitize"],
+    deps = ["//trainer:run"],
 )

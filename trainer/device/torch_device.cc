@@ -32,7 +32,8 @@ class Accelerator final : public Device {
   explicit Accelerator(c10::DeviceType type) : type_(type) {}
 
   void Fence() override {
-    if (const auto stream = UsableStream()) at::accelerator::synchronizeDevice(stream->device_index());
+    if (const auto stream = UsableStream())
+      at::accelerator::synchronizeDevice(stream->device_index());
   }
 
   bool Mark(int slot) override {
@@ -52,7 +53,8 @@ class Accelerator final : public Device {
   Duration Between(int from_slot, int to_slot) override {
     // An earlier event on another stream may still be ahead.
     if (!events_[from_slot]->query()) return {};
-    const std::chrono::duration<double, std::milli> time(events_[from_slot]->elapsedTime(*events_[to_slot]));
+    const std::chrono::duration<double, std::milli> time(
+        events_[from_slot]->elapsedTime(*events_[to_slot]));
     return std::chrono::round<Duration>(time);
   }
 

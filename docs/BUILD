@@ -1,0 +1,6 @@
+# What the demo learns by default.
+filegroup(
+    name = "manual",
+    srcs = glob(["*.md"]),
+    visibility = ["//examples:__pkg__"],
+)

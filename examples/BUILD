@@ -1,0 +1,45 @@
+load("//tools/bazel:defs.bzl", "steptare_binary", "steptare_library")
+
+genrule(
+    name = "built_in_text",
+    srcs = ["//docs:manual"],
+    outs = ["built_in_text.cc"],
+    cmd = """{
+        echo '#include <string>'
+        echo 'namespace demo { std::string BuiltInText() { return'
+        cat $(SRCS) | od -An -v -to1 | sed -e 's/ /\\\\/g' -e 's/.*/"&"/'
+        echo '; } }'
+    } > $@""",
+)
+
+steptare_library(
+    name = "demo_flags",
+    srcs = [
+        "demo_flags.cc",
+        ":built_in_text",
+    ],
+    hdrs = ["demo_flags.h"],
+    implementation_deps = [
+        "//metrics:snapshot",
+        "@steptare_cli11",
+    ],
+)
+
+steptare_library(
+    name = "demo_model",
+    hdrs = ["demo_model.h"],
+    visibility = ["//tests:__subpackages__"],
+    deps = ["@steptare_libtorch"],
+)
+
+steptare_binary(
+    name = "demo",
+    srcs = ["demo.cc"],
+    deps = [
+        ":demo_flags",
+        ":demo_model",
+        "//compile:torchscript",
+        "//metrics/server",
+        "//trainer:run",
+    ],
+)

@@ -1,0 +1,83 @@
+// Trains a byte-level language model in TorchScript, and serves how fast it really goes.
+// The model and the data are in demo_model.h; all that concerns Steptare is here.
+#include <ATen/Parallel.h>
+
+#include <iostream>
+#include <thread>
+
+#include "examples/demo_flags.h"
+#include "examples/demo_model.h"
+#include "steptare/prometheus_server.h"
+#include "steptare/run.h"
+#include "steptare/torchscript_watch.h"
+
+namespace demo {
+namespace {
+
+using steptare::Category;
+
+void Evaluate(steptare::Run& run, torch::jit::Module& model, std::string_view text) {
+  const torch::NoGradGuard no_grad;
+  double total = 0;
+  int batches = 0;
+  const auto loader = Batches(text, kShortWindow, 0, 8);
+  // A loop inside a loop: its time is taken off training's.
+  for (auto& batch : run.Loop("eval", *loader)) {
+    total += Loss(model, batch).item<double>();
+    run.Add({.samples = batch.data.size(0), .tokens = batch.data.numel()});
+    run.Record("loss", total / ++batches);
+  }
+}
+
+void Train(steptare::Run& run, const Flags& flags) {
+  const std::string_view text = flags.text;
+  const std::size_t split = text.size() * 9 / 10;
+
+  steptare::Scope preparing = run.Time(Category::kPrepare);
+  torch::jit::Module model = MakeModel();
+  torch::optim::Adam optimizer(Parameters(model), 5e-3);
+  preparing.Close();
+
+  const steptare::Scope training = run.Phase("train");
+  std::int64_t step = 0;
+  // The second half has longer windows, which makes TorchScript compile again in mid-run.
+  for (const auto& [window, end] :
+       {std::pair{kShortWindow, flags.steps / 2}, {kLongWindow, flags.steps}}) {
+    const auto loader = Batches(text.substr(0, split), window, step, end);
+    for (auto& batch : run.Loop("train", *loader)) {
+      optimizer.zero_grad();
+      const torch::Tensor loss = Loss(model, batch);
+      loss.backward();
+      optimizer.step();
+      run.Add({.samples = batch.data.size(0), .tokens = batch.data.numel()});
+      run.Record("loss", loss.item<double>());
+
+      if (++step % kStepsPerEval == 0 || step == flags.steps) {
+        Evaluate(run, model, text.substr(split));
+        const steptare::Scope saving = run.Time(Category::kCheckpoint);
+        model.save(flags.checkpoint);
+      }
+    }
+  }
+}
+
+void Main(const Flags& flags) {
+  at::set_num_threads(1);
+  steptare::Run run({.name = "demo", .progress = true, .total_steps = flags.steps});
+  const steptare::PrometheusServer server(run.snapshots(), flags.serve);
+  const steptare::TorchScriptWatch watch(run.compiles());
+  if (server.serving())
+    std::cout << "metrics at http://" << server.address() << "/metrics\n" << std::flush;
+
+  Train(run, flags);
+
+  const steptare::Summary summary = run.Finish();
+  std::cout << summary << std::flush;
+  if (!flags.json.empty()) WriteFile(flags.json, summary.Json());
+  std::this_thread::sleep_for(std::chrono::duration<double>(flags.hold));
+}
+
+}  // namespace
+}  // namespace demo
+
+int main(int argc, char** argv) { return demo::WithFlags(argc, argv, demo::Main); }

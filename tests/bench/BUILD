@@ -1,0 +1,30 @@
+load("//tools/bazel:defs.bzl", "steptare_benchmark", "steptare_library")
+
+steptare_library(
+    name = "targets",
+    testonly = True,
+    hdrs = ["targets.h"],
+    visibility = ["//tests:__subpackages__"],
+)
+
+steptare_benchmark(
+    name = "accuracy_bench",
+    srcs = ["accuracy_bench.cc"],
+    deps = [
+        ":targets",
+        "//compile:torchscript",
+        "//examples:demo_model",
+        "//trainer:run",
+    ],
+)
+
+steptare_benchmark(
+    name = "step_cost_bench",
+    srcs = ["step_cost_bench.cc"],
+    deps = [
+        ":targets",
+        "//metrics/server",
+        "//trainer:run",
+        "@steptare_benchmark",
+    ],
+)

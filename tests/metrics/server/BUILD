@@ -1,0 +1,10 @@
+load("//tools/bazel:defs.bzl", "steptare_test")
+
+steptare_test(
+    name = "server_test",
+    srcs = ["server_test.cc"],
+    deps = [
+        "//metrics/server",
+        "//tests/support:manual_run",
+    ],
+)
