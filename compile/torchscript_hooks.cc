@@ -4,7 +4,6 @@
 
 #include <array>
 #include <atomic>
-#include <cstdint>
 #include <optional>
 #include <utility>
 
@@ -20,11 +19,15 @@ constexpr const char* kLibrary = "libtorch_cpu";
 
 Watchers& AllWatchers();
 
+// With graph optimisation off nothing is compiled, although an executor then asks for its plan on
+// every call. libtorch also switches it off for the small functions that it runs to load a model.
+std::atomic<bool (*)()> optimizes;
+
 // Books the outermost hooked call of a thread as a compile.
 class Compiling {
  public:
   explicit Compiling(bool is_plan) noexcept {
-    if (depth++ > 0 || Watchers::UnderTest(is_plan)) return;
+    if (depth++ > 0 || Watchers::UnderTest(is_plan) || !optimizes.load()()) return;
     try {
       for (const auto& sink : AllWatchers().sinks())
         spans_.push_back(sink->Begin(kTorchScriptBackend));
@@ -79,20 +82,6 @@ class OptimizedLast {
 };
 thread_local OptimizedLast optimized_last;
 
-// With graph optimisation off, an executor asks for its plan on every call and builds it on the
-// first. Once the table is crowded, first calls go unreported; they take microseconds.
-bool IsFirstCall(const void* executor) {
-  static std::array<std::atomic<const void*>, 4096> seen{};
-  const std::size_t home = reinterpret_cast<std::uintptr_t>(executor) / 16 * 2654435761U >> 8;
-  for (std::size_t probe = 0; probe < 16; ++probe) {
-    auto& slot = seen[(home + probe) % seen.size()];
-    const void* held = slot.load(std::memory_order_relaxed);
-    if (held == nullptr && slot.compare_exchange_strong(held, executor)) return true;
-    if (held == executor) return false;
-  }
-  return false;
-}
-
 // The wrappers take what the originals take, with opaque pointers for libtorch's types. A string
 // passed by value arrives as a pointer, and the caller destroys it.
 const void* Plan(void* executor, void* stack, std::optional<std::size_t> depth);
@@ -100,23 +89,20 @@ std::shared_ptr<void> OptimizedGraph(const void* function);
 void Construct(void* executor, const void* graph, void* name);
 void ConstructWithMode(void* executor, const void* graph, void* name, int mode);
 
-std::atomic<bool (*)()> optimizes;
 std::atomic<decltype(&Plan)> real_plan;
 std::atomic<decltype(&OptimizedGraph)> real_optimized_graph;
 std::atomic<decltype(&Construct)> real_construct;
 std::atomic<decltype(&ConstructWithMode)> real_construct_with_mode;
 
 const void* Plan(void* executor, void* stack, std::optional<std::size_t> depth) {
-  std::optional<Compiling> compiling;
-  if (optimizes.load()() || Watchers::UnderTest(/*passes=*/true) || IsFirstCall(executor)) {
-    compiling.emplace(/*is_plan=*/true);
-  }
+  const Compiling compiling(/*is_plan=*/true);
   return real_plan.load()(executor, stack, depth);
 }
 
 std::shared_ptr<void> OptimizedGraph(const void* function) {
   const auto optimize = [&] { return real_optimized_graph.load()(function); };
-  return Compiling::depth > 0 ? optimize() : optimized_last.Time(optimize);
+  const bool timed = Compiling::depth == 0 && optimizes.load()();
+  return timed ? optimized_last.Time(optimize) : optimize();
 }
 
 void Construct(void* executor, const void* graph, void* name) {

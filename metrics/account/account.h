@@ -134,7 +134,7 @@ class Account final : private PieceSink {
   void Lock();
   void Unlock();
   template <void (Ledger::*Transition)(Time)>
-  bool TryPlain(ScopeId loop);
+  bool TryPlain(ScopeId loop, Category from);
   template <typename Action>
   void Within(ScopeId id, Action action) noexcept;
   template <typename Opener>
@@ -198,12 +198,14 @@ class Account final : private PieceSink {
   std::shared_ptr<const WorldView> world_;
 };
 
-inline Time Account::ReadClock() const {
-  if (clock_ != nullptr) [[unlikely]]
-    return clock_->Now().count();
+inline Time ReadSteadyClock() {
   timespec now;  // What steady_clock reads, less a call.
   clock_gettime(CLOCK_MONOTONIC, &now);
   return now.tv_sec * 1'000'000'000 + now.tv_nsec;
+}
+
+inline Time Account::ReadClock() const {
+  return clock_ != nullptr ? clock_->Now().count() : ReadSteadyClock();
 }
 
 inline void Account::Lock() {
@@ -216,25 +218,28 @@ inline void Account::Unlock() {
 }
 
 template <void (Ledger::*Transition)(Time)>
-[[gnu::always_inline]] inline bool Account::TryPlain(ScopeId loop) {
-  if (!IsOwner() || !ledger_.IsPlainLoop(loop)) [[unlikely]]
+[[gnu::always_inline]] inline bool Account::TryPlain(ScopeId loop, Category from) {
+  if (!IsOwner() || !ledger_.IsPlainLoop(loop, from)) [[unlikely]]
     return false;
   Lock();
   if (attention_.load(std::memory_order_relaxed) != 0) [[unlikely]] {
     Unlock();
     return false;
   }
-  (ledger_.*Transition)(std::max(ReadClock() - start_, ledger_.now()));
+  const bool steady = clock_ == nullptr;
+  (ledger_.*Transition)(__builtin_expect(steady, true)
+                            ? ReadSteadyClock() - start_
+                            : std::max(ReadClock() - start_, ledger_.now()));
   Unlock();
   return true;
 }
 
 [[gnu::always_inline]] inline void Account::BeginBody(ScopeId loop) noexcept {
-  if (!TryPlain<&Ledger::BeginPlainBody>(loop)) BeginBodySlowly(loop);
+  if (!TryPlain<&Ledger::BeginPlainBody>(loop, Category::kDataWait)) BeginBodySlowly(loop);
 }
 
 [[gnu::always_inline]] inline void Account::EndBody(ScopeId loop) noexcept {
-  if (!TryPlain<&Ledger::EndPlainBody>(loop)) EndBodySlowly(loop);
+  if (!TryPlain<&Ledger::EndPlainBody>(loop, Category::kStep)) EndBodySlowly(loop);
 }
 
 inline Amounts AmountsOf(const Work& work) {

@@ -28,7 +28,7 @@ void Ledger::Advance(Time now) {
 
 void Ledger::AddPrefix(bool advances_global_step) {
   if (prefix_count_ == 0) {
-    SetCategory(kOther);
+    SetCategory(kOther, now_);
     UpdatePlainLoop();
   }
   prefix_count_ += 1;
@@ -92,7 +92,7 @@ void Ledger::Switch(std::int64_t prefix, std::int64_t category, PieceSink& sink)
     }
     prefix_ = prefix;
   }
-  SetCategory(category);
+  SetCategory(category, now_);
 }
 
 void Ledger::UpdatePlainLoop() {
@@ -112,7 +112,6 @@ ScopeId Ledger::Push(Kind kind, std::int64_t prefix, std::int64_t category, Piec
   frame.outer_prefix = prefix_;
   frame.outer_category = category_;
   frame.counts_steps = 0;
-  frame.in_body = 0;
   depth_ += 1;
   Switch(prefix, category, sink);
   if (kind == kPhaseScope || kind == kLoopScope) {
@@ -167,23 +166,32 @@ void Ledger::BeginFetching() {
   prefix.compiled = 0;
   prefix.drained = 0;
   prefix.batches = 0;
+  prefix.batches_per_step = frames_[depth_ - 1].batches_per_step;
   frames_[depth_ - 1].counts_steps = 1;
   UpdatePlainLoop();
 }
 
-void Ledger::BeginBody(PieceSink& sink) {
-  frames_[depth_ - 1].in_body = 1;
-  Switch(prefix_, kStep, sink);
-}
+void Ledger::BeginBody(PieceSink& sink) { Switch(prefix_, kStep, sink); }
 
 void Ledger::EndBody(PieceSink& sink) {
-  Frame& loop = frames_[depth_ - 1];
-  loop.in_body = 0;
-  if (loop.counts_steps != 0) {
+  if (category_ != kStep) return;
+  if (frames_[depth_ - 1].counts_steps != 0) {
     EmitPiece(sink);
-    EndBatch(loop, prefixes_[prefix_]);
+    EndBatch(prefixes_[prefix_]);
   }
   Switch(prefix_, kDataWait, sink);
+}
+
+void Ledger::EndBatch(Prefix& prefix) {
+  prefix.batches += 1;
+  if (prefix.batches < prefix.batches_per_step) {
+    prefix.batches_end = now_;
+    prefix.batches_time = prefix.Pending();
+    prefix.batches_compiled = prefix.compiled;
+    return;
+  }
+  prefix.batches = 0;
+  BookStep(prefix, prefix.Pending(), prefix.compiled == 0, now_);
 }
 
 void Ledger::BookDrain(Prefix& prefix) {
@@ -196,22 +204,22 @@ void Ledger::EndStep(Prefix& prefix, bool early) {
       prefix.claimed != 0 ||
       std::ranges::any_of(prefix.pending_work, [](auto& amount) { return amount > 0; });
   if (has_work || !early) {
-    BookStep(prefix, prefix.gap_time + prefix.Pending(), prefix.compiled == 0);
+    BookStep(prefix, prefix.gap_time + prefix.Pending(), prefix.compiled == 0, now_);
   } else {
-    BookPending(prefix);
+    BookPending(prefix, now_);
     prefix.compiled = 0;
   }
   prefix.step_open = 0;
 }
 
-void Ledger::EndLoop(const Frame& loop, Prefix& prefix) {
-  if (loop.in_body != 0) {
+void Ledger::EndLoop(Prefix& prefix) {
+  if (category_ == kStep) {
     EndStep(prefix, /*early=*/true);
   } else if (prefix.batches > 0) {
     // The fetch that ended the loop is booked with this shorter step, but is no part of it.
-    BookStep(prefix, prefix.batches_time, prefix.batches_compiled == 0);
+    BookStep(prefix, prefix.batches_time, prefix.batches_compiled == 0, now_);
   } else {
-    BookPending(prefix);
+    BookPending(prefix, now_);
     BookWork(prefix, (prefix.steady_history & 1) != 0);
   }
   prefix.step_open = 0;
@@ -243,7 +251,7 @@ void Ledger::CloseInnermost(bool early, PieceSink& sink) {
     prefix.gap_time = 0;
   } else if (frame.counts_steps != 0) {
     EmitPiece(sink);
-    EndLoop(frame, prefix);
+    EndLoop(prefix);
   }
   Settle();
   if (frame.kind == kPhaseScope || frame.kind == kLoopScope) {
@@ -266,7 +274,7 @@ void Ledger::Settle() {
   if (InStep()) return;
   Prefix& prefix = prefixes_[prefix_];
   prefix.gap_time += prefix.Pending();
-  BookPending(prefix);
+  BookPending(prefix, now_);
 }
 
 StepRef Ledger::ClaimStep() {

@@ -77,13 +77,15 @@ class Ledger {
   // Ends the account: closes everything and books what is pending.
   void CloseAll(PieceSink& sink);
 
-  // For the loop that is the innermost scope.
+  // For the loop that is the innermost scope. Calls out of turn do nothing.
   void BeginFetching();
   void BeginBody(PieceSink& sink);
   void EndBody(PieceSink& sink);
 
   // The same transitions, Advance included, where IsPlainLoop holds: the hot path.
-  bool IsPlainLoop(ScopeId id) const { return plain_loop_ == id; }
+  bool IsPlainLoop(ScopeId id, Category category) const {
+    return plain_loop_ == id && category_ == static_cast<std::int64_t>(category);
+  }
   void BeginPlainBody(Time now);
   void EndPlainBody(Time now);
 
@@ -138,6 +140,7 @@ class Ledger {
     Int gap_start;
     Int gap_time;  // The part of its net time that is booked already.
     // A loop's step so far, in case the fetch under way turns out to end the loop.
+    Int batches_per_step;
     Int batches;
     Int batches_end;
     Int batches_time;
@@ -174,7 +177,6 @@ class Ledger {
     Int outer_category;
     Int batches_per_step;
     Int counts_steps;  // Not inside an open step of its prefix.
-    Int in_body;
   };
 
   // From `start` on, time went to the prefix and category in `tag`.
@@ -189,19 +191,19 @@ class Ledger {
 
   ScopeId Push(Kind kind, std::int64_t prefix, std::int64_t category, PieceSink& sink);
   void Switch(std::int64_t prefix, std::int64_t category, PieceSink& sink);
-  void SetCategory(std::int64_t category);
+  void SetCategory(std::int64_t category, Time now);
   void UpdatePlainLoop();
   void EmitPiece(PieceSink& sink);
   Piece PieceOf(std::int64_t prefix, std::int64_t category, Time start, Time duration) const;
   Time Gross(const Prefix& prefix) const;
 
-  void BookPending(Prefix& prefix);
-  void BookStep(Prefix& prefix, Time net, bool steady);
+  static void BookPending(Prefix& prefix, Time now);
+  void BookStep(Prefix& prefix, Time net, bool steady, Time now);
   static void BookDrain(Prefix& prefix);
   static void BookWork(Prefix& prefix, bool steady);
-  void EndBatch(const Frame& loop, Prefix& prefix);
+  void EndBatch(Prefix& prefix);
   void EndStep(Prefix& prefix, bool early);
-  void EndLoop(const Frame& loop, Prefix& prefix);
+  void EndLoop(Prefix& prefix);
   static std::int64_t BucketOf(Time net);
 
   void Remember(Time start, Time end);
@@ -237,24 +239,28 @@ class Ledger {
   std::array<Prefix, kMaxPrefixes> prefixes_;  // Last, so that a copy can leave out the unused.
 };
 
-inline void Ledger::SetCategory(std::int64_t category) {
+// The hot path passes times along instead of storing and loading them: the next clock read waits
+// for every instruction before it, so each round trip through memory shows in the cost.
+
+inline void Ledger::SetCategory(std::int64_t category, Time now) {
   const auto count = static_cast<std::uint64_t>(mark_count_);
+  const std::int64_t tag = prefix_ * kTagsPerPrefix + category;
   Mark& mark = marks_[count % kMaxMarks];
-  mark.start = now_;
-  mark.tag = prefix_ * kTagsPerPrefix + category;
+  mark.start = now;
+  mark.tag = tag;
   mark_count_ = static_cast<std::int64_t>(count + 1);
   category_ = category;
 }
 
-inline void Ledger::BookPending(Prefix& prefix) {
+inline void Ledger::BookPending(Prefix& prefix, Time now) {
 #pragma GCC unroll 3
-  for (const std::int64_t category : {kStep, kDataWait, kOther}) {
-    if (const Time time = prefix.pending[category]; time != 0) {
+  for (const std::int64_t category : {kDataWait, kStep, kOther}) {
+    if (const Time time = prefix.pending[category]; category == kDataWait || time != 0) {
       prefix.time[category] += time;
       prefix.pending[category] = 0;
     }
   }
-  prefix.pending_since = now_;
+  prefix.pending_since = now;
 }
 
 inline void Ledger::BookWork(Prefix& prefix, bool steady) {
@@ -268,8 +274,9 @@ inline void Ledger::BookWork(Prefix& prefix, bool steady) {
   }
 }
 
-[[gnu::always_inline]] inline void Ledger::BookStep(Prefix& prefix, Time net, bool steady) {
-  BookPending(prefix);
+[[gnu::always_inline]] inline void Ledger::BookStep(Prefix& prefix, Time net, bool steady,
+                                                    Time now) {
+  BookPending(prefix, now);
   BookWork(prefix, steady);
   // Most steps fall in the bucket of the one before.
   auto bucket = static_cast<std::size_t>(prefix.last_bucket);
@@ -290,37 +297,28 @@ inline void Ledger::BookWork(Prefix& prefix, bool steady) {
   prefix.steady_history = prefix.steady_history << 1 | static_cast<std::uint64_t>(steady);
   if (prefix.claimed != 0) [[unlikely]]
     prefix.claimed = 0;
-  last_step_end_ = now_;
-}
-
-[[gnu::always_inline]] inline void Ledger::EndBatch(const Frame& loop, Prefix& prefix) {
-  const std::int64_t batches = prefix.batches + 1;
-  if (batches < loop.batches_per_step) {
-    prefix.batches = batches;
-    prefix.batches_end = now_;
-    prefix.batches_time = prefix.Pending();
-    prefix.batches_compiled = prefix.compiled;
-    return;
-  }
-  if (batches > 1) prefix.batches = 0;
-  BookStep(prefix, prefix.Pending(), prefix.compiled == 0);
+  last_step_end_ = now;
 }
 
 [[gnu::always_inline]] inline void Ledger::BeginPlainBody(Time now) {
-  prefixes_[prefix_].pending[category_] += now - now_;
+  prefixes_[prefix_].pending[kDataWait] += now - now_;
   now_ = now;
-  frames_[depth_ - 1].in_body = 1;
-  SetCategory(kStep);
+  SetCategory(kStep, now);
 }
 
 [[gnu::always_inline]] inline void Ledger::EndPlainBody(Time now) {
   Prefix& prefix = prefixes_[prefix_];
-  Frame& loop = frames_[depth_ - 1];
-  prefix.pending[category_] += now - now_;
+  const Time body = now - now_;
   now_ = now;
-  loop.in_body = 0;
-  EndBatch(loop, prefix);
-  SetCategory(kDataWait);
+  SetCategory(kDataWait, now);
+  if (prefix.batches_per_step == 1 && prefix.compiled == 0) [[likely]] {
+    const Time net = prefix.Pending() + body;
+    prefix.time[kStep] += body;
+    BookStep(prefix, net, /*steady=*/true, now);
+  } else {
+    prefix.pending[kStep] += body;
+    EndBatch(prefix);
+  }
 }
 
 }  // namespace steptare::internal

@@ -94,11 +94,11 @@ TEST_F(TorchScript, BackwardsCompileIsSeen) {
   EXPECT_GT(run.Summary()["backward_jit_compilation_time"], 0);
 }
 
-TEST_F(TorchScript, WithOptimisationOffOnlyTheFirstStepCompiles) {
+TEST_F(TorchScript, WithOptimisationOffNoStepCompiles) {
   const TorchScriptWatch watch(run.compiles());
   const torch::jit::GraphOptimizerEnabledGuard off(false);
   Train(200);
-  EXPECT_EQ(StepsThatCompiled(), std::set<std::int64_t>{1});
+  EXPECT_THAT(StepsThatCompiled(), IsEmpty());
 }
 
 TEST_F(TorchScript, LoadingAModelIsNoCompile) {
