@@ -12,6 +12,7 @@ steptare_library(
         "summary.cc",
         "table.cc",
         "text.cc",
+        "world_view.cc",
     ],
     hdrs = [
         "family_builder.h",
@@ -25,6 +26,7 @@ steptare_library(
         "include/steptare/text.h",
         "include/steptare/version.h",
         "include/steptare/work.h",
+        "include/steptare/world_view.h",
         "table.h",
     ],
     includes = ["include"],

@@ -6,6 +6,7 @@
 
 #include "metrics/family_builder.h"
 #include "steptare/version.h"
+#include "steptare/world_view.h"
 
 namespace steptare {
 namespace {
@@ -122,6 +123,80 @@ void AddRunMetrics(const Snapshot& snapshot, FamilyBuilder& out) {
   out.Gauge("build_info", "1, with the version of Steptare.").Add(1, {{"version", kVersion}});
 }
 
+void AddWorldPrefixMetrics(const WorldView& world, FamilyBuilder& out) {
+  const auto counter = [&](std::string_view name, std::string_view help, const auto& value) {
+    out.Counter(name, help);
+    for (const PrefixTotals& prefix : world.counters) {
+      out.Add(static_cast<double>(value(prefix)), {{"prefix", prefix.name}});
+    }
+  };
+  out.Counter("time_seconds_total", "The job's time: waiting for a rank's tare counts as tare.");
+  for (const PrefixTotals& prefix : world.counters) {
+    for (Category category : kCategories) {
+      out.Add(Seconds(prefix.time[category]),
+              {{"prefix", prefix.name}, {"category", Name(category)}});
+    }
+  }
+  counter("gross_seconds_total", "The job's time in the phase, by the clock of rank 0.",
+          [](auto& p) { return Seconds(p.gross); });
+  counter("net_seconds_total", "Gross time less, in each step, the largest tare of any rank.",
+          [](auto& p) { return Seconds(p.Net()); });
+  counter("steps_total", "Steps that the job has ended.", [](auto& p) { return p.steps; });
+  for (WorkKind kind : kWorkKinds) {
+    const std::string name(Name(kind));
+    counter(name + "_total",
+            "The sum of " + name + " over " + (kind == WorkKind::kFlops ? "ranks." : "replicas."),
+            [&](auto& p) { return p.work[kind]; });
+  }
+  for (WorkKind kind : {WorkKind::kSamples, WorkKind::kTokens}) {
+    const std::string name(Name(kind));
+    out.Gauge(name + "_per_second", "The job's rate of " + name + " so far.");
+    for (const PrefixTotals& prefix : world.job.prefixes) {
+      for (Basis basis : {Basis::kGross, Basis::kNet}) {
+        const std::optional<double> rate = prefix.Rate(kind, basis);
+        if (rate) out.Add(*rate, {{"prefix", prefix.name}, {"basis", Name(basis)}});
+      }
+    }
+  }
+}
+
+// Without a world view, the metrics are there but have no series.
+void AddWorldRankMetrics(const WorldView& world, FamilyBuilder& out) {
+  constexpr std::size_t kMaxNamedRanks = 16;
+  const bool merged = !world.ranks.empty();
+  const auto add = [&](double value, const FamilyBuilder::Labels& labels = {}) {
+    if (merged) out.Add(value, labels);
+  };
+  out.Gauge("size", "The number of ranks in the job.");
+  add(static_cast<double>(world.ranks.size()));
+  out.Gauge("ranks_reporting", "The ranks that are neither missing nor dead.");
+  add(world.Reporting());
+  out.Gauge("ranks", "The number of ranks in each state.");
+  for (RankState state : kRankStates) add(world.Count(state), {{"state", Name(state)}});
+  out.Gauge("ranks_compiling", "The ranks that a compile holds up.");
+  add(static_cast<double>(std::ranges::count(world.ranks, true, &RankView::compiling)));
+  out.Counter("lost_seconds_total", "Time spent waiting for other ranks' tare, mean over ranks.");
+  for (Cause cause : kCauses) add(Seconds(world.mean_lost[cause]), {{"cause", Name(cause)}});
+  out.Gauge("rank_lost_seconds", "Time spent waiting by each of the ranks that waited longest.");
+  for (int rank : world.MostDelayed(kMaxNamedRanks)) {
+    for (Cause cause : kCauses) {
+      add(Seconds(world.ranks[rank].lost[cause]),
+          {{"lost_rank", std::to_string(rank)}, {"cause", Name(cause)}});
+    }
+  }
+  out.Gauge("lagging_rank", "The rank whose data wait or compile time stands out.");
+  if (world.lagging_in_data_wait) add(*world.lagging_in_data_wait, {{"cause", "data_wait"}});
+  if (world.lagging_in_compile) add(*world.lagging_in_compile, {{"cause", "compile"}});
+  out.Gauge("unmatched_tare_seconds", "The most tare of any rank that could not be merged.");
+  add(Seconds(world.unmatched_tare));
+  out.Gauge("peak_flops_per_second", "The peak rates of all ranks together.");
+  if (world.job.peak_flops_per_second) add(*world.job.peak_flops_per_second);
+  out.Gauge("attempt", "How often the job has been started, counted from 1.");
+  add(world.attempt);
+  out.Gauge("finished", "1 once rank 0 has ended, and these figures are final.");
+  add(world.job.finished ? 1 : 0);
+}
+
 }  // namespace
 
 std::vector<MetricFamily> MetricFamilies(const Snapshot& snapshot) {
@@ -131,6 +206,11 @@ std::vector<MetricFamily> MetricFamilies(const Snapshot& snapshot) {
       {{"run", snapshot.identity.run}, {"rank", std::to_string(snapshot.identity.rank)}});
   AddPrefixMetrics(snapshot, out);
   AddRunMetrics(snapshot, out);
+  FamilyBuilder world_out(families, "steptare_world_", {{"run", snapshot.identity.run}});
+  const WorldView unmerged;
+  const WorldView& world = snapshot.world != nullptr ? *snapshot.world : unmerged;
+  AddWorldPrefixMetrics(world, world_out);
+  AddWorldRankMetrics(world, world_out);
   return families;
 }
 

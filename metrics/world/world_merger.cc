@@ -1,0 +1,300 @@
+#include "steptare/world_merger.h"
+
+#include <algorithm>
+#include <stdexcept>
+#include <utility>
+
+#include "metrics/world/prefix_merger.h"
+#include "steptare/text.h"
+
+namespace steptare {
+namespace {
+
+using internal::Member;
+using internal::MergedPrefix;
+using internal::PrefixMerger;
+using internal::Share;
+
+constexpr int kMaxWorldSize = 1 << 20;
+// Ranks need not name their prefixes alike; those beyond this many are left out.
+constexpr std::size_t kMaxPrefixes = 64;
+// How many pairs of a rank and a step with tare are remembered, for ranks that report late.
+constexpr std::size_t kMaxEntries = 1 << 18;
+
+struct Peer {
+  bool heard = false;
+  bool given_up = false;
+  bool finished = false;
+  bool compiling = false;
+  int restarts = 0;
+  std::int64_t first_step = 0;  // Of its first process.
+  std::optional<double> peak_flops_per_second;
+  bool recompile_limit_reached = false;
+  decltype(Snapshot::errors) errors{};
+
+  RankState State() const {
+    if (!heard) return RankState::kMissing;
+    if (finished) return RankState::kFinished;
+    if (given_up) return RankState::kDead;
+    return restarts > 0 ? RankState::kRestarted : RankState::kReporting;
+  }
+};
+
+// The rank with over twice the median of the others, and by more than 2% of the job's time.
+std::optional<int> StandsOut(const std::map<int, Duration>& by_rank, Duration job_time) {
+  if (by_rank.size() < 2) return std::nullopt;
+  const auto& [rank, most] =
+      *std::ranges::max_element(by_rank, {}, [](auto& of) { return of.second; });
+  std::vector<Duration> others;
+  for (const auto& [other, time] : by_rank) {
+    if (other != rank) others.push_back(time);
+  }
+  const auto median = others.begin() + std::ssize(others) / 2;
+  std::ranges::nth_element(others, median);
+  const Duration excess = most - *median;
+  return excess > *median && excess > job_time / 50 ? std::optional(rank) : std::nullopt;
+}
+
+void FindLagging(const std::vector<MergedPrefix>& prefixes, WorldView& view) {
+  std::map<int, Duration> data_wait;
+  std::map<int, Duration> compile;
+  for (const MergedPrefix& prefix : prefixes) {
+    if (prefix.shares.size() < 2) continue;
+    for (const Share& share : prefix.shares) {
+      data_wait[share.rank] += share.data_wait;
+      compile[share.rank] += share.tare[Cause::kCompile];
+    }
+  }
+  view.lagging_in_data_wait = StandsOut(data_wait, view.job.wall);
+  view.lagging_in_compile = StandsOut(compile, view.job.wall);
+}
+
+// A rank also waits for what no step of its own can be matched with: a phase that it does not run,
+// and tare outside every phase. That counts as far as the rank's net time exceeds the job's.
+void AddLostTime(const std::vector<MergedPrefix>& prefixes, WorldView& view) {
+  struct Elsewhere {
+    Duration surplus{};
+    Duration in_own_phases{};
+    TimeByCause cause{};
+  };
+  std::vector<Elsewhere> elsewhere(view.ranks.size());
+  Duration in_phases{};
+  for (const MergedPrefix& prefix : prefixes) {
+    const bool is_phase = prefix.totals.name != kNoPrefix;
+    const Duration time = is_phase ? prefix.totals.gross - prefix.totals.Nested() : Duration{};
+    in_phases += time;
+    TimeByCause largest{};
+    for (const Share& share : prefix.shares) {
+      for (Cause cause : kCauses) largest[cause] = std::max(largest[cause], share.tare[cause]);
+    }
+    for (const Share& share : prefix.shares) {
+      Elsewhere& of_rank = elsewhere[share.rank];
+      of_rank.surplus += share.surplus;
+      of_rank.in_own_phases += time;
+      for (Cause cause : kCauses) {
+        view.ranks[share.rank].lost[cause] += share.lost[cause];
+        if (!is_phase) of_rank.cause[cause] = largest[cause] - share.tare[cause];
+      }
+    }
+  }
+  for (std::size_t rank = 0; rank < view.ranks.size(); ++rank) {
+    auto& [surplus, in_own_phases, causes] = elsewhere[rank];
+    TimeByCause& lost = view.ranks[rank].lost;
+    causes[Cause::kNested] = std::max(in_phases - in_own_phases - lost[Cause::kNested], Duration{});
+    const TimeByCause more = internal::Apportion(std::min(surplus, Total(causes)), causes);
+    for (Cause cause : kCauses) lost[cause] += more[cause];
+  }
+}
+
+void RaiseTo(const PrefixTotals& now, PrefixTotals& counters) {
+  counters.name = now.name;
+  counters.gross = std::max(counters.gross, now.gross);
+  counters.steps = std::max(counters.steps, now.steps);
+  for (Category category : kCategories) {
+    counters.time[category] = std::max(counters.time[category], now.time[category]);
+  }
+  for (WorkKind kind : kWorkKinds) {
+    counters.work[kind] = std::max(counters.work[kind], now.work[kind]);
+  }
+}
+
+}  // namespace
+
+class WorldMerger::State {
+ public:
+  void Add(const Snapshot& snapshot, std::span<const TareEvent> events) {
+    Admit(snapshot.identity);
+    const int rank = snapshot.identity.rank;
+    Peer& peer = peers_[rank];
+    if (peer.restarts == 0) peer.first_step = snapshot.first_step;
+    peer.heard = true;
+    peer.given_up = false;
+    peer.finished = snapshot.finished;
+    peer.compiling = snapshot.compiling;
+    peer.peak_flops_per_second = snapshot.peak_flops_per_second;
+    peer.recompile_limit_reached = snapshot.recompile_limit_reached;
+    peer.errors = snapshot.errors;
+    members_[rank] = {.replica = snapshot.identity.replica, .last_round = round_};
+    if (!lowest_ || rank <= lowest_->identity.rank) {
+      lowest_ = snapshot;
+      lowest_->world = nullptr;
+    }
+    for (const PrefixTotals& totals : snapshot.prefixes) {
+      PrefixMerger* prefix = Prefix(totals.name);
+      if (prefix == nullptr) continue;
+      const bool is_global = totals.name == snapshot.global_step_prefix;
+      prefix->Add(rank, totals, is_global ? snapshot.first_step - peer.first_step : 0,
+                  snapshot.finished, round_);
+    }
+    for (const TareEvent& event : events) {
+      if (PrefixMerger* prefix = Prefix(event.prefix)) prefix->Add(rank, event);
+    }
+  }
+
+  void Restart(int rank) {
+    if (!Knows(rank) || !peers_[rank].heard) return;
+    ++peers_[rank].restarts;
+    for (PrefixMerger& prefix : prefixes_) prefix.Restart(rank);
+  }
+
+  void GiveUpOn(int rank) {
+    if (Knows(rank)) peers_[rank].given_up = true;
+  }
+
+  void GiveUpOnAll() {
+    for (Peer& peer : peers_) peer.given_up = true;
+  }
+
+  WorldView View(bool wait) {
+    WorldView view;
+    if (!lowest_) return view;
+    for (std::size_t rank = 0; rank < peers_.size(); ++rank) {
+      const Peer& peer = peers_[rank];
+      members_[rank].awaited = wait && !peer.finished && !peer.given_up;
+      view.ranks.push_back({.state = peer.State(),
+                            .restarts = peer.restarts,
+                            .compiling = peer.compiling && !peer.given_up});
+    }
+    std::vector<MergedPrefix> merged;
+    merged.reserve(prefixes_.size());
+    for (PrefixMerger& prefix : prefixes_) merged.push_back(prefix.Merge(members_));
+    view.job = Job(merged);
+    view.job.finished = lowest_->finished && std::ranges::none_of(members_, &Member::awaited);
+    view.job.compiling = std::ranges::any_of(view.ranks, &RankView::compiling);
+    for (const MergedPrefix& prefix : merged) {
+      for (const Share& share : prefix.shares) {
+        view.unmatched_tare = std::max(view.unmatched_tare, share.unmatched);
+      }
+    }
+    AddLostTime(merged, view);
+    FindLagging(merged, view);
+    RaiseCounters(view);
+    Forget();
+    ++round_;
+    return view;
+  }
+
+ private:
+  bool Knows(int rank) const { return rank >= 0 && rank < std::ssize(peers_); }
+
+  void Admit(const Identity& identity) {
+    const auto describe = [](const Identity& of) {
+      return "rank " + std::to_string(of.rank) + " of " + std::to_string(of.world_size) +
+             " in run '" + Printable(of.run) + "'";
+    };
+    if (identity.rank < 0 || identity.rank >= identity.world_size ||
+        identity.world_size > kMaxWorldSize) {
+      throw std::invalid_argument("there is no " + describe(identity));
+    }
+    if (lowest_ && (identity.run != lowest_->identity.run ||
+                    identity.world_size != lowest_->identity.world_size)) {
+      throw std::invalid_argument(describe(identity) + " cannot be merged with " +
+                                  describe(lowest_->identity) +
+                                  ": all ranks need the same run name and world size");
+    }
+    peers_.resize(identity.world_size);
+    members_.resize(identity.world_size);
+  }
+
+  PrefixMerger* Prefix(const std::string& name) {
+    const auto found = std::ranges::find(prefixes_, name, &PrefixMerger::name);
+    if (found != prefixes_.end()) return &*found;
+    return prefixes_.size() < kMaxPrefixes ? &prefixes_.emplace_back(name) : nullptr;
+  }
+
+  Snapshot Job(const std::vector<MergedPrefix>& merged) const {
+    Snapshot job = *lowest_;
+    job.identity = {.run = job.identity.run};
+    job.prefixes.clear();
+    for (const MergedPrefix& prefix : merged) {
+      PrefixTotals& totals = job.prefixes.emplace_back(prefix.totals);
+      const PrefixTotals* own = lowest_->Find(totals.name);
+      if (own == nullptr) continue;
+      totals.scalars = own->scalars;
+      job.pending += std::max(own->Net() - totals.Net() - Total(prefix.shares[0].lost), Duration{});
+    }
+    job.errors = {};
+    job.peak_flops_per_second = 0;
+    for (const Peer& peer : peers_) {
+      if (!peer.heard) continue;
+      for (std::size_t i = 0; i < job.errors.size(); ++i) job.errors.at(i) += peer.errors.at(i);
+      job.recompile_limit_reached = job.recompile_limit_reached || peer.recompile_limit_reached;
+      if (!peer.peak_flops_per_second) job.peak_flops_per_second.reset();
+      if (job.peak_flops_per_second) *job.peak_flops_per_second += *peer.peak_flops_per_second;
+    }
+    return job;
+  }
+
+  void RaiseCounters(WorldView& view) {
+    counters_.resize(view.job.prefixes.size());
+    for (std::size_t i = 0; i < counters_.size(); ++i) RaiseTo(view.job.prefixes[i], counters_[i]);
+    for (Cause cause : kCauses) {
+      // Over all ranks, so that the mean does not fall when a late one joins.
+      std::chrono::duration<long double, std::nano> sum{};
+      for (const RankView& rank : view.ranks) sum += rank.lost[cause];
+      mean_lost_[cause] =
+          std::max(mean_lost_[cause], std::chrono::round<Duration>(sum / view.ranks.size()));
+    }
+    view.counters = counters_;
+    view.mean_lost = mean_lost_;
+  }
+
+  void Forget() {
+    std::size_t entries = 0;
+    for (PrefixMerger& prefix : prefixes_) entries += prefix.waits().entries();
+    if (entries <= kMaxEntries) return;
+    for (PrefixMerger& prefix : prefixes_) {
+      prefix.waits().Shrink(prefix.waits().entries() * kMaxEntries / entries);
+    }
+  }
+
+  std::optional<Snapshot> lowest_;  // The latest of the lowest rank.
+  std::vector<Peer> peers_;
+  std::vector<Member> members_;
+  std::vector<PrefixMerger> prefixes_;
+  std::int64_t round_ = 0;
+  std::vector<PrefixTotals> counters_;
+  TimeByCause mean_lost_{};
+};
+
+WorldMerger::WorldMerger() : state_(std::make_unique<State>()) {}
+WorldMerger::~WorldMerger() = default;
+WorldMerger::WorldMerger(WorldMerger&&) noexcept = default;
+WorldMerger& WorldMerger::operator=(WorldMerger&&) noexcept = default;
+
+void WorldMerger::Add(const Snapshot& snapshot, std::span<const TareEvent> events) {
+  state_->Add(snapshot, events);
+}
+
+void WorldMerger::Restart(int rank) { state_->Restart(rank); }
+
+void WorldMerger::GiveUpOn(int rank) { state_->GiveUpOn(rank); }
+
+WorldView WorldMerger::View() { return state_->View(/*wait=*/true); }
+
+WorldView WorldMerger::FinalView(bool others_may_be_running) {
+  if (!others_may_be_running) state_->GiveUpOnAll();
+  return state_->View(/*wait=*/false);
+}
+
+}  // namespace steptare
