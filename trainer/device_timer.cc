@@ -32,7 +32,6 @@ Duration DeviceTimer::Fence() noexcept {
 }
 
 void DeviceTimer::Mark(bool ends_body) noexcept {
-  if (!account_.IsOwner()) return;
   Guarded([&] {
     // The slot of the latest event collected is still needed, as the start of the next interval.
     const bool full = marked_ - collected_ >= Device::kSlots - 1;

@@ -21,8 +21,12 @@ class DeviceTimer {
   // Tare has fallen since the latest event, so the time from there to the next means nothing.
   void Interrupt() noexcept { interrupted_ = true; }
 
-  void BeginBody() noexcept { Mark(/*ends_body=*/false); }
-  void EndBody() noexcept { Mark(/*ends_body=*/true); }
+  void BeginBody() noexcept {
+    if (account_.IsOwner() && device_->InUse()) Mark(/*ends_body=*/false);
+  }
+  void EndBody() noexcept {
+    if (account_.IsOwner() && device_->InUse()) Mark(/*ends_body=*/true);
+  }
   // Books the events that the device has reached.
   void Collect() noexcept;
 

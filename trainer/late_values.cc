@@ -32,11 +32,6 @@ void LateValues::Add(std::variant<WorkKind, std::string_view> use,
   Collect(/*wait=*/false);
 }
 
-void LateValues::Collect(bool wait) noexcept {
-  while (!waiting_.empty() && !account_.Forked() && BookOldest(wait)) {
-  }
-}
-
 bool LateValues::BookOldest(bool wait) noexcept {
   const Entry& entry = waiting_.front();
   try {

@@ -19,7 +19,10 @@ class LateValues {
 
   // A kind of work, or the name of a scalar.
   void Add(std::variant<WorkKind, std::string_view> use, std::unique_ptr<LateValue> value) noexcept;
-  void Collect(bool wait) noexcept;
+  void Collect(bool wait) noexcept {
+    while (!waiting_.empty() && !account_.Forked() && BookOldest(wait)) {
+    }
+  }
 
  private:
   struct Entry {

@@ -133,8 +133,8 @@ class Account final : private PieceSink {
   Time ReadClock() const;
   void Lock();
   void Unlock();
-  template <void (Ledger::*Transition)(Time)>
-  bool TryPlain(ScopeId loop, Category from);
+  template <Category From>
+  bool ContinueStreak(ScopeId loop);
   template <typename Action>
   void Within(ScopeId id, Action action) noexcept;
   template <typename Opener>
@@ -217,29 +217,37 @@ inline void Account::Unlock() {
   sequence_.store(sequence_.load(std::memory_order_relaxed) + 1, std::memory_order_release);
 }
 
-template <void (Ledger::*Transition)(Time)>
-[[gnu::always_inline]] inline bool Account::TryPlain(ScopeId loop, Category from) {
-  if (!IsOwner() || !ledger_.IsPlainLoop(loop, from)) [[unlikely]]
+template <Category From>
+[[gnu::always_inline]] inline bool Account::ContinueStreak(ScopeId loop) {
+  if (!IsOwner() || !ledger_.InStreak(loop, From)) [[unlikely]]
     return false;
   Lock();
-  if (attention_.load(std::memory_order_relaxed) != 0) [[unlikely]] {
-    Unlock();
-    return false;
+  bool done = attention_.load(std::memory_order_relaxed) == 0;
+  if (done) [[likely]] {
+    Time now = 0;
+    if (clock_ == nullptr) [[likely]] {
+      now = ReadSteadyClock() - start_;
+    } else {
+      now = std::max(ReadClock() - start_, ledger_.now());
+    }
+    if constexpr (From == Category::kDataWait) {
+      ledger_.BeginStreakBody(now);
+    } else {
+      done = ledger_.EndStreakBody(now);
+    }
   }
-  const bool steady = clock_ == nullptr;
-  (ledger_.*Transition)(__builtin_expect(steady, true)
-                            ? ReadSteadyClock() - start_
-                            : std::max(ReadClock() - start_, ledger_.now()));
   Unlock();
-  return true;
+  return done;
 }
 
 [[gnu::always_inline]] inline void Account::BeginBody(ScopeId loop) noexcept {
-  if (!TryPlain<&Ledger::BeginPlainBody>(loop, Category::kDataWait)) BeginBodySlowly(loop);
+  if (!ContinueStreak<Category::kDataWait>(loop)) [[unlikely]]
+    BeginBodySlowly(loop);
 }
 
 [[gnu::always_inline]] inline void Account::EndBody(ScopeId loop) noexcept {
-  if (!TryPlain<&Ledger::EndPlainBody>(loop, Category::kStep)) EndBodySlowly(loop);
+  if (!ContinueStreak<Category::kStep>(loop)) [[unlikely]]
+    EndBodySlowly(loop);
 }
 
 inline Amounts AmountsOf(const Work& work) {

@@ -12,6 +12,7 @@ void Ledger::CopyFrom(const Ledger& other) {
 }
 
 void Ledger::Advance(Time now) {
+  if (streak_.loop != 0) FoldStreak();
   const Time elapsed = now - now_;
   if (elapsed <= 0) return;
   now_ = now;
@@ -28,8 +29,8 @@ void Ledger::Advance(Time now) {
 
 void Ledger::AddPrefix(bool advances_global_step) {
   if (prefix_count_ == 0) {
-    SetCategory(kOther, now_);
-    UpdatePlainLoop();
+    category_ = kOther;
+    AddMark(now_, kOther);
   }
   prefix_count_ += 1;
   if (advances_global_step) global_prefix_ = prefix_count_;
@@ -92,14 +93,15 @@ void Ledger::Switch(std::int64_t prefix, std::int64_t category, PieceSink& sink)
     }
     prefix_ = prefix;
   }
-  SetCategory(category, now_);
+  category_ = category;
+  AddMark(now_, category);
 }
 
-void Ledger::UpdatePlainLoop() {
-  plain_loop_ = -1;
-  if (depth_ == 0 || compiling_ != 0) return;
-  const Frame& frame = frames_[depth_ - 1];
-  if (frame.kind == kLoopScope && frame.counts_steps != 0) plain_loop_ = frame.id;
+void Ledger::AddMark(Time start, std::int64_t category) {
+  Mark& mark = marks_[mark_count_ % kMaxMarks];
+  mark.start = start;
+  mark.tag = prefix_ * kTagsPerPrefix + category;
+  mark_count_ += 1;
 }
 
 ScopeId Ledger::Push(Kind kind, std::int64_t prefix, std::int64_t category, PieceSink& sink) {
@@ -124,7 +126,6 @@ ScopeId Ledger::Push(Kind kind, std::int64_t prefix, std::int64_t category, Piec
     }
     opened.open_phases += 1;
   }
-  UpdatePlainLoop();
   return frame.id;
 }
 
@@ -166,32 +167,90 @@ void Ledger::BeginFetching() {
   prefix.compiled = 0;
   prefix.drained = 0;
   prefix.batches = 0;
-  prefix.batches_per_step = frames_[depth_ - 1].batches_per_step;
   frames_[depth_ - 1].counts_steps = 1;
-  UpdatePlainLoop();
 }
 
 void Ledger::BeginBody(PieceSink& sink) { Switch(prefix_, kStep, sink); }
 
 void Ledger::EndBody(PieceSink& sink) {
   if (category_ != kStep) return;
-  if (frames_[depth_ - 1].counts_steps != 0) {
+  if (const Frame& loop = frames_[depth_ - 1]; loop.counts_steps != 0) {
     EmitPiece(sink);
-    EndBatch(prefixes_[prefix_]);
+    Prefix& prefix = prefixes_[prefix_];
+    EndBatch(loop, prefix);
+    if (loop.batches_per_step == 1 && compiling_ == 0) BeginStreak(loop.id, prefix.last_bucket);
   }
   Switch(prefix_, kDataWait, sink);
 }
 
-void Ledger::EndBatch(Prefix& prefix) {
+void Ledger::BeginStreak(ScopeId loop, std::int64_t bucket) {
+  streak_.loop = loop;
+  streak_.above = bucket > 0 ? kStepBounds[bucket - 1].count() : -1;
+  streak_.at_most =
+      (bucket < std::ssize(kStepBounds) ? kStepBounds[bucket] : Duration::max()).count();
+  streak_.start = now_;
+  streak_.end = now_;
+  streak_.steps = 0;
+  streak_.body_time = 0;
+}
+
+void Ledger::FoldStreak() {
+  streak_.loop = 0;
+  Prefix& prefix = prefixes_[prefix_];
+  if (const std::int64_t steps = streak_.steps; steps > 0) {
+    const Time net = streak_.end - streak_.start;
+    prefix.time[kStep] += streak_.body_time;
+    prefix.time[kDataWait] += net - streak_.body_time;
+    prefix.step_sum += net;
+    prefix.steps += steps;
+    prefix.buckets[prefix.last_bucket] += steps;
+    prefix.steady_history = steps < 64 ? ~(~prefix.steady_history << steps) : ~std::uint64_t{0};
+    prefix.pending_since = streak_.end;
+    last_step_end_ = streak_.end;
+    AddMark(streak_.end, kDataWait);
+  }
+  if (category_ == kStep) {
+    prefix.pending[kDataWait] = now_ - streak_.end;
+    AddMark(now_, kStep);
+  }
+}
+
+void Ledger::BookPending(Prefix& prefix) {
+  for (const std::int64_t category : {kStep, kDataWait, kOther}) {
+    prefix.time[category] += prefix.pending[category];
+    prefix.pending[category] = 0;
+  }
+  prefix.pending_since = now_;
+}
+
+void Ledger::BookStep(Prefix& prefix, Time net, bool steady) {
+  BookPending(prefix);
+  BookWork(prefix, steady);
+  prefix.last_bucket = std::ranges::lower_bound(kStepBounds, Duration(net)) - kStepBounds.begin();
+  prefix.buckets[prefix.last_bucket] += 1;
+  prefix.steps += 1;
+  prefix.step_sum += net;
+  if (!steady) {
+    BookDrain(prefix);
+    prefix.unsteady_steps += 1;
+    prefix.unsteady_time += net;
+  }
+  prefix.steady_history = prefix.steady_history << 1 | static_cast<std::uint64_t>(steady);
+  prefix.compiled = 0;
+  prefix.claimed = 0;
+  last_step_end_ = now_;
+}
+
+void Ledger::EndBatch(const Frame& loop, Prefix& prefix) {
   prefix.batches += 1;
-  if (prefix.batches < prefix.batches_per_step) {
+  if (prefix.batches < loop.batches_per_step) {
     prefix.batches_end = now_;
     prefix.batches_time = prefix.Pending();
     prefix.batches_compiled = prefix.compiled;
     return;
   }
   prefix.batches = 0;
-  BookStep(prefix, prefix.Pending(), prefix.compiled == 0, now_);
+  BookStep(prefix, prefix.Pending(), prefix.compiled == 0);
 }
 
 void Ledger::BookDrain(Prefix& prefix) {
@@ -204,9 +263,9 @@ void Ledger::EndStep(Prefix& prefix, bool early) {
       prefix.claimed != 0 ||
       std::ranges::any_of(prefix.pending_work, [](auto& amount) { return amount > 0; });
   if (has_work || !early) {
-    BookStep(prefix, prefix.gap_time + prefix.Pending(), prefix.compiled == 0, now_);
+    BookStep(prefix, prefix.gap_time + prefix.Pending(), prefix.compiled == 0);
   } else {
-    BookPending(prefix, now_);
+    BookPending(prefix);
     prefix.compiled = 0;
   }
   prefix.step_open = 0;
@@ -217,9 +276,9 @@ void Ledger::EndLoop(Prefix& prefix) {
     EndStep(prefix, /*early=*/true);
   } else if (prefix.batches > 0) {
     // The fetch that ended the loop is booked with this shorter step, but is no part of it.
-    BookStep(prefix, prefix.batches_time, prefix.batches_compiled == 0, now_);
+    BookStep(prefix, prefix.batches_time, prefix.batches_compiled == 0);
   } else {
-    BookPending(prefix, now_);
+    BookPending(prefix);
     BookWork(prefix, (prefix.steady_history & 1) != 0);
   }
   prefix.step_open = 0;
@@ -261,7 +320,6 @@ void Ledger::CloseInnermost(bool early, PieceSink& sink) {
   }
   depth_ -= 1;
   Switch(frame.outer_prefix, frame.outer_category, sink);
-  UpdatePlainLoop();
 }
 
 void Ledger::CloseAll(PieceSink& sink) {
@@ -274,7 +332,7 @@ void Ledger::Settle() {
   if (InStep()) return;
   Prefix& prefix = prefixes_[prefix_];
   prefix.gap_time += prefix.Pending();
-  BookPending(prefix, now_);
+  BookPending(prefix);
 }
 
 StepRef Ledger::ClaimStep() {
@@ -295,10 +353,6 @@ void Ledger::AddTo(StepRef step, const Amounts& work) {
                  : steady                         ? prefix.steady_work
                                                   : prefix.unsteady_work;
   for (std::size_t kind = 0; kind < work.size(); ++kind) totals[kind] += work[kind];
-}
-
-std::int64_t Ledger::BucketOf(Time net) {
-  return std::ranges::lower_bound(kStepBounds, Duration(net)) - kStepBounds.begin();
 }
 
 void Ledger::Fill(Snapshot& snapshot, CompileCounts& compiles) const {

@@ -82,12 +82,14 @@ class Ledger {
   void BeginBody(PieceSink& sink);
   void EndBody(PieceSink& sink);
 
-  // The same transitions, Advance included, where IsPlainLoop holds: the hot path.
-  bool IsPlainLoop(ScopeId id, Category category) const {
-    return plain_loop_ == id && category_ == static_cast<std::int64_t>(category);
+  // The hot path. A streak is a run of steps of one iteration each, in one histogram bucket, with
+  // nothing but work in between. It keeps a few sums, which the next Advance folds into the books.
+  // These take the place of Advance and BeginBody or EndBody; the latter may decline.
+  bool InStreak(ScopeId loop, Category category) const {
+    return streak_.loop == loop && category_ == static_cast<std::int64_t>(category);
   }
-  void BeginPlainBody(Time now);
-  void EndPlainBody(Time now);
+  void BeginStreakBody(Time now);
+  bool EndStreakBody(Time now);
 
   bool InStep() const { return prefixes_[prefix_].step_open != 0; }
   // Adds to the open step's pending work, which no reader shows.
@@ -140,7 +142,6 @@ class Ledger {
     Int gap_start;
     Int gap_time;  // The part of its net time that is booked already.
     // A loop's step so far, in case the fetch under way turns out to end the loop.
-    Int batches_per_step;
     Int batches;
     Int batches_end;
     Int batches_time;
@@ -184,6 +185,15 @@ class Ledger {
     Int start;
     Int tag;
   };
+  struct Streak {
+    Int loop;  // Zero when there is none.
+    Int above;
+    Int at_most;
+    Int start;
+    Int end;  // Of its latest step.
+    Int steps;
+    Int body_time;
+  };
   struct Stretch {
     Int start;
     Int end;
@@ -191,20 +201,20 @@ class Ledger {
 
   ScopeId Push(Kind kind, std::int64_t prefix, std::int64_t category, PieceSink& sink);
   void Switch(std::int64_t prefix, std::int64_t category, PieceSink& sink);
-  void SetCategory(std::int64_t category, Time now);
-  void UpdatePlainLoop();
+  void AddMark(Time start, std::int64_t category);
+  void BeginStreak(ScopeId loop, std::int64_t bucket);
+  void FoldStreak();
   void EmitPiece(PieceSink& sink);
   Piece PieceOf(std::int64_t prefix, std::int64_t category, Time start, Time duration) const;
   Time Gross(const Prefix& prefix) const;
 
-  static void BookPending(Prefix& prefix, Time now);
-  void BookStep(Prefix& prefix, Time net, bool steady, Time now);
+  void BookPending(Prefix& prefix);
+  void BookStep(Prefix& prefix, Time net, bool steady);
   static void BookDrain(Prefix& prefix);
   static void BookWork(Prefix& prefix, bool steady);
-  void EndBatch(Prefix& prefix);
+  void EndBatch(const Frame& loop, Prefix& prefix);
   void EndStep(Prefix& prefix, bool early);
   void EndLoop(Prefix& prefix);
-  static std::int64_t BucketOf(Time net);
 
   void Remember(Time start, Time end);
   Time MovePiece(Time start, Time end, std::int64_t backend, bool& counted, PieceSink& sink);
@@ -213,8 +223,7 @@ class Ledger {
   Int prefix_;
   // Zero is `step`, so AddPrefix sets it for `none`.
   Int category_;
-  // The innermost scope, if it is a loop that counts steps and no compile is under way.
-  Int plain_loop_;
+  Streak streak_;
   Int mark_count_;
   Int last_step_end_;
   Int depth_;
@@ -239,31 +248,7 @@ class Ledger {
   std::array<Prefix, kMaxPrefixes> prefixes_;  // Last, so that a copy can leave out the unused.
 };
 
-// The hot path passes times along instead of storing and loading them: the next clock read waits
-// for every instruction before it, so each round trip through memory shows in the cost.
-
-inline void Ledger::SetCategory(std::int64_t category, Time now) {
-  const auto count = static_cast<std::uint64_t>(mark_count_);
-  const std::int64_t tag = prefix_ * kTagsPerPrefix + category;
-  Mark& mark = marks_[count % kMaxMarks];
-  mark.start = now;
-  mark.tag = tag;
-  mark_count_ = static_cast<std::int64_t>(count + 1);
-  category_ = category;
-}
-
-inline void Ledger::BookPending(Prefix& prefix, Time now) {
-#pragma GCC unroll 3
-  for (const std::int64_t category : {kDataWait, kStep, kOther}) {
-    if (const Time time = prefix.pending[category]; category == kDataWait || time != 0) {
-      prefix.time[category] += time;
-      prefix.pending[category] = 0;
-    }
-  }
-  prefix.pending_since = now;
-}
-
-inline void Ledger::BookWork(Prefix& prefix, bool steady) {
+[[gnu::always_inline]] inline void Ledger::BookWork(Prefix& prefix, bool steady) {
   auto& totals = steady ? prefix.steady_work : prefix.unsteady_work;
 #pragma GCC unroll 5
   for (std::size_t kind = 0; kind < totals.size(); ++kind) {
@@ -274,51 +259,22 @@ inline void Ledger::BookWork(Prefix& prefix, bool steady) {
   }
 }
 
-[[gnu::always_inline]] inline void Ledger::BookStep(Prefix& prefix, Time net, bool steady,
-                                                    Time now) {
-  BookPending(prefix, now);
-  BookWork(prefix, steady);
-  // Most steps fall in the bucket of the one before.
-  auto bucket = static_cast<std::size_t>(prefix.last_bucket);
-  if ((bucket > 0 && net <= kStepBounds[bucket - 1].count()) ||
-      (bucket < kStepBounds.size() && net > kStepBounds[bucket].count())) [[unlikely]] {
-    prefix.last_bucket = BucketOf(net);
-    bucket = prefix.last_bucket;
-  }
-  prefix.buckets[bucket] += 1;
-  prefix.steps += 1;
-  prefix.step_sum += net;
-  if (!steady) [[unlikely]] {
-    BookDrain(prefix);
-    prefix.unsteady_steps += 1;
-    prefix.unsteady_time += net;
-    prefix.compiled = 0;
-  }
-  prefix.steady_history = prefix.steady_history << 1 | static_cast<std::uint64_t>(steady);
-  if (prefix.claimed != 0) [[unlikely]]
-    prefix.claimed = 0;
-  last_step_end_ = now;
+inline void Ledger::BeginStreakBody(Time now) {
+  now_ = now;
+  category_ = kStep;
 }
 
-[[gnu::always_inline]] inline void Ledger::BeginPlainBody(Time now) {
-  prefixes_[prefix_].pending[kDataWait] += now - now_;
+[[gnu::always_inline]] inline bool Ledger::EndStreakBody(Time now) {
+  const Time net = now - streak_.end;
+  if (net <= streak_.above || net > streak_.at_most) [[unlikely]]
+    return false;
+  streak_.body_time += now - now_;
+  streak_.steps += 1;
+  streak_.end = now;
   now_ = now;
-  SetCategory(kStep, now);
-}
-
-[[gnu::always_inline]] inline void Ledger::EndPlainBody(Time now) {
-  Prefix& prefix = prefixes_[prefix_];
-  const Time body = now - now_;
-  now_ = now;
-  SetCategory(kDataWait, now);
-  if (prefix.batches_per_step == 1 && prefix.compiled == 0) [[likely]] {
-    const Time net = prefix.Pending() + body;
-    prefix.time[kStep] += body;
-    BookStep(prefix, net, /*steady=*/true, now);
-  } else {
-    prefix.pending[kStep] += body;
-    EndBatch(prefix);
-  }
+  category_ = kDataWait;
+  BookWork(prefixes_[prefix_], /*steady=*/true);
+  return true;
 }
 
 }  // namespace steptare::internal

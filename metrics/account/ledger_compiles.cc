@@ -14,7 +14,6 @@ void Ledger::BeginCompile(std::int64_t backend, PieceSink& sink) {
   compile_continued_ = 0;
   prefixes_[prefix_].compiles[backend] += 1;
   prefixes_[prefix_].compiled = 1;
-  UpdatePlainLoop();
 }
 
 void Ledger::EndCompile(PieceSink& sink) {
@@ -22,7 +21,6 @@ void Ledger::EndCompile(PieceSink& sink) {
   EmitPiece(sink);
   compiling_ = 0;
   Remember(compile_start_, now_);
-  UpdatePlainLoop();
 }
 
 // Adds [start, end) to the recent compiles, joining those that it touches.

@@ -205,12 +205,19 @@ class Program : public test::ManualRun {
     int batches = 0;
     std::size_t last_body_end = 0;
     bool broke = false;
-    for (int n = Below(5); n > 0 && !broke; --n) {
+    const bool plain = Below(3) == 0;  // Bodies of time and work alone take the hot path.
+    for (int n = Below(plain ? 12 : 5); n > 0 && !broke; --n) {
       Time();
       loop.BeginBody();
       Settle();
       categories_.back() = Category::kStep;
-      Block(depth);
+      if (plain) {
+        Time();
+        Work();
+        if (Below(6) == 0) Below(2) == 0 ? Read() : ReportAfterTheFact();
+      } else {
+        Block(depth);
+      }
       broke = Below(8) == 0;
       if (broke) continue;
       loop.EndBody();
@@ -280,6 +287,8 @@ class Program : public test::ManualRun {
       }
       ++totals.steps;
       totals.step_sum += net;
+      ++totals.step_buckets[std::ranges::count_if(kStepBounds,
+                                                  [&](Duration bound) { return bound < net; })];
       totals.work[WorkKind::kSamples] += step.samples;
       if (!steady) continue;
       ++totals.steady_steps;
@@ -305,6 +314,7 @@ class Program : public test::ManualRun {
       EXPECT_GE(got.Nested(), Duration::zero());
       EXPECT_EQ(got.steps, want.steps);
       EXPECT_EQ(got.step_sum, want.step_sum);
+      EXPECT_EQ(got.step_buckets, want.step_buckets);
       EXPECT_EQ(got.steady_steps, want.steady_steps);
       EXPECT_EQ(got.steady, want.steady);
       EXPECT_EQ(got.work, want.work);

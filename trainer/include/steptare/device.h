@@ -22,6 +22,8 @@ class Device {
 
   // The rest is called on the loop's thread alone, and must never wait for the device.
 
+  // False while the process uses no accelerator yet: no event is asked for then.
+  virtual bool InUse() noexcept { return true; }
   // Queues a timing event in `slot`, from 0 to kSlots - 1. False if none can be queued now.
   virtual bool Mark(int slot) = 0;
   virtual bool Reached(int slot) = 0;
