@@ -1,0 +1,24 @@
+load("//tools/bazel:defs.bzl", "steptare_test")
+
+steptare_test(
+    name = "bytes_test",
+    srcs = [
+        "bytes_test.cc",
+        "scratch.h",
+    ],
+    deps = ["//trainer/state:bytes"],
+)
+
+steptare_test(
+    name = "state_test",
+    srcs = [
+        "scratch.h",
+        "state_test.cc",
+    ],
+    data = ["read_with_torch.py"],
+    torch = True,
+    deps = [
+        "//trainer:run",
+        "//trainer/state",
+    ],
+)

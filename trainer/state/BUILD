@@ -1,0 +1,35 @@
+load("//tools/bazel:defs.bzl", "steptare_library")
+
+# The parts that need no libtorch, so that the sanitizers see them.
+steptare_library(
+    name = "bytes",
+    srcs = [
+        "atomic_file.cc",
+        "host_copy.cc",
+        "slabs.cc",
+    ],
+    hdrs = [
+        "atomic_file.h",
+        "checksum.h",
+        "host_copy.h",
+        "slabs.h",
+    ],
+    visibility = ["//tests/trainer/state:__pkg__"],
+)
+
+steptare_library(
+    name = "state",
+    srcs = [
+        "checkpoint.cc",
+        "cpu_state.cc",
+    ],
+    hdrs = glob(["include/steptare/*.h"]),
+    includes = ["include"],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":bytes",
+        "//metrics:snapshot",
+        "//trainer:run",
+        "@steptare_libtorch",
+    ],
+)
