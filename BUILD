@@ -11,3 +11,24 @@ alias(
     name = "server",
     actual = "//metrics/server",
 )
+
+alias(
+    name = "log",
+    actual = "//metrics/log",
+)
+
+alias(
+    name = "push",
+    actual = "//metrics/push",
+)
+
+alias(
+    name = "textfile",
+    actual = "//metrics/textfile",
+)
+
+# All the exporters, set up by options or by the STEPTARE_ variables.
+alias(
+    name = "exporters",
+    actual = "//trainer/exporters",
+)

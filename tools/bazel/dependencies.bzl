@@ -4,7 +4,8 @@
 _LIBRARIES = {
     "steptare_benchmark": dict(headers = ["benchmark"], libraries = ["benchmark"]),
     "steptare_cli11": dict(headers = ["CLI"]),
-    "steptare_curl": dict(headers = ["curl"], libraries = ["curl"]),
+    # Headers alone: the library is loaded when a push is set up.
+    "steptare_curl": dict(headers = ["curl"]),
     "steptare_gtest": dict(headers = ["gmock", "gtest"], libraries = ["gmock", "gtest"]),
     "steptare_json": dict(headers = ["nlohmann"]),
     "steptare_libtorch": dict(

@@ -1,0 +1,54 @@
+#include "steptare/pushgateway.h"
+
+#include <stdexcept>
+#include <utility>
+
+#include "metrics/push/http_client.h"
+#include "metrics/push/push_address.h"
+#include "steptare/metrics_text.h"
+#include "steptare/text.h"
+
+namespace steptare {
+
+Pushgateway::Pushgateway(SnapshotSource source, std::string_view address, PushOptions options)
+    : source_(std::move(source)), options_(std::move(options)) {
+  internal::PushAddress parsed = internal::ParsePushAddress(address);
+  gateway_ = std::move(parsed.url);
+  credentials_ = std::move(parsed.credentials);
+  if (options_.job.empty()) throw std::invalid_argument("the push's job is empty: give it a name");
+  options_.job = ValidUtf8(options_.job);
+  // libcurl would take a timeout of zero for none.
+  if (options_.timeout <= Duration::zero()) {
+    throw std::invalid_argument("the push's timeout must be above zero");
+  }
+  // Here, because loading a library from another thread could meet the host's fork or exit.
+  internal::LoadHttpClient();
+}
+
+ExporterOptions Pushgateway::options() const {
+  return {.name = "the push to " + gateway_,
+          .error_kind = ErrorKind::kPush,
+          .interval = options_.interval,
+          .timeout = options_.timeout};
+}
+
+void Pushgateway::Export(const Snapshot& snapshot, std::span<const TareEvent> /*events*/) {
+  const bool remove = snapshot.finished && options_.delete_at_end;
+  internal::HttpRequest request{
+      .method = remove ? "DELETE" : "PUT",
+      .url = gateway_ + internal::GroupPath(options_.job, snapshot.identity),
+      .credentials = credentials_,
+      .ca_file = options_.ca_file,
+      .content_type = "text/plain; version=0.0.4; charset=utf-8",
+      .body = remove ? "" : MetricsText(snapshot),
+      .timeout = options_.timeout};
+  if (snapshot.finished) {
+    // It ends just before the run stops waiting, so that no thread is left behind in libcurl.
+    request.timeout -= request.timeout / 10;
+  } else {
+    request.give_up = [this] { return source_.Read().finished; };
+  }
+  internal::Send(request);
+}
+
+}  // namespace steptare

@@ -1,0 +1,10 @@
+load("//tools/bazel:defs.bzl", "steptare_library")
+
+steptare_library(
+    name = "textfile",
+    srcs = ["textfile.cc"],
+    hdrs = ["include/steptare/textfile.h"],
+    includes = ["include"],
+    visibility = ["//visibility:public"],
+    deps = ["//metrics:exposition"],
+)

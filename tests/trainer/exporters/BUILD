@@ -1,0 +1,19 @@
+load("//tools/bazel:defs.bzl", "steptare_binary", "steptare_test")
+
+steptare_test(
+    name = "exporters_test",
+    srcs = glob(["*_test.cc"]),
+    deps = [
+        "//metrics/push",
+        "//metrics/textfile",
+        "//tests/support:manual_run",
+        "//trainer/exporters",
+    ],
+)
+
+steptare_binary(
+    name = "host",
+    testonly = True,
+    srcs = ["host.cc"],
+    deps = ["//trainer/exporters"],
+)

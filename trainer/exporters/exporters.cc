@@ -1,0 +1,80 @@
+#include "steptare/exporters.h"
+
+#include <stdexcept>
+
+#include "steptare/pushgateway.h"
+#include "steptare/run_log.h"
+#include "steptare/textfile.h"
+#include "trainer/exporters/variables.h"
+
+namespace steptare {
+namespace {
+
+using internal::DurationSetting;
+using internal::FlagSetting;
+using internal::TextSetting;
+
+// Makes the exporter for a target, or gives null for none. Where the target came from its variable,
+// an error about it says so.
+template <typename Made, typename ReadOptions, typename... Source>
+std::unique_ptr<Made> Make(const std::optional<std::string>& given, const char* variable,
+                           ReadOptions read_options, const Source&... source) {
+  const std::string target = TextSetting(given, variable).value_or("");
+  if (target.empty()) return nullptr;
+  const auto options = read_options();
+  try {
+    return std::make_unique<Made>(source..., target, options);
+  } catch (const std::invalid_argument& error) {
+    if (given) throw;
+    throw std::invalid_argument(std::string(variable) + ": " + error.what());
+  }
+}
+
+ServerOptions ReadServerOptions(const ExportersOptions& given) {
+  const std::optional<std::string> text = TextSetting({}, "STEPTARE_SERVE_AUTH");
+  if (given.serve_auth || !text) return {.auth = given.serve_auth};
+  const std::size_t colon = text->find(':');
+  if (colon == std::string::npos || colon == 0 || colon + 1 == text->size()) {
+    throw std::invalid_argument("STEPTARE_SERVE_AUTH must be USER:PASSWORD");
+  }
+  return {.auth = BasicAuth{text->substr(0, colon), text->substr(colon + 1)}};
+}
+
+PushOptions ReadPushOptions(const ExportersOptions& given) {
+  const PushOptions usual;
+  return {
+      .job = TextSetting(given.push_job, "STEPTARE_PUSH_JOB").value_or(usual.job),
+      .interval =
+          DurationSetting(given.push_interval, "STEPTARE_PUSH_INTERVAL").value_or(usual.interval),
+      .timeout =
+          DurationSetting(given.push_timeout, "STEPTARE_PUSH_TIMEOUT").value_or(usual.timeout),
+      .delete_at_end = FlagSetting(given.push_delete, "STEPTARE_PUSH_DELETE").value_or(false),
+      .ca_file = TextSetting(given.push_ca_file, "STEPTARE_PUSH_CA_FILE").value_or("")};
+}
+
+TextfileOptions ReadTextfileOptions(const ExportersOptions& given) {
+  return {.interval = DurationSetting(given.textfile_interval, "STEPTARE_TEXTFILE_INTERVAL")
+                          .value_or(TextfileOptions().interval),
+          .delete_at_end =
+              FlagSetting(given.textfile_delete, "STEPTARE_TEXTFILE_DELETE").value_or(false)};
+}
+
+}  // namespace
+
+Exporters::Exporters(Run& run, const ExportersOptions& options) {
+  // All that can be refused comes first, since a run never lets go of an exporter.
+  const std::shared_ptr push = Make<Pushgateway>(
+      options.push, "STEPTARE_PUSH", [&] { return ReadPushOptions(options); }, run.snapshots());
+  const std::shared_ptr textfile = Make<Textfile>(options.textfile, "STEPTARE_TEXTFILE",
+                                                  [&] { return ReadTextfileOptions(options); });
+  const std::string log_dir = TextSetting(options.log_dir, "STEPTARE_LOG_DIR").value_or("");
+  const auto log = log_dir.empty() ? nullptr : std::make_shared<RunLog>(log_dir);
+  server_ = Make<PrometheusServer>(
+      options.serve, "STEPTARE_SERVE", [&] { return ReadServerOptions(options); }, run.snapshots());
+
+  if (log) run.AddExporter(log, log->options());
+  if (textfile) run.AddExporter(textfile, textfile->options());
+  if (push) run.AddExporter(push, push->options());
+}
+
+}  // namespace steptare
