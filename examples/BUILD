@@ -41,5 +41,6 @@ steptare_binary(
         "//compile:torchscript",
         "//metrics/server",
         "//trainer:run",
+        "//trainer/state",
     ],
 )

@@ -7,14 +7,18 @@
 
 #include "examples/demo_flags.h"
 #include "examples/demo_model.h"
+#include "steptare/checkpoint.h"
 #include "steptare/prometheus_server.h"
 #include "steptare/run.h"
 #include "steptare/torchscript_watch.h"
+#include "steptare/training_state.h"
 
 namespace demo {
 namespace {
 
 using steptare::Category;
+using steptare::StateDict;
+using steptare::StateOf;
 
 void Evaluate(steptare::Run& run, torch::jit::Module& model, std::string_view text) {
   const torch::NoGradGuard no_grad;
@@ -29,6 +33,18 @@ void Evaluate(steptare::Run& run, torch::jit::Module& model, std::string_view te
   }
 }
 
+// Returns the step at which the checkpoint was saved.
+std::int64_t Resume(const std::string& path, torch::jit::Module& model,
+                    torch::optim::Optimizer& optimizer) try {
+  const StateDict saved = steptare::LoadCheckpoint(path);
+  steptare::Restore(model, saved.Get<StateDict>("model"));
+  steptare::Restore(optimizer, saved.Get<StateDict>("optimizer"));
+  std::cout << "resuming after step " << saved.Get<std::int64_t>("step") << '\n';
+  return saved.Get<std::int64_t>("step");
+} catch (const std::exception& error) {
+  throw std::invalid_argument(std::string("--resume: ") + error.what());
+}
+
 void Train(steptare::Run& run, const Flags& flags) {
   const std::string_view text = flags.text;
   const std::size_t split = text.size() * 9 / 10;
@@ -36,13 +52,16 @@ void Train(steptare::Run& run, const Flags& flags) {
   steptare::Scope preparing = run.Time(Category::kPrepare);
   torch::jit::Module model = MakeModel();
   torch::optim::Adam optimizer(Parameters(model), 5e-3);
+  std::int64_t step = flags.resume ? Resume(flags.checkpoint, model, optimizer) : 0;
+  run.SetGlobalStep(step);
   preparing.Close();
 
   const steptare::Scope training = run.Phase("train");
-  std::int64_t step = 0;
+  steptare::Checkpointer checkpointer({.run = &run});
   // The second half has longer windows, which makes TorchScript compile again in mid-run.
   for (const auto& [window, end] :
        {std::pair{kShortWindow, flags.steps / 2}, {kLongWindow, flags.steps}}) {
+    if (step >= end) continue;
     const auto loader = Batches(text.substr(0, split), window, step, end);
     for (auto& batch : run.Loop("train", *loader)) {
       optimizer.zero_grad();
@@ -52,13 +71,17 @@ void Train(steptare::Run& run, const Flags& flags) {
       run.Add({.samples = batch.data.size(0), .tokens = batch.data.numel()});
       run.Record("loss", loss.item<double>());
 
-      if (++step % kStepsPerEval == 0 || step == flags.steps) {
+      ++step;
+      if (step % kStepsPerEval == 0 || step == flags.steps) {
         Evaluate(run, model, text.substr(split));
-        const steptare::Scope saving = run.Time(Category::kCheckpoint);
-        model.save(flags.checkpoint);
+        // Blocks for a copy in memory; another thread writes the file.
+        checkpointer.Save(
+            {{"model", StateOf(model)}, {"optimizer", StateOf(optimizer)}, {"step", step}},
+            flags.checkpoint);
       }
     }
   }
+  checkpointer.Wait();
 }
 
 void Main(const Flags& flags) {

@@ -49,6 +49,13 @@ std::string ReadText(const std::string& path) {
   return text;
 }
 
+// Better found out now than after the training. Appending leaves an existing file as it is.
+void CheckWritable(const std::string& path) {
+  const bool existed = access(path.c_str(), F_OK) == 0;
+  if (!File(std::fopen(path.c_str(), "ab"))) RefuseFile("write", path);
+  if (!existed) std::remove(path.c_str());
+}
+
 class TemporaryFolder {
  public:
   TemporaryFolder() {
@@ -91,6 +98,12 @@ int WithFlags(int argc, char** argv, void (*main)(const Flags&)) {
   app.add_option("--hold", flags.hold, "Keep serving for this long after the end")
       ->type_name("SECONDS");
   app.add_option("--json", flags.json, "Write the summary here")->type_name("FILE");
+  CLI::Option* has_checkpoint =
+      app.add_option("--checkpoint", flags.checkpoint,
+                     "Save here every 100 steps; by default in a folder that is removed at the end")
+          ->type_name("FILE");
+  app.add_flag("--resume", flags.resume, "Go on from the checkpoint, up to step --steps")
+      ->needs(has_checkpoint);
   try {
     app.parse(argc, argv);
     if (!(flags.hold >= 0 && flags.hold <= 1e9)) {
@@ -98,14 +111,15 @@ int WithFlags(int argc, char** argv, void (*main)(const Flags&)) {
                                   ": give seconds, from 0 to 1e9");
     }
     flags.text = has_data->empty() ? BuiltInText() : ReadText(data);
-    // Better found out now than after the training. Appending leaves an existing file as it is.
-    if (!flags.json.empty()) {
-      const bool existed = access(flags.json.c_str(), F_OK) == 0;
-      if (!File(std::fopen(flags.json.c_str(), "ab"))) RefuseFile("write", flags.json);
-      if (!existed) std::remove(flags.json.c_str());
-    }
+    if (!flags.json.empty()) CheckWritable(flags.json);
     const TemporaryFolder folder;
-    flags.checkpoint = folder.path() + "/checkpoint.pt";
+    if (has_checkpoint->empty()) flags.checkpoint = folder.path() + "/checkpoint.pt";
+    if (!flags.resume) {
+      std::error_code ignored;
+      std::filesystem::create_directories(std::filesystem::path(flags.checkpoint).parent_path(),
+                                          ignored);
+      CheckWritable(flags.checkpoint);
+    }
     main(flags);
     return 0;
   } catch (const CLI::ParseError& error) {

@@ -12,7 +12,8 @@ struct Flags {
   std::string serve = "127.0.0.1:19464";
   double hold = 0;
   std::string json;
-  std::string checkpoint;  // In a temporary folder.
+  std::string checkpoint;  // By default in a temporary folder.
+  bool resume = false;
 };
 
 // Calls `main` with the flags, and returns the exit status: 2 for bad input.
