@@ -1,0 +1,30 @@
+"""The commands that need Python: `python -m steptare run` and `python -m steptare bench`."""
+
+import importlib
+import sys
+
+_USAGE = """usage: python -m steptare COMMAND ...
+
+  run SCRIPT ARGS...   measure a training script that is left unchanged
+  bench MODEL ...      time a model's compile and its steady steps
+
+Each command takes --help. The `steptare` program has the others: report, compare, trace and backfill."""
+
+# Imported only when asked for: `bench` needs torch.
+_COMMANDS = {"run": "steptare._run_command", "bench": "steptare.bench"}
+
+
+def main(argv: list[str]) -> int:
+    if argv[:1] in (["-h"], ["--help"]):
+        print(_USAGE)
+        return 0
+    if not argv or argv[0] not in _COMMANDS:
+        problem = f"there is no command {argv[0]!r}" if argv else "a command is missing"
+        print(f"steptare: {problem}\n{_USAGE}", file=sys.stderr)
+        return 2
+    status: int = importlib.import_module(_COMMANDS[argv[0]]).main(argv[1:])
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
