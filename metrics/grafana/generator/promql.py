@@ -132,7 +132,7 @@ class Runs:
         return "\nor ".join(
             [
                 f"4 * group by (run) (({ended}) == 1)",
-                f"3 * group by (run) ({self.series('compiling')} == 1)",
+                f"3 * group by (run) ({self.series('compiling')} == 1 or {self.series('world_ranks_compiling')} > 0)",
                 f"2 * group by (run) ({self.last_step_age()} > {STALLED_AFTER_SECONDS})",
                 f"group by (run) ({self.series('finished')})",
                 f"0 * group by (run) {finished}",

@@ -48,8 +48,20 @@ def _headline() -> list[tuple[int, Json]]:
             lagging("compile"),
             shown_as("prefix:rank ", 0, **levels((0, "orange"))),
         ),
+        stat(
+            "Attempt",
+            "How often the job has been started.",
+            latest(RUN.series("world_attempt")),
+            shown_as("none", 0, **levels((2, "orange"))),
+        ),
+        stat(
+            "Unmatched tare",
+            "The most tare of any rank that could not be merged. It is not taken off the job's time.",
+            latest(RUN.series("world_unmatched_tare_seconds")),
+            shown_as("s", 1, **levels((1, "orange"))),
+        ),
     ]
-    return [(4, panel) for panel in panels]
+    return [(3, panel) for panel in panels]
 
 
 def _job() -> list[tuple[int, Json]]:
@@ -97,8 +109,7 @@ def _lost() -> list[tuple[int, Json]]:
     each = latest(RUN.series("world_rank_lost_seconds"), "run, lost_rank, cause")
     losers = bars(
         "Lost by rank",
-        "Seconds that each rank has waited for the others, for at most 16 ranks. The one that lost least held up "
-        "the rest.",
+        "Seconds spent waiting for other ranks' tare, by the 16 ranks that waited longest.",
         "rank {{lost_rank}}",
         f"topk(16, sum by (run, lost_rank) {each})",
         shown_as("s", 1),

@@ -126,7 +126,7 @@ def _work() -> list[tuple[int, Json]]:
         return f"1 - {over(f'({real} > 0)', padded)}"
 
     peak = RUN.series("peak_flops_per_second")
-    job_peak = f"avg by (run) ({peak}) * max by (run) ({RUN.series('world_size')})"
+    job_peak = f"max by (run) ({RUN.series('world_peak_flops_per_second')})"
     own_mfu = over(f"({RUN.per_second('flops', 'net')})", peak, "ignoring (prefix)")
     use = chart(
         "Padding share and MFU",

@@ -9,7 +9,7 @@ groups:
         expr: |
           min by (run) (steptare_last_step_age_seconds unless steptare_finished == 1) > 600
           unless on (run) max_over_time(steptare_compiling[5m]) == 1
-          unless on (run) rate(steptare_world_time_seconds_total{category="compile"}[5m]) > 0
+          unless on (run) max_over_time(steptare_world_ranks_compiling[5m]) > 0
         for: 1m
         labels:
           severity: critical

@@ -127,7 +127,12 @@ def peak(now, totals):
 
 def world(*, dies_at=END + 1):
     def page(now):
-        yield from counters(account(ddp("compile", "compile", replicas=2), now)[0], "world_")
+        totals, current, _ = account(ddp("compile", "compile", replicas=2), now)
+        yield from counters(totals, "world_")
+        yield "world_ranks_compiling", {}, int("compile" in current.time)
+        yield "world_peak_flops_per_second", {}, 2e13
+        yield "world_unmatched_tare_seconds", {}, 4
+        yield "world_attempt", {}, 3
         dead = int(now >= dies_at)
         yield "world_size", {}, 2
         yield "world_ranks_reporting", {}, 2 - dead

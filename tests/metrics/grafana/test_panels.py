@@ -88,6 +88,7 @@ CASES = [
     ("run", "ddp", 750, "Samples per second", {"gross": 0}),
     ("run", "ddp", 45, "Net samples/s", None),
     ("run", "one-target", END, "Net samples/s", 640),
+    ("run", "one-target", 750, "State", "compiling"),
     ("run", "one-target", END, "Padding share and MFU", {"padding": 0.5, "MFU": 0.3}),
     # The sum: not the mean of 900, nor 2,600 with the double of rank 1.
     ("run", "unmerged", 240, "Samples per second", {"net": 1800, "gross": 1800}),
@@ -131,6 +132,8 @@ CASES = [
     ("ranks", "one-target", END, "Missing or dead", 1),
     ("ranks", "ddp", END, "Missing or dead", 0),
     ("ranks", "unmerged", END, "Missing or dead", None),
+    ("ranks", "ddp", END, "Attempt", 3),
+    ("ranks", "ddp", END, "Unmatched tare", 4),
     ("ranks", "ddp", 510, "Lags on data", None),
     ("ranks", "ddp", END, "Lags on data", 1),
     ("ranks", "ddp", 510, "Lags on compiles", 0),

@@ -157,7 +157,7 @@ QUIET = {
     "another rank compiles": ("SteptareStalled", [RUNNING, NO_STEP, series("compiling", "1x99", rank=1)]),
     "a rank that is not scraped compiles": (
         "SteptareStalled",
-        [RUNNING, NO_STEP, growing("world_time_seconds_total", (99, 1), category="compile")],
+        [RUNNING, NO_STEP, series("world_ranks_compiling", "3x99")],
     ),
     "another rank evaluates alone": ("SteptareStalled", [NO_STEP, series("last_step_age_seconds", "1x99", rank=1)]),
     "after the end": ("SteptareStalled", [ENDED, NO_STEP]),
