@@ -1,0 +1,37 @@
+load("//tools/bazel:defs.bzl", "steptare_binary")
+load("//tools/bazel:python.bzl", "python_site")
+
+# For the stable ABI of Python 3.12 and later. It links no libtorch, and exports one symbol.
+steptare_binary(
+    name = "_core.abi3.so",
+    srcs = glob([
+        "binding/*.cc",
+        "binding/*.h",
+    ]),
+    additional_linker_inputs = ["binding/exports.lds"],
+    copts = [
+        "-fno-strict-aliasing",
+        "-fno-plt",
+        "-fvisibility=hidden",
+    ],
+    linkopts = ["-Wl,--version-script=$(location binding/exports.lds)"],
+    linkshared = True,
+    deps = [
+        "//compile:torchscript_exact",
+        "//trainer:run",
+        "//trainer/exporters",
+        "@steptare_python//:nanobind",
+    ],
+)
+
+python_site(
+    name = "site",
+    srcs = glob([
+        "steptare/**/*.py",
+        "steptare/**/*.pyi",
+        "steptare/py.typed",
+    ]),
+    extension = ":_core.abi3.so",
+    tags = ["exec"],
+    visibility = ["//tools/bazel:above_trainer"],
+)

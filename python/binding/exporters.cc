@@ -1,0 +1,58 @@
+// Starts a run's exporters. steptare/_exporting.py has checked the type of each option.
+#include "steptare/exporters.h"
+
+#include <cmath>
+
+#include "python/binding/binding.h"
+
+namespace steptare::python {
+namespace {
+
+void Assign(std::optional<std::string>& field, nb::handle value) {
+  const auto bytes = nb::cast<nb::bytes>(value);
+  field.emplace(bytes.c_str(), bytes.size());
+}
+
+void Assign(std::optional<bool>& field, nb::handle value) { field = nb::cast<bool>(value); }
+
+void Assign(std::optional<Duration>& field, nb::handle value) {
+  field = Duration(std::llround(nb::cast<double>(value) * 1e9));
+}
+
+void Assign(std::optional<BasicAuth>& field, nb::handle value) {
+  field = BasicAuth{Utf8(value[0]), Utf8(value[1])};
+}
+
+void Export(RunObject& self, const nb::dict& given) {
+  ExportersOptions options;
+  const auto take = [&](const char* name, auto& field) {
+    if (given.contains(name)) Assign(field, given[name]);
+  };
+  take("serve", options.serve);
+  take("serve_auth", options.serve_auth);
+  take("log_dir", options.log_dir);
+  take("push", options.push);
+  take("push_job", options.push_job);
+  take("push_interval", options.push_interval);
+  take("push_timeout", options.push_timeout);
+  take("push_delete", options.push_delete);
+  take("push_ca_file", options.push_ca_file);
+  take("textfile", options.textfile);
+  take("textfile_interval", options.textfile_interval);
+  take("textfile_delete", options.textfile_delete);
+  self.exporters.emplace(self.run, options);
+}
+
+}  // namespace
+
+void BindExporters(nb::module_& /*module*/) {
+  nb::borrow<nb::class_<RunObject>>(nb::type<RunObject>())
+      .def("_export", Export)
+      .def("_address",
+           [](RunObject& self) {
+             return nb::str(self.exporters ? self.exporters->address().c_str() : "");
+           })
+      .def("_stop_serving", [](RunObject& self) { self.exporters.reset(); });
+}
+
+}  // namespace steptare::python

@@ -1,0 +1,129 @@
+// The run, its scopes and the manual clock.
+#include "steptare/run.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "python/binding/binding.h"
+#include "python/binding/callbacks.h"
+
+namespace steptare::python {
+namespace {
+
+using nb::literals::operator""_a;
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+// The account's threads read the clock, so it must not be a Python object's to free.
+struct ClockObject {
+  std::shared_ptr<ManualClock> clock = std::make_shared<ManualClock>();
+};
+
+Category ToCategory(const nb::str& text) {
+  const std::string name = Utf8(text);
+  std::string known;
+  for (const Category category : kCategories) {
+    if (Name(category) == name) return category;
+    known += (known.empty() ? "" : ", ") + std::string(Name(category));
+  }
+  throw std::invalid_argument("the category is '" + name + "': give one of " + known);
+}
+
+ErrorKind ToErrorKind(const std::string& name) {
+  const auto* found = std::ranges::find(kErrorKindNames, name);
+  if (found == kErrorKindNames.end()) throw std::invalid_argument("no kind of error is " + name);
+  return static_cast<ErrorKind>(found - kErrorKindNames.begin());
+}
+
+void Start(RunObject* self, const nb::str& name, const ClockObject* clock, bool progress,
+           std::int64_t first_step, std::optional<std::int64_t> total_steps,
+           const nb::str& global_step_prefix, std::optional<int> rank,
+           std::optional<int> world_size, std::optional<int> local_rank, std::optional<int> replica,
+           std::optional<double> peak_flops_per_second, nb::handle device) {
+  new (self) RunObject({.name = Utf8(name),
+                        .clock = clock == nullptr ? nullptr : clock->clock,
+                        .progress = progress,
+                        .first_step = first_step,
+                        .total_steps = total_steps,
+                        .global_step_prefix = Utf8(global_step_prefix),
+                        .rank = rank,
+                        .world_size = world_size,
+                        .local_rank = local_rank,
+                        .replica = replica,
+                        .peak_flops_per_second = peak_flops_per_second,
+                        .fence = !device.is_none(),
+                        .device = device.is_none() ? nullptr : MakeDevice(device)});
+}
+
+void BindScopes(nb::module_& module) {
+  nb::class_<Scope>(module, "Scope").def("close", &Scope::Close).def("abandon", &Scope::Abandon);
+  nb::class_<LoopScope>(module, "LoopScope", nb::is_weak_referenceable(),
+                        "A loop driven by hand: begin_fetching once, then begin_body and end_body "
+                        "in turn, then close.")
+      .def("begin_fetching", &LoopScope::BeginFetching,
+           "The iterator has been made, and the first fetch starts.")
+      .def("begin_body", &LoopScope::BeginBody, "A batch has arrived.")
+      .def("end_body", &LoopScope::EndBody, "The next fetch starts.")
+      .def("close", &LoopScope::Close, "Ends the loop. Inside a body, this is a `break`.")
+      .def("__enter__", [](nb::handle self) { return nb::borrow(self); })
+      .def("__exit__", [](LoopScope& loop, const nb::args&) { loop.Close(); });
+}
+
+}  // namespace
+
+void BindRun(nb::module_& module) {
+  BindScopes(module);
+
+  nb::class_<ClockObject>(
+      module, "ManualClock",
+      "A clock that starts at zero and moves only when told to, for exact tests.")
+      .def(nb::init<>())
+      .def(
+          "advance",
+          [](ClockObject& self, double seconds) {
+            self.clock->Advance(std::chrono::duration<long double>(seconds));
+          },
+          "seconds"_a, "Moves it on, to the nanosecond. Negative time raises ValueError.")
+      .def(
+          "now", [](const ClockObject& self) { return Seconds(self.clock->Now()); },
+          "The seconds that it has been moved on by.");
+
+  nb::class_<RunObject>(module, "Run")
+      .def("__init__", Start, "name"_a, "clock"_a.none(), "progress"_a, "first_step"_a,
+           "total_steps"_a.none(), "global_step_prefix"_a, "rank"_a.none(), "world_size"_a.none(),
+           "local_rank"_a.none(), "replica"_a.none(), "peak_flops_per_second"_a.none(),
+           "device"_a.none())
+      .def(
+          "_open_loop",
+          [](RunObject& self, const nb::str& prefix, std::int64_t batches_per_step,
+             std::optional<std::int64_t> batches) {
+            return self.Opening().OpenLoop(Utf8(prefix), {batches_per_step, batches});
+          },
+          "prefix"_a, "batches_per_step"_a, "batches"_a.none())
+      .def("_phase", [](RunObject& self,
+                        const nb::str& prefix) { return self.Opening().Phase(Utf8(prefix)); })
+      .def("_step", [](RunObject& self) { return self.Opening().Step(); })
+      .def("_time", [](RunObject& self,
+                       const nb::str& name) { return self.Opening().Time(ToCategory(name)); })
+      .def("_preparing",
+           [](RunObject& self) {
+             const bool here = self.loop_thread == std::this_thread::get_id();
+             return here ? self.run.Time(Category::kPrepare) : Scope();
+           })
+      .def("_set_global_step",
+           [](RunObject& self, std::int64_t step) { self.run.SetGlobalStep(step); })
+      .def("_set_total_steps",
+           [](RunObject& self, std::int64_t steps) { self.run.SetTotalSteps(steps); })
+      .def("_compiles", [](RunObject& self) { return self.run.compiles(); })
+      .def("_report_error",
+           [](RunObject& self, const std::string& kind, const nb::str& message) {
+             self.run.snapshots().ReportError(ToErrorKind(kind), Utf8(message));
+           })
+      .def("_snapshot", [](RunObject& self) { return self.run.Snapshot(); })
+      .def("_metrics_text", [](RunObject& self) { return self.run.MetricsText(); })
+      .def("_finish", [](RunObject& self) { self.run.Finish(); }, WithoutGil());
+}
+
+}  // namespace steptare::python

@@ -1,0 +1,52 @@
+"""How fast training really runs: the rate with compiles, saves and evaluations taken out.
+
+    with steptare.Run("digits", serve="127.0.0.1:19464") as run:
+        for x, y in run.loop("train", loader):
+            train_step(x, y)
+            run.add(samples=len(x))
+    print(run.summary())
+
+Importing this package imports neither torch nor JAX.
+"""
+
+import importlib
+from types import ModuleType
+from typing import Literal
+
+from steptare import _core
+from steptare._core import CompileSink, CompileSpan, LoopScope, ManualClock, PrefixTotals, Snapshot
+from steptare._loop import Loop
+from steptare._run import Run
+from steptare._scope import Scope
+from steptare._summary import Summary
+
+__all__ = [
+    "CompileSink",
+    "CompileSpan",
+    "Loop",
+    "LoopScope",
+    "ManualClock",
+    "PrefixTotals",
+    "Run",
+    "Scope",
+    "Snapshot",
+    "Summary",
+    "__version__",
+    "set_log_level",
+]
+
+__version__: str = _core.VERSION
+
+
+def set_log_level(level: Literal["debug", "info", "warning", "error", "off"]) -> None:
+    """Sets which of Steptare's messages go to standard error. The default is STEPTARE_LOG_LEVEL, or else info."""
+    if not isinstance(level, str):
+        raise TypeError(f"the level is {level!r}: give 'debug', 'info', 'warning', 'error' or 'off'")
+    _core.set_log_level(level)
+
+
+def __getattr__(name: str) -> ModuleType:
+    """These import a framework, so they are imported on first use."""
+    if name in ("transformers", "lightning", "state", "bench"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,70 @@
+"""What detectors share: hooks are the process's, and report to every run that watches."""
+
+import contextlib
+import importlib.util
+import os
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, Literal
+
+from steptare import _core
+
+type Quality = Literal["exact", "partial", "off"]
+
+
+def is_installed(package: str) -> bool:
+    return sys.modules.get(package) is not None or importlib.util.find_spec(package) is not None
+
+
+class Detector:
+    """Any thread may call it. It is exact until it says otherwise: what is not imported has compiled nothing."""
+
+    def __init__(self, backend: str, package: str) -> None:
+        self.backend = backend
+        self.sinks: list[_core.CompileSink] = []
+        self._package = package
+        self._quality: Quality = "exact"
+        self._why = ""
+        os.register_at_fork(after_in_child=self.sinks.clear)
+
+    def installed(self) -> bool:
+        return is_installed(self._package)
+
+    def add(self, run: _core.Run) -> Callable[[], object]:
+        """Returns what ends that."""
+        sink = run._compiles()
+        if not self.installed():
+            sink.set_quality(self.backend, "off")
+            _core.log("warning", f"watch has '{self.backend}', but {self._package} is not installed")
+            return bool
+        self.sinks.append(sink)
+        self._state(sink)
+        return lambda: self.sinks.remove(sink)
+
+    def degrade(self, quality: Quality, why: str) -> None:
+        if self._quality not in (quality, "off"):
+            self._quality, self._why = quality, why
+            for sink in tuple(self.sinks):
+                self._state(sink)
+
+    def begin(self) -> list[_core.CompileSpan]:
+        return [sink.begin(self.backend) for sink in tuple(self.sinks)]
+
+    @contextlib.contextmanager
+    def guarded(self) -> Iterator[None]:
+        """Counts a fault of ours, which would otherwise fail the user's compile."""
+        try:
+            yield
+        except Exception as error:
+            for sink in tuple(self.sinks):
+                sink.report_error(f"the detector {self.backend} failed: {error!r}")
+
+    def _state(self, sink: _core.CompileSink) -> None:
+        sink.set_quality(self.backend, self._quality)
+        if self._quality != "exact":
+            seen = "only in part" if self._quality == "partial" else "not at all, and count as training"
+            _core.log("warning", f"the compiles of {self.backend} are seen {seen}: {self._why}")
+
+
+def replace(owner: object, name: str, wrap: Callable[[Any], object]) -> None:
+    setattr(owner, name, wrap(getattr(owner, name)))

@@ -1,0 +1,167 @@
+"""The accelerator, through torch's device-neutral interface. Nothing here starts one, or imports torch."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from steptare import _arguments, _core
+
+
+class Device(Protocol):
+    """What the account calls: see steptare/device.h. If a call raises, the run goes on without the device."""
+
+    def in_use(self) -> bool:
+        """Whether there is anything to time yet."""
+
+    def fence(self) -> bool:
+        """Waits for queued work, unless a graph is being captured. Returns in_use(). Called on any thread."""
+
+    def mark(self, slot: int) -> bool: ...
+    def reached(self, slot: int) -> bool: ...
+    def between(self, first: int, second: int) -> float: ...
+
+
+class LateValue(Protocol):
+    def read(self, wait: bool) -> float | None:
+        """None if it has not arrived. With `wait`, None only if waiting is forbidden now."""
+
+
+@functools.cache
+def _backend_of(torch: Any) -> tuple[str, Any] | None:
+    """The kind of accelerator that torch was built for, and its module, such as torch.cuda."""
+    try:
+        accelerator = torch.accelerator.current_accelerator()
+    except (AttributeError, RuntimeError):  # Before 2.6 there is no such interface, and 2.6 raises for none.
+        return None
+    return None if accelerator is None else (accelerator.type, getattr(torch, accelerator.type))
+
+
+def _capturing(backend: Any) -> bool:
+    check = getattr(backend, "is_current_stream_capturing", None)
+    return check is not None and bool(check())
+
+
+class TorchDevice:
+    """Fences each device on which this process holds memory, and times the first.
+
+    Holding memory is the sign of use: asking about a device's name also initialises torch's backend, and
+    a fence would then make a context on a device that belongs to another rank.
+    """
+
+    def __init__(self) -> None:
+        self._torch: Any = None
+        self._backend: Any = None
+        self._kind = ""
+        self._used: tuple[int, ...] = ()
+        self._events: list[Any] = [None] * _core.DEVICE_SLOTS
+
+    def in_use(self) -> bool:
+        if not self._used:
+            self._look()
+        return bool(self._used)
+
+    def fence(self) -> bool:
+        if not (self._used and self._capturing()):
+            self._look()
+        if self._used and not self._capturing():
+            for index in self._used:
+                self._torch.accelerator.synchronize(index)
+        return bool(self._used)
+
+    def mark(self, slot: int) -> bool:
+        if not self.in_use() or self._capturing():
+            return False
+        if self._events[slot] is None:
+            self._events[slot] = self._torch.Event(self._torch.device(self._kind, self._used[0]), enable_timing=True)
+        self._events[slot].record(self._torch.accelerator.current_stream(self._used[0]))
+        return True
+
+    def reached(self, slot: int) -> bool:
+        return not self._capturing() and bool(self._events[slot].query())
+
+    def between(self, first: int, second: int) -> float:
+        return float(self._events[first].elapsed_time(self._events[second])) / 1000
+
+    def _capturing(self) -> bool:
+        # A capture makes its device the current one. Asking about another would make a context there.
+        return self._torch.accelerator.current_device_index() in self._used and _capturing(self._backend)
+
+    def _look(self) -> None:
+        torch = sys.modules.get("torch")
+        if torch is None or getattr(torch.__spec__, "_initializing", False) or not (found := _backend_of(torch)):
+            return
+        kind, backend = found
+        if not (hasattr(backend, "is_initialized") and backend.is_initialized()):
+            return
+        self._torch, self._kind, self._backend = torch, kind, backend
+        current = torch.accelerator.current_device_index()
+        others = [index for index in range(torch.accelerator.device_count()) if index not in self._used]
+        try:
+            holding = [index for index in others if backend.memory_reserved(index) > 0]
+        except (AttributeError, RuntimeError):  # A plugged-in allocator keeps no figures.
+            holding = [current] if current in others else []
+        self._used += tuple(sorted(holding, key=lambda index: index != current))
+
+
+class CalledFence:
+    """A fence of the user's own. It gives no device times."""
+
+    def __init__(self, fence: Callable[[], object]) -> None:
+        self._fence = fence
+
+    def in_use(self) -> bool:
+        return False
+
+    def fence(self) -> bool:
+        self._fence()
+        return False
+
+    def mark(self, slot: int) -> bool:
+        return False
+
+    def reached(self, slot: int) -> bool:
+        return False
+
+    def between(self, first: int, second: int) -> float:
+        return 0.0
+
+
+class TensorOnDevice:
+    """A one-element tensor, copied to pinned memory behind the work that is queued."""
+
+    def __init__(self, torch: Any, tensor: Any) -> None:
+        found = _backend_of(torch)
+        if found is None or tensor.device.type != found[0]:
+            raise TypeError(f"a tensor on '{tensor.device}' cannot be read without waiting: give a number")
+        self._backend = found[1]
+        if _capturing(self._backend):
+            raise RuntimeError("a graph is being captured, so it has no value yet: give it after the replay")
+        tensor = tensor.detach()
+        if hasattr(tensor, "to_local"):  # A DTensor: this rank's value, with no collective.
+            tensor = tensor.to_local()
+        self._copy = tensor.to("cpu", non_blocking=True)
+        self._copied = torch.Event(tensor.device)
+        self._copied.record(torch.accelerator.current_stream(tensor.device))
+
+    def read(self, wait: bool) -> float | None:
+        if _capturing(self._backend):
+            return None
+        if not self._copied.query():
+            if not wait:
+                return None
+            self._copied.synchronize()
+        return float(self._copy.item())
+
+
+def choose(fence: object) -> Device | None:
+    if fence is None or fence is False:
+        return None
+    if callable(fence):
+        return CalledFence(fence)
+    wanted = "'auto', None, or a function that waits for the device"
+    if fence is not True and not isinstance(fence, str):
+        raise _arguments.wrong_type("fence", fence, wanted)
+    if fence not in (True, "auto"):
+        raise ValueError(f"fence is {fence!r}: give {wanted}")
+    return TorchDevice()

@@ -1,0 +1,46 @@
+"""The runs of this process: those still open are finished at exit, and a new run takes over an old one's port."""
+
+import atexit
+import os
+import sys
+import weakref
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from steptare._run import Run
+
+_runs: list[weakref.ref["Run"]] = []
+
+
+def _alive() -> list["Run"]:
+    return [run for reference in _runs if (run := reference()) is not None]
+
+
+def register(run: "Run") -> None:
+    _runs[:] = [weakref.ref(each) for each in (*_alive(), run)]
+
+
+def free_ports(name: str, serve: object) -> None:
+    """A finished run serves its last figures only until the next one starts.
+
+    A notebook cell that is run again makes the same run again while the old one, never closed, still has the port.
+    """
+    fixed_port = isinstance(serve, bytes) and serve.split(b":")[-1] not in (b"", b"0")
+    for run in _alive():
+        if run._finished or (fixed_port and (run._name, run._serve) == (name, serve)):
+            run._stop_serving()
+
+
+def importing_for_a_worker() -> bool:
+    """Whether a spawned process, such as a data loader's, is importing the main module of its parent."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    return multiprocessing is not None and getattr(multiprocessing.current_process(), "_inheriting", False)
+
+
+@atexit.register
+def _finish_all() -> None:
+    for run in reversed(_alive()):
+        run._end()
+
+
+os.register_at_fork(after_in_child=_runs.clear)

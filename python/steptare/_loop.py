@@ -1,0 +1,64 @@
+"""The wrapper that Run.loop returns."""
+
+import weakref
+from collections.abc import Iterable, Iterator, Sized
+from typing import Any, Self, cast
+
+from steptare import _core
+
+
+class Loop[T]:
+    """An iterable that books each fetch as data wait and each body as a step.
+
+    Its phase opens at each iter(), and closes when that iterator ends or is dropped, as a `for` drops it at a `break`
+    or an exception. It has the iterable's len() and public attributes, such as `dataset`.
+    """
+
+    def __init__(self, run: _core.Run, prefix: str, iterable: Iterable[T], batches_per_step: int) -> None:
+        self._run = run
+        self._prefix = prefix
+        self._iterable = iterable
+        self._batches_per_step = batches_per_step
+        self._scopes: list[weakref.ref[_core.LoopScope]] = []
+
+    def __iter__(self) -> Iterator[T]:
+        scope = self._run._open_loop(self._prefix, self._batches_per_step, self._expected_batches())
+        self._scopes = [*(older for older in self._scopes if older() is not None), weakref.ref(scope)]
+        return _core.iterate(scope, self._iterable)
+
+    def close(self) -> None:
+        """Closes the phase of each iterator that is still held. What they give from here on is not booked."""
+        while self._scopes:
+            if (scope := self._scopes.pop()()) is not None:
+                scope.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._iterable, name)
+
+    def __repr__(self) -> str:
+        return f"<steptare.Loop {self._prefix!r} over {type(self._iterable).__name__}>"
+
+    def _expected_batches(self) -> int | None:
+        return None
+
+
+class SizedLoop[T](Loop[T]):
+    def __len__(self) -> int:
+        return len(cast(Sized, self._iterable))
+
+    def _expected_batches(self) -> int | None:
+        try:
+            return len(self)
+        except Exception:  # A loader over a stream has __len__, and it raises.
+            return None

@@ -1,0 +1,283 @@
+"""Run: the account of one training process."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Sized
+from typing import Any, Literal, Self, SupportsFloat, Unpack
+
+from steptare import _arguments, _core, _detectors, _device, _exporting, _lifetime, _tracing, _values
+from steptare._core import CompileSink, LoopScope, ManualClock, Snapshot
+from steptare._loop import Loop, SizedLoop
+from steptare._scope import OpenCompile, Scope
+from steptare._summary import Summary, summarise
+
+type Category = Literal["step", "data_wait", "compile", "checkpoint", "prepare", "other"]
+type Destination = str | os.PathLike[str] | Literal[False] | None
+
+
+class Run(_core.Run):
+    """The account of one training process. It starts at once, and ends with finish() or its `with` block.
+
+    The thread that first records owns the run; any thread may read it. A wrong argument here raises TypeError or
+    ValueError. A bad value while recording, or an exporter's fault, is counted and logged once, and never raises.
+
+    Args:
+        name: The label `run` of every metric, and the name under which logs are joined.
+        serve: HOST:PORT, or a port on loopback, for Prometheus to scrape. Port 0 takes any: see `address`.
+        log_dir: The folder for the run's log, which `steptare report` reads.
+        push: The URL of a Pushgateway.
+        textfile: The file for node_exporter's text file collector. Each of these four is read from its variable,
+            such as STEPTARE_SERVE, if it is None, and is off if it is False.
+        progress: Whether rank 0 shows the step, net rate and time left on standard error.
+        watch: The compile detectors, of "torch_compile", "jax" and "torchscript". "auto" is the first two.
+        clock: A ManualClock, for tests with exact values.
+        fence: "auto" drains and times torch's accelerator once the process uses one. None leaves it alone.
+            A function is called instead wherever the device must be drained.
+        first_step: The global step at the start.
+        total_steps: The global step at which training will end, for the time left.
+        global_step_prefix: The prefix whose steps advance the global step.
+        rank, world_size, local_rank: By default from the variables of torchrun, Open MPI or Slurm.
+        replica: Ranks with the same replica report the same batch. By default the rank.
+        merge_ranks: Whether rank 0 also gives the whole job's figures. By default STEPTARE_MERGE_RANKS.
+        peak_flops_per_second: Of this rank's device, for MFU.
+        finer: The exporters' other settings, such as push_interval and serve_auth.
+    """
+
+    def __init__(
+        self,
+        name: str = "run",
+        *,
+        serve: str | int | None = None,
+        log_dir: Destination = None,
+        push: str | Literal[False] | None = None,
+        textfile: Destination = None,
+        progress: bool | None = None,
+        watch: str | Iterable[str] | None = "auto",
+        clock: ManualClock | None = None,
+        fence: Literal["auto"] | bool | Callable[[], object] | None = "auto",
+        first_step: int = 0,
+        total_steps: int | None = None,
+        global_step_prefix: str = "train",
+        rank: int | None = None,
+        world_size: int | None = None,
+        local_rank: int | None = None,
+        replica: int | None = None,
+        merge_ranks: bool | None = None,
+        peak_flops_per_second: float | None = None,
+        **finer: Unpack[_exporting.ExporterOptions],
+    ) -> None:
+        exporters = _exporting.check({"serve": serve, "log_dir": log_dir, "push": push, "textfile": textfile, **finer})
+        detectors = _detectors.choose(watch)
+        self._name = _arguments.label("name", name)
+        self._serve = exporters.get("serve")
+        if clock is not None and not isinstance(clock, ManualClock):
+            raise _arguments.wrong_type("clock", clock, "a steptare.ManualClock, or None")
+        if merge_ranks is not None:
+            _arguments.flag("merge_ranks", merge_ranks)
+        in_worker = _lifetime.importing_for_a_worker()
+        super().__init__(
+            name,
+            clock,
+            progress is not None and _arguments.flag("progress", progress) and not in_worker,
+            _arguments.whole("first_step", first_step),
+            None if total_steps is None else _arguments.whole("total_steps", total_steps),
+            _arguments.label("global_step_prefix", global_step_prefix),
+            _arguments.place("rank", rank),
+            _arguments.place("world_size", world_size, 1),
+            _arguments.place("local_rank", local_rank),
+            _arguments.place("replica", replica),
+            _arguments.real("peak_flops_per_second", peak_flops_per_second),
+            _device.choose(fence),
+        )
+        self._process = os.getpid()
+        self._finished = False
+        self._sink = self._compiles()
+        self._stop_detectors: list[_detectors.Stop] = []
+        if in_worker:
+            return  # The port and the files are the parent's.
+        try:
+            _lifetime.free_ports(name, self._serve)
+            _tracing.prepare()
+            self._stop_detectors.extend(start(self) for start in detectors)
+            self._export(exporters)
+        except BaseException:
+            self._end()
+            self._stop_serving()
+            raise
+        _lifetime.register(self)
+
+    def loop[T](self, prefix: str, iterable: Iterable[T], batches_per_step: int = 1) -> Loop[T]:
+        """A phase that books each fetch from `iterable` as data wait, and each body as a step.
+
+        With gradient accumulation, `batches_per_step` iterations make one step.
+        """
+        if _tracing.active():
+            _tracing.leave_graph()
+            return iterable  # type: ignore[return-value]
+        if not hasattr(type(iterable), "__iter__") and not hasattr(type(iterable), "__getitem__"):
+            raise _arguments.wrong_type("iterable", iterable, "something that a `for` can go over")
+        kind = SizedLoop if isinstance(iterable, Sized) else Loop
+        group = _arguments.whole("batches_per_step", batches_per_step, 1)
+        return kind(self, _arguments.label("prefix", prefix), iterable, group)
+
+    def open_loop(self, prefix: str, batches_per_step: int = 1, *, batches: int | None = None) -> LoopScope:
+        """Opens a loop that is driven by hand, for callbacks. `batches` is the number expected, for the time left."""
+        return self._open_loop(
+            _arguments.label("prefix", prefix),
+            _arguments.whole("batches_per_step", batches_per_step, 1),
+            None if batches is None else _arguments.whole("batches", batches),
+        )
+
+    def phase(self, prefix: str) -> Scope:
+        """Books the time and work inside it to `prefix`, and takes that time off the phase around it."""
+        if _tracing.active():
+            return _untimed()
+        return Scope(self._phase, _arguments.label("prefix", prefix))
+
+    def step(self) -> Scope:
+        """One optimiser update, for code that has no iterable. Inside an open step it counts nothing."""
+        if _tracing.active():
+            _tracing.after_graph(_tracing.count_step, self)
+            return contextlib.nullcontext()  # type: ignore[return-value]
+        return Scope(self._step)
+
+    def time(self, category: Category) -> Scope:
+        """Books the time inside it to a category. Compile, checkpoint and prepare are tare, and not in net time."""
+        if _tracing.active():
+            return _untimed()
+        return Scope(self._time, _arguments.text("category", category))
+
+    def compiling(self, backend: str = "manual", background: bool = False) -> Scope:
+        """A compile that no detector sees, on any thread. One in the background is counted apart, never subtracted."""
+        if _tracing.active():
+            return _untimed()
+        _arguments.label("backend", backend)
+        _arguments.flag("background", background)
+        return Scope(lambda: OpenCompile(self._sink.begin(backend, not background)))
+
+    def add(
+        self,
+        samples: SupportsFloat | None = None,
+        tokens: SupportsFloat | None = None,
+        padded_tokens: SupportsFloat | None = None,
+        loss_tokens: SupportsFloat | None = None,
+        flops: SupportsFloat | None = None,
+    ) -> None:
+        """Reports work that was done, for the innermost prefix.
+
+        Each amount is a Python or NumPy number or a one-element tensor; one on an accelerator is read later, with no
+        wait. A call with a negative, non-finite or non-numeric amount is dropped and counted.
+
+        Args:
+            samples: Examples.
+            tokens: Real tokens, without padding.
+            padded_tokens: All positions.
+            loss_tokens: Those that the loss is taken over.
+            flops: This rank's floating-point operations.
+        """
+        if _tracing.active():
+            return _tracing.after_graph(_tracing.add, self, samples, tokens, padded_tokens, loss_tokens, flops)
+        self._add(samples, tokens, padded_tokens, loss_tokens, flops)
+
+    def record(self, name: str, value: SupportsFloat) -> None:
+        """Sets a scalar of the innermost prefix, such as the loss. It takes what add() takes, finite or not."""
+        if _tracing.active():
+            return _tracing.after_graph(_tracing.record, self, name, value)
+        self._record(name, value)
+
+    def set_global_step(self, step: int) -> None:
+        """Sets the global step, as after loading a checkpoint."""
+        self._set_global_step(_arguments.whole("step", step))
+
+    def set_total_steps(self, steps: int) -> None:
+        """Sets the global step at which training will end, for the time left."""
+        self._set_total_steps(_arguments.whole("steps", steps))
+
+    def snapshot(self) -> Snapshot:
+        """One consistent reading, which also marks the start of an interval for summary()."""
+        return self._snapshot()
+
+    def summary(self, since: Snapshot | None = None) -> Summary:
+        """The figures so far, or those booked since a snapshot of this run. Print it for the table."""
+        if since is not None and not isinstance(since, Snapshot):
+            raise _arguments.wrong_type("since", since, "what this run's snapshot() returned")
+        return summarise(self._snapshot() if since is None else self._snapshot() - since)
+
+    def metrics_text(self) -> str:
+        """The page that a scrape gives."""
+        return self._metrics_text()
+
+    @property
+    def name(self) -> str:
+        """The name that it was given."""
+        return self._name
+
+    @property
+    def address(self) -> str | None:
+        """The HOST:PORT that is served, or None."""
+        return self._address() or None
+
+    @property
+    def compiles(self) -> CompileSink:
+        """Where a detector of your own reports."""
+        return self._sink
+
+    def finish(self) -> Summary:
+        """Closes what is open and waits for the exporters' last write. Later recording is ignored.
+
+        The last figures are served until the run is dropped or another starts.
+        """
+        self._end()
+        return self.summary()
+
+    def _end(self) -> None:
+        if self._finished or os.getpid() != self._process:
+            return
+        self._finished = True
+        try:
+            while self._stop_detectors:
+                self._stop_detectors.pop()()
+        finally:
+            self._finish()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._end()
+
+    def __del__(self) -> None:
+        if hasattr(self, "_stop_detectors"):
+            self._end()
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        """A copy of a model or a callback reports to the same run."""
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """In another process, such as a spawned loader's worker, it is a run that ignores what it is told."""
+        return _detached, (self._name,)
+
+    def __repr__(self) -> str:
+        return f"<steptare.Run {self._name!r}{', finished' if self._finished else ''}>"
+
+
+def _untimed() -> Scope:
+    _tracing.leave_graph()
+    return contextlib.nullcontext()  # type: ignore[return-value]
+
+
+def _detached(name: str) -> Run:
+    run = Run.__new__(Run)
+    _core.Run.__init__(run, name, None, False, 0, None, "train", 0, 1, 0, 0, None, None)
+    run._finish()
+    run._name, run._serve, run._sink, run._finished = name, None, run._compiles(), True
+    return run
+
+
+_tracing.never_compile(Run, Loop, SizedLoop, Scope, OpenCompile)
+_core.set_value_reader(_values.read)
+_core.short_circuit(Run.add, Run.record)
