@@ -1,0 +1,36 @@
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+import steptare
+
+
+@pytest.fixture
+def clock():
+    return steptare.ManualClock()
+
+
+@pytest.fixture
+def run(clock):
+    """A run on the manual clock, with no detector."""
+    with steptare.Run("test", clock=clock, watch=[]) as run:
+        yield run
+
+
+@pytest.fixture
+def script(tmp_path):
+    """Runs source in a Python of its own, and returns the finished process."""
+
+    def execute(source, *arguments, status=0, **variables):
+        path = tmp_path / "script.py"
+        path.write_text(textwrap.dedent(source))
+        command = [sys.executable, str(path), *map(str, arguments)]
+        done = subprocess.run(
+            command, capture_output=True, text=True, timeout=600, cwd=tmp_path, env=os.environ | variables
+        )
+        assert done.returncode == status, done.stderr
+        return done
+
+    return execute
