@@ -1,12 +1,23 @@
-load("//tools/bazel:defs.bzl", "steptare_binary")
+load("//tools/bazel:defs.bzl", "steptare_binary", "steptare_library")
+
+steptare_library(
+    name = "commands",
+    srcs = glob(
+        ["*.cc"],
+        exclude = ["main.cc"],
+    ),
+    hdrs = glob(["*.h"]),
+    visibility = ["//tests:__subpackages__"],
+    deps = ["//metrics/log/reading"],
+)
 
 steptare_binary(
     name = "steptare",
-    srcs = [
-        "hand_over.cc",
-        "hand_over.h",
-        "main.cc",
-    ],
+    srcs = ["main.cc"],
     tags = ["exec"],
     visibility = ["//visibility:public"],
+    deps = [
+        ":commands",
+        "@steptare_cli11",
+    ],
 )

@@ -1,0 +1,26 @@
+// Which of the runs in some files and folders a command is about.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "metrics/log/reading/jobs.h"
+
+namespace steptare::cli {
+
+using internal::Job;
+using internal::Warn;
+
+struct Choice {
+  std::vector<std::filesystem::path> paths;
+  // A run's name, for its latest; NAME#2 for the second of that name; empty for the latest of all.
+  std::string run;
+  // Makes it a job of this rank alone, which shows the rank's own account.
+  std::optional<int> rank;
+};
+
+// Tells `warn` which run it took, if there were several. Throws std::runtime_error.
+Job ChooseJob(const Choice& choice, const Warn& warn);
+
+}  // namespace steptare::cli

@@ -1,0 +1,14 @@
+// Plain sentences on what a job's figures show. A pure function.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cli/job_figures.h"
+
+namespace steptare::cli {
+
+// The sentences hold users' text as it is.
+std::vector<std::string> Findings(const JobFigures& job);
+
+}  // namespace steptare::cli

@@ -1,0 +1,69 @@
+#include "cli/output.h"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <fstream>
+#include <iostream>
+#include <system_error>
+
+#include "metrics/log/records.h"
+
+namespace steptare::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+void Check(const std::ostream& out, const std::string& name) {
+  if (out) return;
+  throw std::system_error(errno != 0 ? errno : EIO, std::generic_category(),
+                          "cannot write " + name);
+}
+
+void WriteFile(const fs::path& path, const std::string& name,
+               const std::function<void(std::ostream&)>& write) {
+  std::ofstream file(path, std::ios::binary);
+  Check(file, name);
+  write(file);
+  file.close();
+  Check(file, name);
+}
+
+// Also one that is damaged, or of a newer format.
+bool IsRunLog(const fs::path& path) {
+  std::string start(256, '\0');
+  std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
+  return start.find('"' + std::string(internal::kLogFormat) + '"') != std::string::npos;
+}
+
+}  // namespace
+
+void WriteOutput(const fs::path& path, const std::function<void(std::ostream&)>& write) {
+  if (path == "-" || path == "/dev/stdout") {
+    write(std::cout);
+    Check(std::cout.flush(), "to standard output");
+    return;
+  }
+  std::error_code error;
+  if (fs::exists(path, error) && !fs::is_regular_file(path, error)) {
+    WriteFile(path, path.string(), write);
+    return;
+  }
+  if (IsRunLog(path)) {
+    throw std::runtime_error(path.string() + " is a run log: name another file for the output");
+  }
+  // A link stays a link.
+  fs::path target = fs::weakly_canonical(path, error);
+  if (error) target = path;
+  const fs::path aside = target.parent_path() / (".steptare-" + std::to_string(getpid()) + ".tmp");
+  try {
+    WriteFile(aside, path.string(), write);
+    fs::rename(aside, target, error);
+    if (error) throw std::system_error(error, "cannot write " + path.string());
+  } catch (...) {
+    fs::remove(aside, error);
+    throw;
+  }
+}
+
+}  // namespace steptare::cli

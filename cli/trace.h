@@ -1,0 +1,14 @@
+// `steptare trace`: a job in Chrome's trace format, which Perfetto opens.
+#pragma once
+
+#include <iosfwd>
+
+#include "cli/choose_job.h"
+
+namespace steptare::cli {
+
+// One process for each log, with a track of tare for each prefix and counters for the rates and
+// scalars. Throws internal::BadLog.
+void WriteTrace(const Job& job, const Warn& warn, std::ostream& out);
+
+}  // namespace steptare::cli

@@ -1,0 +1,41 @@
+// Figures as the reports word them. Pure functions.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <string>
+
+#include "metrics/log/records.h"
+#include "steptare/text.h"
+
+namespace steptare::cli {
+
+inline std::string Time(Duration time) { return Fixed(Seconds(time), 3) + " s"; }
+
+// In the unit that suits it: 250 µs, 12.5 ms, 3.2 s, 4.5 min, 36 h.
+inline std::string ShortTime(double seconds) {
+  const auto in = [&](double unit, const char* name) {
+    const double value = seconds / unit;
+    return Shortest(std::round(value * (value < 10 ? 100 : 10)) / (value < 10 ? 100 : 10)) + name;
+  };
+  if (seconds > 0 && seconds < 1e-3) return in(1e-6, " µs");
+  if (seconds > 0 && seconds < 1) return in(1e-3, " ms");
+  if (seconds < 120) return in(1, " s");
+  return seconds < 7200 ? in(60, " min") : in(3600, " h");
+}
+inline std::string ShortTime(Duration time) { return ShortTime(Seconds(time)); }
+
+inline std::string Percent(double share) { return Fixed(100 * share, 1) + " %"; }
+
+inline std::string Count(std::int64_t count) { return Rounded(static_cast<double>(count)); }
+
+// Such as "1 step" or "1,200 steps".
+inline std::string Count(std::int64_t count, const std::string& thing) {
+  return Count(count) + " " + thing + (count == 1 ? "" : "s");
+}
+
+inline std::string Date(internal::UnixTime time) {
+  return internal::FormatTime(time, "%Y-%m-%d %H:%M:%S UTC");
+}
+
+}  // namespace steptare::cli

@@ -1,0 +1,410 @@
+#include "metrics/log/reading/log_reader.h"
+
+#include <simdjson.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <utility>
+
+#include "steptare/text.h"
+#include "steptare/version.h"
+
+namespace steptare::internal {
+namespace {
+
+namespace dom = simdjson::dom;
+static_assert(LineReader::kPadding >= simdjson::SIMDJSON_PADDING);
+
+constexpr std::int64_t kMaxCount = std::int64_t{1} << 53;
+constexpr std::int64_t kMaxRanks = 1 << 20;
+constexpr std::size_t kMaxPrefixes = 256;
+constexpr Duration kLatestTime{4'000'000'000'000'000'000};
+
+// Why a line is no valid record. The caller adds the place.
+class BadRecord : public std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// The same, where the cause may be that the line was cut short.
+class BadSyntax : public BadRecord {
+  using BadRecord::BadRecord;
+};
+
+// A value with the key that errors name. It may be absent, which reads as zero, false or empty.
+class Value {
+ public:
+  Value(std::string_view key, std::optional<dom::element> element) : key_(key), element_(element) {}
+
+  explicit operator bool() const { return element_.has_value(); }
+  std::string_view key() const { return key_; }
+
+  Value operator[](std::string_view key) const {
+    dom::element found;
+    if (!element_ || As<dom::object>("an object").at_key(key).get(found) != simdjson::SUCCESS) {
+      return {key, std::nullopt};
+    }
+    return {key, found};
+  }
+
+  Value Required(std::string_view key) const {
+    Value value = (*this)[key];
+    if (!value) throw BadRecord("the record has no \"" + std::string(key) + "\"");
+    return value;
+  }
+
+  template <typename Visit>
+  void ForEachField(const Visit& visit) const {
+    if (!element_) return;
+    for (const auto [key, element] : As<dom::object>("an object")) visit(Value(key, element));
+  }
+
+  template <typename Visit>
+  void ForEachItem(const Visit& visit) const {
+    if (!element_) return;
+    for (const dom::element element : As<dom::array>("an array")) visit(Value(key_, element));
+  }
+
+  bool Is(std::string_view text) const {
+    return element_ && element_->is_string() && Text() == text;
+  }
+  std::string_view Text() const { return element_ ? As<std::string_view>("a string") : ""; }
+  bool Flag() const { return element_ && As<bool>("true or false"); }
+
+  std::int64_t Integer(std::int64_t least = 0, std::int64_t most = kMaxCount) const {
+    std::int64_t value = 0;
+    if (!element_) return value;
+    bool whole = element_->get(value) == simdjson::SUCCESS;
+    // Tools that know only doubles rewrite large integers with an exponent.
+    if (double real = 0; !whole && element_->get(real) == simdjson::SUCCESS) {
+      whole = real == std::trunc(real) && std::abs(real) < 9e18;
+      if (whole) value = static_cast<std::int64_t>(real);
+    }
+    if (!whole || value < least || value > most) {
+      Refuse("a whole number from " + std::to_string(least) + " to " + std::to_string(most));
+    }
+    return value;
+  }
+  Duration Time() const { return Duration(Integer(0, kLongestTime.count())); }
+  UnixTime Date() const { return UnixTime(Duration(Integer(0, kLatestTime.count()))); }
+
+  double Amount() const {
+    const double value = element_ ? As<double>("a number") : 0;
+    if (value < 0 || value > 1e100) Refuse("a number from 0 to 1e100");
+    return value;
+  }
+
+  double Scalar() const {
+    if (Is("NaN")) return std::numeric_limits<double>::quiet_NaN();
+    if (Is("Infinity")) return std::numeric_limits<double>::infinity();
+    if (Is("-Infinity")) return -std::numeric_limits<double>::infinity();
+    return As<double>("a number");
+  }
+
+  template <typename Choices>
+  auto OneOf(const Choices& choices, const char* expected) const {
+    const auto found = std::ranges::find_if(choices, [&](auto choice) { return Is(Name(choice)); });
+    if (found == choices.end()) Refuse(expected);
+    return *found;
+  }
+
+  [[noreturn]] void Refuse(const std::string& expected) const {
+    throw BadRecord("\"" + ValidUtf8(key_, 160) + "\" is " +
+                    ValidUtf8(simdjson::minify(*element_), 80) + ", but must be " + expected);
+  }
+
+ private:
+  template <typename Type>
+  Type As(const char* expected) const {
+    Type value{};
+    if (element_->get(value) != simdjson::SUCCESS) Refuse(expected);
+    return value;
+  }
+
+  std::string_view key_;
+  std::optional<dom::element> element_;
+};
+
+// The result is valid until the next call on this thread.
+Value Parse(std::string_view line) {
+  thread_local dom::parser parser = [] {
+    dom::parser made;
+    if (made.allocate(1 << 16, kMaxNesting + 1) != simdjson::SUCCESS) throw std::bad_alloc();
+    return made;
+  }();
+  dom::element root;
+  const simdjson::error_code error =
+      parser.parse(line.data(), line.size(), /*realloc_if_needed=*/false).get(root);
+  if (error == simdjson::DEPTH_ERROR) {
+    throw BadRecord("the line nests deeper than the limit of " + std::to_string(kMaxNesting) +
+                    " levels, which no record reaches");
+  }
+  if (error == simdjson::UTF8_ERROR) {
+    throw BadSyntax("the line is not UTF-8: if an editor saved the file, save it as UTF-8");
+  }
+  if (error != simdjson::SUCCESS) {
+    throw BadSyntax(line == "{" || line == "["
+                        ? "a record must be on one line: if the file was reformatted, `jq -c` "
+                          "puts it back"
+                        : "the line is not valid JSON");
+  }
+  if (!root.is_object()) throw BadRecord("the line is not a JSON object");
+  return {"record", root};
+}
+
+LogHeader ParseHeader(const Value& record) {
+  const std::int64_t version = record.Required("version").Integer(1);
+  if (version > kLogVersion) {
+    throw BadRecord("the log has format version " + std::to_string(version) + ", and Steptare " +
+                    std::string(kVersion) + " reads only up to version " +
+                    std::to_string(kLogVersion) + ": upgrade Steptare");
+  }
+  const auto world_size = static_cast<int>(record.Required("world_size").Integer(1, kMaxRanks));
+  const auto number = [&](std::string_view key, int most) {
+    return static_cast<int>(record.Required(key).Integer(0, most));
+  };
+  return {.identity = {.run = std::string(record.Required("run").Text()),
+                       .rank = number("rank", world_size - 1),
+                       .world_size = world_size,
+                       .local_rank = number("local_rank", std::numeric_limits<int>::max()),
+                       .replica = number("replica", std::numeric_limits<int>::max())},
+          .steptare_version = std::string(record["steptare_version"].Text()),
+          .start = record.Required("start_unix_ns").Date(),
+          .host = std::string(record["host"].Text()),
+          .pid = record["pid"].Integer(),
+          .job_id = std::string(record["job_id"].Text()),
+          .master_port = std::string(record["master_port"].Text()),
+          .restart_count = record["restart_count"].Integer()};
+}
+
+LogHeader ReadHeader(LineReader& lines) {
+  const std::optional<std::string_view> line = lines.Next();
+  if (!line) lines.Fail("not a Steptare run log: the file is empty");
+  const char* lead = "not a Steptare run log: ";
+  try {
+    const Value record = Parse(*line);
+    if (!record["format"].Is(kLogFormat)) {
+      throw ForeignFile(lines.Place() + ": " + lead + "the first line is not a log's header");
+    }
+    lead = "";
+    return ParseHeader(record);
+  } catch (const BadRecord& error) {
+    lines.Fail(std::string(lead) + error.what());
+  }
+}
+
+void ParseTare(const Value& record, TareRecord& tare) {
+  TareEvent& event = tare.event;
+  event.prefix = record.Required("prefix").Text();
+  event.step = record.Required("step").Integer();
+  event.global_step = record["global_step"].Integer();
+  const Value category = record.Required("category");
+  event.category = std::nullopt;
+  if (!category.Is(kNestedCategory)) {
+    event.category =
+        category.OneOf(std::array{Category::kCompile, Category::kCheckpoint, Category::kPrepare},
+                       "compile, checkpoint, prepare or nested");
+  }
+  event.nested_prefix = record["nested_prefix"].Text();
+  event.start = record.Required("start_ns").Time();
+  event.duration = record.Required("duration_ns").Time();
+  event.backend = record["backend"].Text();
+  event.continued = record["continued"].Flag();
+  event.details.function = record["function"].Text();
+  event.details.reason = record["reason"].Text();
+  const Value cache_hit = record["cache_hit"];
+  event.details.cache_hit = cache_hit ? std::optional(cache_hit.Flag()) : std::nullopt;
+  tare.pieces = std::max<std::int64_t>(1, record["pieces"].Integer(1, 1 << 30));
+}
+
+// The names seldom change from one snapshot to the next, so the map's nodes are used again.
+template <typename Map, typename Read>
+void ParseMap(const Value& object, Map& map, const Read& read) {
+  Map old = std::exchange(map, {});
+  object.ForEachField([&](const Value& field) {
+    if (old.empty() || old.begin()->first != field.key()) {
+      map.insert_or_assign(map.end(), std::string(field.key()), read(field));
+    } else {
+      map.insert(map.end(), old.extract(old.begin()))->second = read(field);
+    }
+  });
+}
+
+void ParseWork(const Value& object, WorkTotals& work) {
+  for (WorkKind kind : kWorkKinds) work[kind] = object[Name(kind)].Amount();
+}
+
+void ParsePrefix(const Value& record, PrefixTotals& prefix) {
+  constexpr std::int64_t kMaxEvents = std::int64_t{1} << 40;
+  prefix.gross = record.Required("gross_ns").Time();
+  const Value times = record.Required("time_ns");
+  for (Category category : kCategories) prefix.time[category] = times[Name(category)].Time();
+  prefix.steps = record.Required("steps").Integer(0, kMaxEvents);
+  ParseWork(record.Required("work"), prefix.work);
+  prefix.steady = record["steady_ns"].Time();
+  prefix.steady_steps = record["steady_steps"].Integer(0, kMaxEvents);
+  ParseWork(record["steady_work"], prefix.steady_work);
+  prefix.step_sum = record["step_sum_ns"].Time();
+  prefix.step_buckets = {};
+  std::size_t bucket = 0;
+  const Value buckets = record["step_buckets"];
+  buckets.ForEachItem([&](const Value& count) {
+    if (bucket == prefix.step_buckets.size()) buckets.Refuse("an array of 23 counts");
+    prefix.step_buckets[bucket++] = count.Integer(0, kMaxEvents);
+  });
+  prefix.device_busy = record["device_busy_ns"].Time();
+  prefix.device_idle = record["device_idle_ns"].Time();
+  ParseMap(record["compiles"], prefix.compiles,
+           [&](const Value& count) { return count.Integer(0, kMaxEvents); });
+  ParseMap(record["scalars"], prefix.scalars, [](const Value& value) { return value.Scalar(); });
+}
+
+// Brings `snapshot` up to date; the prefixes that the record leaves out stay as they are.
+UnixTime ParseSnapshot(const Value& record, bool finished, Snapshot& snapshot) {
+  snapshot.finished = finished;
+  snapshot.wall = record.Required("wall_ns").Time();
+  snapshot.pending = record["pending_ns"].Time();
+  snapshot.last_step_age = record["last_step_age_ns"].Time();
+  snapshot.first_step = record["first_step"].Integer(-kMaxCount);
+  snapshot.global_step = record.Required("global_step").Integer();
+  snapshot.background_compile = record["background_compile_ns"].Time();
+  snapshot.late_compile = record["late_compile_ns"].Time();
+  snapshot.compiling = record["compiling"].Flag();
+  snapshot.recompile_limit_reached = record["recompile_limit_reached"].Flag();
+  const Value global_prefix = record["global_step_prefix"];
+  snapshot.global_step_prefix = global_prefix ? global_prefix.Text() : "train";
+  const Value total = record["total_steps"];
+  snapshot.total_steps =
+      total ? std::optional(total.Integer(0, std::numeric_limits<std::int64_t>::max()))
+            : std::nullopt;
+  const double peak = record["peak_flops_per_second"].Amount();
+  snapshot.peak_flops_per_second = peak > 0 ? std::optional(peak) : std::nullopt;
+  ParseMap(record["detectors"], snapshot.detectors, [](const Value& quality) {
+    return quality.OneOf(std::array{Quality::kExact, Quality::kPartial, Quality::kOff},
+                         "exact, partial or off");
+  });
+  snapshot.errors = {};
+  record["errors"].ForEachField([&](const Value& count) {
+    const auto kind = std::ranges::find(kErrorKindNames, count.key());
+    if (kind == kErrorKindNames.end()) return;
+    snapshot.errors.at(kind - kErrorKindNames.begin()) = count.Integer();
+  });
+  record.Required("prefixes").ForEachItem([&](const Value& prefix) {
+    const std::string_view name = prefix.Required("name").Text();
+    auto found = std::ranges::find(snapshot.prefixes, name, &PrefixTotals::name);
+    if (found == snapshot.prefixes.end()) {
+      if (snapshot.prefixes.size() == kMaxPrefixes) {
+        throw BadRecord("the log has more prefixes than the limit of " +
+                        std::to_string(kMaxPrefixes));
+      }
+      found = snapshot.prefixes.insert(found, {.name = std::string(name)});
+    }
+    ParsePrefix(prefix, *found);
+  });
+  return record.Required("unix_ns").Date();
+}
+
+// The account's own invariant catches a changed digit, and a lost line that mattered.
+void CheckTimesAddUp(const Snapshot& snapshot) {
+  Duration rest = snapshot.wall - snapshot.pending;
+  for (const PrefixTotals& prefix : snapshot.prefixes) {
+    for (Duration time : prefix.time) rest -= time;
+    if (rest < Duration::zero()) break;
+  }
+  if (rest != Duration::zero()) {
+    throw BadRecord(
+        "the times do not add up to \"wall_ns\": this line or an earlier one was changed or lost");
+  }
+}
+
+// Returns whether the lines have a snapshot.
+bool ReadLastSnapshot(LineReader& lines, LogOutline& log) {
+  bool found = false;
+  while (const std::optional<std::string_view> line = lines.Next()) {
+    try {
+      const Value record = Parse(*line);
+      const Value type = record["type"];
+      if (!type.Is("snapshot") && !type.Is("end")) continue;
+      Snapshot snapshot;
+      log.last_write = std::max(log.header.start, ParseSnapshot(record, type.Is("end"), snapshot));
+      log.wall = snapshot.wall;
+      log.first_step = snapshot.first_step;
+      log.made_steps =
+          snapshot.global_step != snapshot.first_step || snapshot.last_step_age < snapshot.wall;
+      log.finished = snapshot.finished;
+      found = true;
+    } catch (const BadRecord&) {
+      // Damage is ignored here: LogReader knows the line's number.
+    }
+  }
+  return found;
+}
+
+}  // namespace
+
+LogOutline ReadOutline(const std::filesystem::path& path) {
+  constexpr std::int64_t kBlock = 4096;
+  LogOutline log{.path = path};
+  std::error_code error;
+  log.size = static_cast<std::int64_t>(std::filesystem::file_size(path, error));
+  if (error == std::errc::not_supported) {
+    throw BadLog(path.string() + ": not a regular file: save the log to one first");
+  }
+  if (error) throw BadLog(path.string() + ": " + error.message());
+  LineReader lines(path, log.size, kBlock);
+  log.header = ReadHeader(lines);
+  log.last_write = log.header.start;
+  try {
+    for (std::int64_t tail = kBlock;; tail *= 4) {
+      LineReader last_lines = lines;
+      if (tail < log.size) last_lines.SkipTo(log.size - tail);
+      if (ReadLastSnapshot(last_lines, log) || tail >= log.size) return log;
+    }
+  } catch (const BadLog&) {
+    return log;  // An over-long line, which LogReader will report with its number.
+  }
+}
+
+LogReader::LogReader(const LogOutline& log, Warn warn, std::size_t block)
+    : lines_(log.path, log.size, block), warn_(std::move(warn)), written_(log.header.start) {
+  snapshot_.identity = ReadHeader(lines_).identity;
+  if (snapshot_.identity != log.header.identity) lines_.Fail("the file changed while being read");
+}
+
+LogReader::Record LogReader::Next() {
+  while (const std::optional<std::string_view> line = lines_.Next()) {
+    try {
+      const Value record = Parse(*line);
+      const std::string_view type = record.Required("type").Text();
+      if (type == "header") throw BadRecord("a second header: keep each log in a file of its own");
+      if (type != "tare" && type != "snapshot" && type != "end") continue;
+      if (snapshot_.finished) throw BadRecord("a record after the end of the run");
+      if (type == "tare") {
+        ParseTare(record, tare_);
+        all_tare_ += tare_.event.duration;
+        if (all_tare_ > kLatestTime) throw BadRecord("the tare adds up to over a century");
+        return Record::kTare;
+      }
+      const Duration before = snapshot_.wall;
+      written_ = ParseSnapshot(record, type == "end", snapshot_);
+      if (snapshot_.wall < before) throw BadRecord("\"wall_ns\" goes back: lines are out of order");
+      CheckTimesAddUp(snapshot_);
+      return Record::kSnapshot;
+    } catch (const BadSyntax& error) {
+      SkipTornLine(*line, error.what());
+    } catch (const BadRecord& error) {
+      lines_.Fail(error.what());
+    }
+  }
+  return Record::kNone;
+}
+
+void LogReader::SkipTornLine(std::string_view line, const std::string& fault) {
+  // An editor ends even a torn line.
+  const bool may_be_torn = !lines_.terminated() || (line.starts_with('{') && !snapshot_.finished);
+  const std::string place = lines_.Place();
+  if (!may_be_torn || lines_.Next()) throw BadLog(place + ": " + fault);
+  warn_(place + ": skipped the last line, which is torn, as when a job is killed while writing");
+}
+
+}  // namespace steptare::internal

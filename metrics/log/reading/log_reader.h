@@ -1,0 +1,66 @@
+// Reads one run log, record by record, in bounded memory. One thread at a time.
+#pragma once
+
+#include <functional>
+
+#include "metrics/log/reading/line_reader.h"
+#include "metrics/log/records.h"
+
+namespace steptare::internal {
+
+inline constexpr std::size_t kMaxNesting = 16;
+// About nine years: longer times are damage, and sums of shorter ones cannot overflow.
+inline constexpr Duration kLongestTime{std::int64_t{1} << 58};
+
+// Takes what the user should know, although reading goes on.
+using Warn = std::function<void(const std::string&)>;
+
+// JSON Lines of some other program.
+class ForeignFile : public BadLog {
+  using BadLog::BadLog;
+};
+
+// What the first and the last lines of a log tell.
+struct LogOutline {
+  std::filesystem::path path;
+  std::int64_t size = 0;
+  LogHeader header;
+  // The rest is of the last snapshot.
+  UnixTime last_write{};
+  Duration wall{};
+  std::int64_t first_step = 0;
+  bool made_steps = false;
+  bool finished = false;
+  // Whether its process seems to be writing still: see MarkRunning.
+  bool running = false;
+};
+
+// Takes no longer for a long log. Throws BadLog for a bad header; other damage shows on reading.
+LogOutline ReadOutline(const std::filesystem::path& path);
+
+class LogReader {
+ public:
+  enum class Record { kTare, kSnapshot, kNone };
+
+  LogReader(const LogOutline& log, Warn warn, std::size_t block = std::size_t{1} << 18);
+
+  // Gives kNone at the end of the file. Throws BadLog.
+  Record Next();
+
+  // The latest of each. The snapshot is whole, and at zero before the first is read.
+  const TareRecord& tare() const { return tare_; }
+  const Snapshot& snapshot() const { return snapshot_; }
+  UnixTime written() const { return written_; }
+
+ private:
+  void SkipTornLine(std::string_view line, const std::string& fault);
+
+  LineReader lines_;
+  Warn warn_;
+  TareRecord tare_;
+  Snapshot snapshot_;
+  UnixTime written_;
+  Duration all_tare_{};
+};
+
+}  // namespace steptare::internal
