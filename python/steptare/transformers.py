@@ -1,0 +1,322 @@
+"""One line for a Hugging Face Trainer.
+
+run = steptare.transformers.attach(trainer, serve="127.0.0.1:19464")
+trainer.train()
+print(run.finish())
+"""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch.utils.data import IterableDataset
+from transformers import Trainer, TrainerCallback
+
+from steptare import Run, Snapshot
+from steptare._batch_work import Work, WorkFunction, WorkReader
+from steptare._driven_loop import DrivenLoop
+from steptare._interception import Around, Call, StandIn, guarded, wrap_methods
+from steptare._logged_figures import FINAL, KEY_LEAD, PERIODIC, logged_figures
+from steptare._run_holder import Place, RunHolder
+
+__all__ = ["attach"]
+
+_RECORDED = ("loss", "learning_rate", "grad_norm")
+
+
+def attach(
+    trainer: Trainer,
+    run: Run | None = None,
+    *,
+    work: WorkFunction | None = None,
+    log: bool = True,
+    **options: Any,
+) -> Run:
+    """Measures every later `train()`, `evaluate()` and `predict()` of a Trainer, and returns the run.
+
+    Attaching again replaces the earlier attachment, and finishes a run that it made. With no further
+    arguments it changes nothing, and returns the same run.
+
+    Args:
+        trainer: A `transformers.Trainer`, or an instance of a subclass.
+        run: The run to book into. By default a new one, made with `options`.
+        work: Gives the work in a batch as keyword arguments for `Run.add`, instead of our own count.
+        log: Whether to add the figures to the Trainer's logs, under `steptare/`.
+        options: Those of `Run`, and `name`: by default the Trainer's run name, or its output folder's.
+    """
+    if not isinstance(trainer, Trainer):
+        raise TypeError(f"attach takes a transformers.Trainer, not a {type(trainer).__name__}")
+    callbacks = trainer.callback_handler.callbacks
+    earlier = [each for each in callbacks if isinstance(each, Attachment) and each.replaceable]
+    if earlier and run is None and work is None and log and not options and not earlier[0].run.snapshot().finished:
+        return earlier[0].run
+    holder = RunHolder(run, options)
+    reader = WorkReader(work)
+    for attachment in earlier:
+        attachment.detach(keep=run)
+    return Attachment(trainer, holder, reader, log=log, replaceable=True).run
+
+
+@dataclass
+class _Stage:
+    """One call of `train`, `evaluate` or `predict`."""
+
+    prefix: str
+    # What the Trainer puts before the keys that it logs in this call.
+    key_lead: str
+    start: Snapshot
+    loop: DrivenLoop
+    preparation: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
+
+
+class Attachment(TrainerCallback):
+    """Follows one Trainer. Callbacks see neither batches nor the start of an evaluation or a save, and miss
+    exceptions, so most of it wraps methods of the instance. The model is left alone: a hook there costs a compile.
+    """
+
+    def __init__(self, trainer: Any, holder: RunHolder, reader: WorkReader, *, log: bool, replaceable: bool) -> None:
+        self.replaceable = replaceable
+        self._trainer = trainer
+        self._holder = holder
+        self._reader = reader
+        self._adds_to_logs = log
+        self._stages: list[_Stage] = []
+        self._fast_forwards = False
+        args = trainer.args
+        self._ranks_per_replica = _ranks_per_replica(trainer)
+        replica = args.process_index // self._ranks_per_replica
+        name = os.path.basename(os.path.normpath(args.run_name or args.output_dir or "trainer"))
+        holder.settle(name, Place(args.process_index, args.world_size, replica))
+        self._wrappers = wrap_methods(
+            trainer,
+            {
+                "train": self._train,
+                "evaluate": self._evaluate,
+                "predict": self._predict,
+                "evaluation_loop": self._evaluation_loop,
+                "get_batch_samples": self._fetch,
+                "training_step": self._training_step,
+                "floating_point_ops": self._count_flops,
+                "save_model": self._save,
+                "_save_checkpoint": self._save,
+                "_load_best_model": self._save,
+                "_finish_current_push": self._save,
+                "log": self._log,
+                "create_model_card": self._write_model_card,
+            },
+        )
+        trainer.add_callback(self)
+
+    @property
+    def run(self) -> Run:
+        return self._holder.run
+
+    def detach(self, keep: Run | None) -> None:
+        for wrapper in self._wrappers:
+            wrapper.remove()
+        self._trainer.remove_callback(self)
+        if self.run is not keep:
+            self._holder.finish()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A run belongs to its process, so a copy of the Trainer (Ray Tune makes them) is not measured.
+        return TrainerCallback, ()
+
+    @contextlib.contextmanager
+    def _stage(self, prefix: str, key_lead: str = "") -> Iterator[_Stage]:
+        with self._holder.driven():
+            stage = _Stage(prefix, key_lead, self.run.snapshot(), DrivenLoop(self.run, prefix))
+            with self.run.phase(prefix), stage.preparation, contextlib.closing(stage.loop):
+                self._stages.append(stage)
+                try:
+                    yield stage
+                finally:
+                    self._stages.pop()
+
+    @property
+    def _training(self) -> _Stage | None:
+        return self._stages[0] if len(self._stages) == 1 and self._stages[0].prefix == "train" else None
+
+    def _work_of(self, batch: object) -> Work:
+        tokenizer = getattr(self._trainer, "processing_class", None)
+        pad = getattr(tokenizer, "pad_token_id", None)
+        # Where one token both pads and ends a text, it does not tell padding from text.
+        return self._reader(batch, None if pad == getattr(tokenizer, "eos_token_id", None) else pad)
+
+    # Training.
+
+    def _train(self, call: Call) -> Around:
+        with self._stage("train") as stage:
+            stage.preparation.enter_context(self.run.time("prepare"))
+            yield
+
+    @guarded
+    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if stage := self._training:
+            # The search for a batch size begins again after it has run out of memory.
+            stage.loop.close()
+            stage.preparation.close()
+            self.run.set_global_step(state.global_step)
+            self.run.set_total_steps(state.max_steps)
+            streams = isinstance(self._trainer.train_dataset, IterableDataset)
+            self._fast_forwards = state.global_step > 0 and streams and not args.ignore_data_skip
+
+    def _fetch(self, call: Call) -> Around:
+        if not (stage := self._training):
+            return
+        stage.preparation.close()
+        stage.loop.end_step()
+        stage.loop.begin_fetch()
+        # On resume, a stream's first fetch reads past everything that was trained on, which can take hours.
+        fast_forwards, self._fast_forwards = self._fast_forwards, False
+        with self.run.time("prepare") if fast_forwards else contextlib.nullcontext():
+            yield
+
+    def _training_step(self, call: Call) -> Around:
+        if not (stage := self._training):
+            return
+        stage.preparation.close()
+        stage.loop.begin_body()
+        work = self._work_of(call.get(1, "inputs"))
+        yield
+        self.run.add(**work)
+
+    def _count_flops(self, call: Call) -> Around:
+        flops = yield
+        if (stage := self._training) and stage.loop.in_step and not self._reader.gave_flops:
+            self.run.add(flops=flops / self._ranks_per_replica)
+
+    @guarded
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if stage := self._training:
+            stage.loop.end_step()
+
+    @guarded
+    def on_epoch_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if stage := self._training:
+            stage.loop.close()
+
+    def _save(self, call: Call) -> Around:
+        with self.run.time("checkpoint"):
+            yield
+
+    # Evaluation and prediction.
+
+    def _scoring_stage(self, call: Call, default: str) -> contextlib.AbstractContextManager[_Stage]:
+        given = str(call.find("metric_key_prefix", default))
+        # Scoring the training set under the name `train` is common, and is no training.
+        prefix = f"{default}_{given}" if given in ("train", "none") else given or default
+        return self._stage(prefix, f"{given}_")
+
+    def _evaluate(self, call: Call) -> Around:
+        dataset = call.find("eval_dataset", None)
+        # For several datasets, `evaluate` calls itself with a prefix for each.
+        if not isinstance(self._trainer.eval_dataset if dataset is None else dataset, dict):
+            with self._scoring_stage(call, "eval"):
+                yield
+
+    def _predict(self, call: Call) -> Around:
+        with self._scoring_stage(call, "test") as stage:
+            yield
+        # Trainer logs nothing here. Its history, whose last entry scripts read, stays as it is; and within
+        # training, any log would cancel the one that is due.
+        if self._adds_to_logs and not self._stages:
+            trainer = self._trainer
+            figures = logged_figures(self.run, stage.prefix, stage.start, FINAL)
+            trainer.callback_handler.on_log(trainer.args, trainer.state, trainer.control, figures)
+
+    def _evaluation_loop(self, call: Call) -> Around:
+        with contextlib.ExitStack() as stack:
+            if self._stages and not self._training:
+                stage = self._stages[-1]
+            else:
+                stage = stack.enter_context(self._scoring_stage(call, "eval"))
+            loader = call.get(0, "dataloader")
+            measured = _MeasuredLoader(loader, lambda: self._batches(loader, stage))
+            call.replace(0, "dataloader", measured)
+            stage.preparation.enter_context(self.run.time("prepare"))
+            try:
+                yield
+            finally:
+                stage.loop.close()
+                stage.preparation.close()
+                if self._trainer.callback_handler.eval_dataloader is measured:
+                    self._trainer.callback_handler.eval_dataloader = loader
+
+    def _batches(self, loader: Any, stage: _Stage) -> Iterator[Any]:
+        if not self._stages or self._stages[-1] is not stage:
+            yield from loader
+            return
+        stage.preparation.close()
+        with contextlib.closing(stage.loop) as loop:
+            loop.begin_fetch()
+            for batch in loader:
+                loop.begin_body()
+                work = self._work_of(batch)
+                yield batch
+                self._add(work)
+                loop.end_step()
+                loop.begin_fetch()
+
+    @guarded
+    def _add(self, work: Work) -> None:
+        self.run.add(**work)
+
+    # Logs.
+
+    def _log(self, call: Call) -> Around:
+        if not self._stages:
+            return
+        stage = self._stages[-1]
+        logs = call.get(0, "logs")
+        self._record(logs, stage.key_lead)
+        if not self._adds_to_logs:
+            return
+        names = PERIODIC if self._training and "train_loss" not in logs else FINAL
+        # The caller goes on to return `logs` as its metrics, and a hyperparameter search adds those up.
+        extended = {**logs, **logged_figures(self.run, stage.prefix, stage.start, names)}
+        call.replace(0, "logs", extended)
+        yield
+        logs.clear()
+        logs.update(_without_ours(extended))
+
+    def _write_model_card(self, call: Call) -> Around:
+        # Each key of an evaluation's log would become a column of the card's table of results.
+        state = self._trainer.state
+        history = state.log_history
+        state.log_history = [_without_ours(entry) for entry in history]
+        try:
+            yield
+        finally:
+            state.log_history = history
+
+    def _record(self, logs: Mapping[str, Any], lead: str) -> None:
+        for name in _RECORDED:
+            if isinstance(value := logs.get(lead + name), int | float):
+                self.run.record(name, value)
+
+
+class _MeasuredLoader(StandIn):
+    def __init__(self, loader: Any, iterate: Any) -> None:
+        super().__init__(loader)
+        vars(self)["_iterate"] = iterate
+
+    def __iter__(self) -> Any:
+        return self._iterate()
+
+    def __len__(self) -> int:
+        return len(self._original)
+
+
+def _without_ours(logs: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in logs.items() if not str(key).startswith(KEY_LEAD)}
+
+
+def _ranks_per_replica(trainer: Any) -> int:
+    """Ranks that split one batch between them (tensor, context and sequence parallelism) are adjacent."""
+    ranks = 1
+    for name in ("get_tp_size", "get_cp_size", "get_sp_size"):
+        ranks *= getattr(trainer, name, lambda: 1)()
+    return max(ranks, 1)
