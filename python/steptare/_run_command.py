@@ -1,0 +1,82 @@
+"""`steptare run`: measures a script that is left unchanged."""
+
+import argparse
+import atexit
+import importlib.util
+import os
+import sys
+
+from steptare._script import run_as_main
+from steptare._script_hooks import install_hooks
+from steptare._script_run import ScriptRun
+
+_RUN_OPTIONS = ("name", "serve", "log_dir", "push", "textfile")
+_CHILD_FLAG = "--started-by-lightning"
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="steptare run",
+        usage="%(prog)s [OPTIONS] (SCRIPT | -m MODULE) [ARGS...]",
+        description="Runs a Python script as it is and measures its training: a Hugging Face Trainer, Lightning, or a "
+        "plain PyTorch loop. Arguments, output and exit status are the script's; the table goes to standard error.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--name", help="the run's name; by default the script's")
+    parser.add_argument("--serve", metavar="ADDR", help="serve /metrics at HOST:PORT")
+    parser.add_argument("--log-dir", metavar="DIR", help="write the run's log into this folder")
+    parser.add_argument("--push", metavar="URL", help="push the metrics to a Pushgateway")
+    parser.add_argument("--textfile", metavar="PATH", help="write the metrics for node_exporter's text file collector")
+    parser.add_argument("--json", metavar="FILE", help="write the summary as JSON")
+    parser.add_argument("-m", dest="module", action="store_true", help="run a module, as python -m does")
+    parser.add_argument(_CHILD_FLAG, action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="SCRIPT ARGS...", help="passed on untouched")
+    return parser
+
+
+def main(argv: list[str]) -> int:
+    parser = _parser()
+    arguments = parser.parse_args(argv)
+    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    if not command:
+        parser.error("the script to run is missing")
+    target = command[0]
+    if not arguments.module and not os.access(target, os.R_OK):
+        parser.error(
+            f"cannot read the script {target!r}: {'no permission' if os.path.exists(target) else 'no such file'}"
+        )
+    if arguments.module and not _can_import(target.partition(".")[0]):
+        parser.error(f"there is no module named {target!r}")
+    # The script may change its working directory.
+    for name in ("log_dir", "textfile", "json"):
+        if getattr(arguments, name):
+            setattr(arguments, name, os.path.abspath(getattr(arguments, name)))
+    if arguments.json and (os.path.isdir(arguments.json) or not os.access(os.path.dirname(arguments.json), os.W_OK)):
+        parser.error(f"cannot write {arguments.json!r}: give a file in a folder that exists and is writable")
+
+    options = {name: value for name in _RUN_OPTIONS if (value := getattr(arguments, name)) is not None}
+    stem = target if arguments.module else os.path.splitext(os.path.basename(os.path.abspath(target)))[0]
+    options.setdefault("name", stem)
+    holder = ScriptRun(options, arguments.json)
+    # A process that Lightning starts learns its rank only later, and must not report under another meanwhile.
+    if not arguments.started_by_lightning:
+        try:
+            holder.start()
+        except (ValueError, OSError) as error:
+            parser.error(str(error))
+    again = [sys.executable, "-m", "steptare", "run", _CHILD_FLAG]
+    again += [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    again += ["-m", target] if arguments.module else [os.path.abspath(target)]
+    install_hooks(holder, command_for_children=again)
+    # Registered first, so it runs last: after the script's traceback, threads and own exit handlers.
+    atexit.register(holder.finish)
+    try:
+        run_as_main(target, command[1:], as_module=arguments.module)
+    finally:
+        if holder.loops is not None:
+            holder.loops.close()
+    return 0
+
+
+def _can_import(name: str) -> bool:
+    return name.isidentifier() and importlib.util.find_spec(name) is not None
