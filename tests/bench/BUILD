@@ -19,8 +19,26 @@ steptare_benchmark(
 )
 
 steptare_benchmark(
+    name = "overhead_bench",
+    srcs = [
+        "overhead_bench.cc",
+        "scraper.h",
+    ],
+    deps = [
+        ":targets",
+        "//compile:torchscript",
+        "//examples:demo_model",
+        "//metrics/server",
+        "//trainer/exporters",
+    ],
+)
+
+steptare_benchmark(
     name = "step_cost_bench",
-    srcs = ["step_cost_bench.cc"],
+    srcs = [
+        "scraper.h",
+        "step_cost_bench.cc",
+    ],
     deps = [
         ":targets",
         "//metrics/server",

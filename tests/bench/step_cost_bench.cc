@@ -1,22 +1,20 @@
 // The cost of one loop iteration, quiet and while scraped, and a hundred million of them in a row.
-#include <arpa/inet.h>
 #include <benchmark/benchmark.h>
 #include <prometheus/counter.h>
 #include <prometheus/exposer.h>
 #include <prometheus/gauge.h>
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include <fstream>
 #include <map>
 #include <ranges>
-#include <thread>
 
 #include "metrics/server/listen_address.h"
 #include "steptare/prometheus_server.h"
 #include "steptare/run.h"
+#include "tests/bench/scraper.h"
 #include "tests/bench/targets.h"
 
 namespace steptare::bench {
@@ -25,37 +23,6 @@ namespace {
 using SteadyClock = std::chrono::steady_clock;
 constexpr int kRounds = 41;
 constexpr std::int64_t kIterations = 400'000;
-
-// Fetches /metrics about 300 times a second.
-class Scraper {
- public:
-  explicit Scraper(int port)
-      : thread_([this, port](const std::stop_token& stop) {
-          while (!stop.stop_requested()) {
-            scrapes += Scrape(port) ? 1 : 0;
-            std::this_thread::sleep_for(std::chrono::milliseconds(2));
-          }
-        }) {}
-
-  std::atomic<int> scrapes = 0;
-
- private:
-  static bool Scrape(int port) {
-    const int client = socket(AF_INET, SOCK_STREAM, 0);
-    const sockaddr_in address{AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
-    constexpr std::string_view kRequest = "GET /metrics HTTP/1.0\r\n\r\n";
-    std::array<char, 65536> reply;
-    bool answered = false;
-    if (connect(client, reinterpret_cast<const sockaddr*>(&address), sizeof(address)) == 0 &&
-        send(client, kRequest.data(), kRequest.size(), MSG_NOSIGNAL) > 0) {
-      while (recv(client, reply.data(), reply.size(), 0) > 0) answered = true;
-    }
-    close(client);
-    return answered;
-  }
-
-  std::jthread thread_;
-};
 
 struct Ours {
   Run run;

@@ -1,0 +1,11 @@
+load("//tools/bazel:defs.bzl", "steptare_binary")
+
+steptare_binary(
+    name = "quickstart",
+    srcs = ["quickstart.cc"],
+    deps = [
+        "//compile:torchscript",
+        "//trainer:run",
+        "//trainer/exporters",
+    ],
+)
