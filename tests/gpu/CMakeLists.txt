@@ -1,0 +1,11 @@
+cmake_minimum_required(VERSION 3.21)
+project(device_check CXX)
+
+find_package(Torch REQUIRED)
+find_package(steptare REQUIRED)
+add_executable(device_check device_check.cc)
+target_include_directories(device_check PRIVATE ../..)
+target_link_libraries(device_check PRIVATE steptare::torch)
+if(TARGET torch_cuda)
+  target_compile_definitions(device_check PRIVATE STEPTARE_CHECK_CUDA_GRAPH)
+endif()
