@@ -1,0 +1,36 @@
+// Prints a scrape page on which every metric has a series, for test_names.py.
+#include <iostream>
+
+#include "steptare/metrics_text.h"
+#include "steptare/world_view.h"
+
+int main() {
+  using steptare::Quality;
+  constexpr steptare::Duration kSecond = std::chrono::seconds(1);
+
+  steptare::PrefixTotals train;
+  train.name = "train";
+  train.time.fill(kSecond);
+  train.work.fill(1);
+  train.gross = 6 * kSecond;
+  train.device_busy = kSecond;
+  train.compiles = {{"manual", 1}};
+  train.scalars = {{"loss", 1}};
+  steptare::PrefixTotals none;
+  none.name = steptare::kNoPrefix;
+
+  steptare::Snapshot snapshot;
+  snapshot.identity.run = "every";
+  snapshot.prefixes = {none, train};
+  snapshot.peak_flops_per_second = 1;
+  snapshot.detectors = {{"a", Quality::kExact}, {"b", Quality::kPartial}, {"c", Quality::kOff}};
+
+  const auto world = std::make_shared<steptare::WorldView>();
+  world->job = snapshot;
+  world->counters = snapshot.prefixes;
+  world->ranks.emplace_back().lost.fill(kSecond);
+  world->lagging_in_compile = 0;
+  world->lagging_in_data_wait = 0;
+  snapshot.world = world;
+  std::cout << steptare::MetricsText(snapshot);
+}
