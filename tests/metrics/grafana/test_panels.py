@@ -6,17 +6,22 @@ import subprocess
 import known_runs
 import pytest
 import servers
-from grafana_model import DASHBOARDS, View
+from grafana_model import DASHBOARDS, ROOT, View
 from known_runs import END, START
+
+
+def prometheus_with(openmetrics):
+    folder = openmetrics.parent
+    backfill = ["promtool", "tsdb", "create-blocks-from", "openmetrics", openmetrics, folder / "data"]
+    subprocess.run(backfill, check=True, capture_output=True)
+    return servers.prometheus(folder)
 
 
 @pytest.fixture(scope="module")
 def view(tmp_path_factory):
     folder = tmp_path_factory.mktemp("known_runs")
     (folder / "runs.txt").write_text(known_runs.openmetrics())
-    backfill = ["promtool", "tsdb", "create-blocks-from", "openmetrics", folder / "runs.txt", folder / "data"]
-    subprocess.run(backfill, check=True, capture_output=True)
-    with servers.prometheus(folder) as server:
+    with prometheus_with(folder / "runs.txt") as server:
 
         def at(dashboard, now, step=15, **variables):
             options = {"seconds": 1800, "step": step, "scrape_interval": known_runs.SCRAPE_INTERVAL}
@@ -249,3 +254,27 @@ def test_compiles_are_marked_on_the_time_axis(view, run, step, expected):
     for dashboard in ["run", "ranks"]:
         marks = view(dashboard, END, step, run=run).marks()
         assert marks == {"Compile in train": [START + now for now in expected]}
+
+
+def test_a_backfilled_log_shows_its_last_attempt_an_hour_later(tmp_path):
+    """In that attempt two ranks do 100 steps of 32 samples at 0.1 s, and rank 0 compiles for 60 s."""
+    logs, ended = ROOT / "tests/cli/version1", 1_700_000_170
+    subprocess.run(["steptare", "backfill", logs, "--run", "digits", "-o", tmp_path / "run.txt"], check=True)
+    expected = {
+        ("run", "Net samples/s"): 640,
+        ("run", "Gross samples/s"): 6400 / 70,
+        ("run", "Compile time"): 60,
+        ("run", "State"): "finished",
+        ("run", "Figures are for"): "whole job",
+        ("ranks", "Job net samples/s"): 640,
+        ("ranks", "Reporting"): 2,
+        ("ranks", "Attempt"): 2,
+    }
+    with prometheus_with(tmp_path / "run.txt") as server:
+        pages = {
+            name: View(server, name, ended + 3600, seconds=7200, step=15, scrape_interval=15, run="digits")
+            for name in DASHBOARDS
+        }
+        assert {(name, title): pages[name].shows(title) for name, title in expected} == pytest.approx(expected)
+        assert pages["ranks"].shows("Lost by rank") == {"rank 1": 60}
+        assert pages["fleet"].shows("Runs, by time lost to tare")["digits"]["Tare"] == 60
