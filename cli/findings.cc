@@ -105,7 +105,7 @@ void OnOtherTare(const Snapshot& total, Sentences& out) {
 
 void OnAttempts(const JobFigures& job, Sentences& out) {
   if (job.attempts.size() > 1) {
-    out.push_back("The job was restarted " + Count(std::ssize(job.attempts) - 1, "time") +
+    out.push_back("The job had " + Count(std::ssize(job.attempts) - 1, "restart") +
                   ": it was down for " + ShortTime(job.Downtime()) + " and repeated " +
                   Count(job.RepeatedSteps(), "step") + ".");
   }

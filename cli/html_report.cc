@@ -36,7 +36,7 @@ th,td{text-align:left;vertical-align:top;padding:3px 16px 3px 0;white-space:nowr
 th{font-weight:500}td{border-top:1px solid var(--rule)}
 .compiles td:last-child{white-space:normal;width:60%}
 .step,.net{--c:#0072b2}.data_wait{--c:#56b4e9}.other{--c:#009e73}.compile{--c:#d55e00}
-.checkpoint{--c:#e69f00}.prepare{--c:#cc79a7}.none,.gross{--c:#9aa3af}.restart{--c:var(--ink)}
+.checkpoint{--c:#e69f00}.prepare{--c:#cc79a7}.phases{--c:#f0e442}.none,.gross{--c:#9aa3af}.restart{--c:var(--ink)}
 .grid{--c:var(--rule)}.hover{--c:transparent}.hover:hover{--c:#8883}
 .legend span{margin-right:14px;white-space:nowrap;display:inline-block}
 .legend i{display:inline-block;width:10px;height:10px;border-radius:2px;margin-right:5px;background:var(--c)}
@@ -46,24 +46,31 @@ svg{display:block;width:100%}svg text{font-size:12px;fill:var(--soft)}rect{fill:
 </style>
 )";
 
-// The parts of wall time: the categories, net ones first, then net time outside every phase.
+// The parts of wall time: the categories, net ones first; then the net time of phases other than
+// the main one, such as an evaluation; then that outside every phase.
 constexpr std::array kParts = {Category::kStep,    Category::kDataWait,   Category::kOther,
                                Category::kCompile, Category::kCheckpoint, Category::kPrepare};
-using Parts = std::array<double, kParts.size() + 1>;
+using Parts = std::array<double, kParts.size() + 2>;
+constexpr std::size_t kOtherPhases = kParts.size();
+constexpr std::size_t kOutsidePhases = kParts.size() + 1;
 
 std::string PartStyle(std::size_t part) {
-  return part < kParts.size() ? std::string(Name(kParts[part])) : "none";
+  if (part < kParts.size()) return std::string(Name(kParts[part]));
+  return part == kOtherPhases ? "phases" : "none";
 }
 std::string PartName(std::size_t part) {
-  return part < kParts.size() ? PartStyle(part) : "outside phases";
+  if (part < kParts.size()) return PartStyle(part);
+  return part == kOtherPhases ? "other phases" : "outside phases";
 }
 
-Parts PartsOf(const Snapshot& snapshot) {
+Parts PartsOf(const Snapshot& snapshot, const PrefixTotals* main) {
   Parts parts{};
   for (const PrefixTotals& prefix : snapshot.prefixes) {
     for (std::size_t i = 0; i < kParts.size(); ++i) {
-      const bool outside = prefix.name == kNoPrefix && !IsTare(kParts[i]);
-      (outside ? parts.back() : parts[i]) += Seconds(prefix.time[kParts[i]]);
+      std::size_t part = i;
+      if (!IsTare(kParts[i]) && main != nullptr && prefix.name != main->name) part = kOtherPhases;
+      if (!IsTare(kParts[i]) && prefix.name == kNoPrefix) part = kOutsidePhases;
+      parts[part] += Seconds(prefix.time[kParts[i]]);
     }
   }
   return parts;
@@ -171,9 +178,9 @@ std::string RateSection(const JobFigures& job, const PrefixTotals& main) {
   return Section(chart.title, Legend(keys) + Draw(chart));
 }
 
-std::string TimeSection(const JobFigures& job) {
+std::string TimeSection(const JobFigures& job, const PrefixTotals* main) {
   TimeChart chart = NewChart(job, "Where the time went", TimeChart::Kind::kShares, kWide);
-  const Parts totals = PartsOf(job.total);
+  const Parts totals = PartsOf(job.total, main);
   double whole = 0;
   for (const double part : totals) whole += part;
   if (whole == 0) return "";
@@ -191,7 +198,7 @@ std::string TimeSection(const JobFigures& job) {
     Parts before{};
     double start = Seconds(attempt.offset);
     for (const Snapshot& reading : attempt.readings) {
-      const Parts now = PartsOf(reading);
+      const Parts now = PartsOf(reading, main);
       Parts more{};
       double sum = 0;
       for (std::size_t i = 0; i < now.size(); ++i) {
@@ -259,7 +266,7 @@ std::string HtmlReport(const JobFigures& job) {
   out += "<title>" + Html(total.identity.run) + " · Steptare</title></head><body>\n";
   out += Header(job) + Cards(total, main) + FindingsSection(job);
   if (main != nullptr) out += RateSection(job, *main);
-  out += TimeSection(job) + "<div class=\"pair\">";
+  out += TimeSection(job, main) + "<div class=\"pair\">";
   if (main != nullptr) out += StepTimeSection(*main);
   std::size_t charts = 0;
   for (const PrefixTotals& prefix : total.prefixes) {

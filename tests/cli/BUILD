@@ -21,6 +21,7 @@ steptare_test(
     name = "fuzz_test",
     srcs = ["fuzz_test.cc"],
     data = [":version1"],
+    tags = ["notsan"],  # It has one thread.
     deps = [
         "//cli:commands",
         "//tests/metrics/log:scratch",

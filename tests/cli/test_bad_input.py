@@ -28,7 +28,6 @@ SAME = {
     "keys sorted, spaced and escaped": lambda data: rewritten(data, lambda record: dict(sorted(record.items()))),
     "integers as doubles": lambda data: re.sub(rb"(_ns\":\d+)", rb"\1.0", data),
     "unknown keys": lambda data: rewritten(data, lambda record: {"new": {"a": [1]}} | record),
-    "unknown records": lambda data: data.replace(b"\n", b'\n{"type":"new"}\n'),
 }
 
 
@@ -50,6 +49,28 @@ def test_a_torn_last_line_is_skipped_with_a_warning(log, command, ending):
     assert json.loads(done.stdout)["train_steps"] == 2
 
 
+def test_a_log_cut_at_any_byte_of_a_line_is_read_up_to_that_line(logs, command):
+    log = logs.write(logs.train().steps(2, 1).snapshot().compile(1, reason='}"}\\{é').die())
+    header, snapshot, tare, _ = log.read_bytes().splitlines(keepends=True)
+    for length in range(tare.index(b'"reason"'), len(tare) - 1):
+        log.write_bytes(header + snapshot + tare[:length])
+        assert f"{log}:3: skipped the last line" in command("report", log).stderr
+
+
+def test_records_of_a_later_release_are_skipped_with_one_warning(logs, log, command):
+    log.write_bytes(log.read_bytes().replace(b"\n", b'\n{"type":"new"}\n'))
+    done = command("report", log, "--json")
+    assert json.loads(done.stdout) == logs.live
+    [warning] = done.stderr.splitlines()
+    assert f'{log}:2: skipped a record of type "new"' in warning
+
+
+def test_a_deleted_piece_of_tare_is_noticed(log, command):
+    lines = log.read_bytes().splitlines(keepends=True)
+    log.write_bytes(b"".join(lines[:2] + lines[3:]))
+    assert f"{log}:8: 6 s of the tare in the totals has no record" in command("report", log).stderr
+
+
 def with_line_3(text):
     return lambda data: b"\n".join([*data.split(b"\n")[:2], text, *data.split(b"\n")[2:]])
 
@@ -64,6 +85,8 @@ REFUSED = {
     "changed digit": (lambda data: data.replace(b'"compile":6', b'"compile":5'), 4, "do not add up"),
     "two logs in one": (lambda data: data + data, 10, "a second header"),
     "text after the end": (lambda data: data + b"done\n", 10, "not valid JSON"),
+    "whole but bad last line": (lambda data: data.rstrip() + b",", 9, "not valid JSON"),
+    "comment": (lambda data: b"# my run\n" + data, 1, "it begins with '# my run'"),
     "newer": (lambda data: data.replace(b'"version":1', b'"version":2'), 1, "format version 2"),
     "empty": (lambda data: b"", 1, "the file is empty"),
     "csv": (lambda data: b"step,loss\n1,2\n", 1, "not a Steptare run log"),

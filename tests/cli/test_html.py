@@ -70,6 +70,7 @@ def test_the_page_draws_the_job_makes_no_request_and_shows_names_as_text(logs, c
     assert not {"img", "script"} & set(page["tags"])
     assert page["cards"] == ["640", "95.14", "62 s", "74 s"]
     assert "lags in compile time: rank 0" in page["text"]
+    assert "step 11 s (14.9 %)" in page["text"] and "other phases 1 s (1.4 %)" in page["text"]
     assert len(page["lines"]) == 3 and all(width > 0 for width in page["lines"])
     assert "65 s to 70 s, gross 640, net 640" in page["tooltips"]
     assert "attempt 2, after 30 s of downtime" in page["tooltips"]

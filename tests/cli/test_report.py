@@ -112,7 +112,7 @@ def test_totals_include_repeated_steps_and_wall_time_leaves_out_downtime(logs, c
     assert (summary["wall_time"], summary["downtime"]) == (54, 166)
     text = command("report", logs.folder).stdout
     assert row(text, "2  ")[1:] == ["100.000 s", "4.000 s", "20 to 24", "4", "none"]
-    assert "The job was restarted 2 times: it was down for 2.77 min and repeated 14 steps." in text
+    assert "The job had 2 restarts: it was down for 2.77 min and repeated 14 steps." in text
 
 
 def test_an_attempt_that_died_before_loading_its_checkpoint_does_not_split_the_run(logs, command):
@@ -205,7 +205,7 @@ def test_the_ranks_of_a_job_that_is_still_running_are_not_dead(logs, command):
         return command.summary(logs.folder)
 
     running = summary_after(0, 0)
-    assert (running["ranks_reporting"], running["ranks_dead"]) == (2, 0)
+    assert (running["ranks_reporting"], running["ranks_dead"], running["train_samples_per_second"]) == (2, 0, 16)
     assert summary_after(0, 60)["ranks_dead"] == 1
     assert summary_after(60, 60)["ranks_dead"] == 2
 

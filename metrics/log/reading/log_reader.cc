@@ -143,10 +143,13 @@ Value Parse(std::string_view line) {
     throw BadSyntax("the line is not UTF-8: if an editor saved the file, save it as UTF-8");
   }
   if (error != simdjson::SUCCESS) {
-    throw BadSyntax(line == "{" || line == "["
-                        ? "a record must be on one line: if the file was reformatted, `jq -c` "
-                          "puts it back"
-                        : "the line is not valid JSON");
+    if (line == "{" || line == "[") {
+      throw BadSyntax(
+          "a record must be on one line: if the file was reformatted, `jq -c` puts it back");
+    }
+    if (line.starts_with('{')) throw BadSyntax("the line is not valid JSON");
+    throw BadSyntax("the line is not valid JSON: it begins with '" + ValidUtf8(line.substr(0, 24)) +
+                    "'");
   }
   if (!root.is_object()) throw BadRecord("the line is not a JSON object");
   return {"record", root};
@@ -317,6 +320,23 @@ void CheckTimesAddUp(const Snapshot& snapshot) {
   }
 }
 
+// A line that was cut short does not.
+bool ClosesItsObject(std::string_view line) {
+  int depth = 0;
+  bool in_string = false;
+  for (std::size_t i = 0; i < line.size(); ++i) {
+    if (line[i] == '"') in_string = !in_string;
+    if (in_string) {
+      if (line[i] == '\\') ++i;
+    } else if (line[i] == '{') {
+      ++depth;
+    } else if (line[i] == '}' && --depth == 0) {
+      return true;
+    }
+  }
+  return false;
+}
+
 // Returns whether the lines have a snapshot.
 bool ReadLastSnapshot(LineReader& lines, LogOutline& log) {
   bool found = false;
@@ -377,18 +397,23 @@ LogReader::Record LogReader::Next() {
       const Value record = Parse(*line);
       const std::string_view type = record.Required("type").Text();
       if (type == "header") throw BadRecord("a second header: keep each log in a file of its own");
-      if (type != "tare" && type != "snapshot" && type != "end") continue;
+      if (type != "tare" && type != "snapshot" && type != "end") {
+        SkipUnknownRecord(type);
+        continue;
+      }
       if (snapshot_.finished) throw BadRecord("a record after the end of the run");
       if (type == "tare") {
         ParseTare(record, tare_);
         all_tare_ += tare_.event.duration;
         if (all_tare_ > kLatestTime) throw BadRecord("the tare adds up to over a century");
+        if (tare_.event.category) own_tare_ += tare_.event.duration;
         return Record::kTare;
       }
       const Duration before = snapshot_.wall;
       written_ = ParseSnapshot(record, type == "end", snapshot_);
       if (snapshot_.wall < before) throw BadRecord("\"wall_ns\" goes back: lines are out of order");
       CheckTimesAddUp(snapshot_);
+      if (snapshot_.finished) WarnOfMissingTare();
       return Record::kSnapshot;
     } catch (const BadSyntax& error) {
       SkipTornLine(*line, error.what());
@@ -399,9 +424,30 @@ LogReader::Record LogReader::Next() {
   return Record::kNone;
 }
 
+void LogReader::SkipUnknownRecord(std::string_view type) {
+  if (std::exchange(met_unknown_record_, true)) return;
+  warn_(lines_.Place() + ": skipped a record of type \"" + ValidUtf8(type, 80) +
+        "\", and any others that this release does not know");
+}
+
+void LogReader::WarnOfMissingTare() const {
+  Duration missing = -own_tare_;
+  for (const PrefixTotals& prefix : snapshot_.prefixes) {
+    for (Category category : kCategories) {
+      if (IsTare(category)) missing += prefix.time[category];
+    }
+  }
+  // The report tells of an overflow itself.
+  if (missing <= Duration::zero() || snapshot_.errors[ErrorKind::kQueueOverflow] > 0) return;
+  warn_(lines_.Place() + ": " + Rounded(Seconds(missing)) +
+        " s of the tare in the totals has no record: lines were lost, or the log was set up after "
+        "the run began");
+}
+
 void LogReader::SkipTornLine(std::string_view line, const std::string& fault) {
   // An editor ends even a torn line.
-  const bool may_be_torn = !lines_.terminated() || (line.starts_with('{') && !snapshot_.finished);
+  const bool may_be_torn = !ClosesItsObject(line) &&
+                           (!lines_.terminated() || (line.starts_with('{') && !snapshot_.finished));
   const std::string place = lines_.Place();
   if (!may_be_torn || lines_.Next()) throw BadLog(place + ": " + fault);
   warn_(place + ": skipped the last line, which is torn, as when a job is killed while writing");

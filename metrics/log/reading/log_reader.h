@@ -54,6 +54,8 @@ class LogReader {
 
  private:
   void SkipTornLine(std::string_view line, const std::string& fault);
+  void SkipUnknownRecord(std::string_view type);
+  void WarnOfMissingTare() const;
 
   LineReader lines_;
   Warn warn_;
@@ -61,6 +63,8 @@ class LogReader {
   Snapshot snapshot_;
   UnixTime written_;
   Duration all_tare_{};
+  Duration own_tare_{};  // Without nested phases.
+  bool met_unknown_record_ = false;
 };
 
 }  // namespace steptare::internal

@@ -84,7 +84,8 @@ class Player {
     }
     if (fresh && options_.on_rank) options_.on_rank(log, reader.snapshot());
     if (!merger_) return;
-    Merge(reader);
+    // An old snapshot given again would say that the rank has made no step since.
+    if (fresh || !events_.empty()) Merge(reader);
     if (track.done && !reader.snapshot().finished && !attempt_.logs[log].running) {
       merger_->GiveUpOn(rank);
     }
