@@ -24,4 +24,7 @@ record plain.json bazel test --keep_going --noshow_progress \
 use_chromium
 use_tools
 record pytest.xml python -m pytest -q "--junitxml=$reports/pytest.xml"
+# JAX and this libtorch cannot share an environment.
+jax=$(conda_env jax)
+record jax.xml "$jax/bin/python" -m pytest -q "--junitxml=$reports/jax.xml" tests/python/test_jax.py
 python tools/count_tests.py "${runs[@]}"

@@ -1,0 +1,127 @@
+"""The JAX detector, on real jits. JAX has an environment of its own, in which ./dev test runs this file."""
+
+import pathlib
+import runpy
+import threading
+import time
+
+import pytest
+import steptare
+
+jax = pytest.importorskip("jax", reason="runs in JAX's own environment")
+numpy = pytest.importorskip("numpy")
+
+
+def ones(size):
+    return numpy.ones((size, size), "float32")
+
+
+def test_a_jit_and_its_change_of_shape_are_taken_off(tmp_path):
+    @jax.jit
+    def update(x):
+        return jax.grad(lambda x: jax.numpy.tanh(x @ x).sum())(x)
+
+    jax.device_put(0).block_until_ready()  # Starting the backend is no compile.
+    stopwatch, booked = [], []
+    with steptare.Run(log_dir=tmp_path) as run:
+        for size in run.loop("train", [8, 8, 8, 9, 9, 8]):
+            before, start = run.snapshot(), time.perf_counter()
+            update(ones(size)).block_until_ready()
+            stopwatch.append(time.perf_counter() - start)
+            booked.append(run.summary(since=before)["train_jit_compilation_time"])
+    assert [seconds > 0 for seconds in booked] == [True, False, False, True, False, False]
+    assert sum(stopwatch) / 2 < sum(booked) < sum(stopwatch)
+    snapshot = run.snapshot()
+    assert (snapshot.detectors, snapshot.errors, snapshot.late_compile) == ({"jax": "exact"}, {}, 0)
+    assert (snapshot.prefixes["train"].steady_steps, snapshot.prefixes["train"].compiles["jax"]) == (4, 6)
+    assert "jit(update) (XLA)" in next(tmp_path.rglob("*.jsonl")).read_text()
+
+
+def test_tracing_shows_live_and_nested_jits_count_once(clock):
+    inner, seen = jax.jit(lambda x: (clock.advance(2), x + 1)[1]), []
+
+    @jax.jit
+    def outer(x):
+        clock.advance(100)
+        x = jax.numpy.tanh(x)
+        clock.advance(500)
+        seen.append(run.snapshot().compiling)
+        return inner(x)
+
+    with steptare.Run(clock=clock) as run:
+        for _ in run.loop("train", range(2)):
+            outer(ones(2))
+            clock.advance(1)
+    assert (seen, run.summary()["train_jit_compilation_time"], run.summary()["train_runtime"]) == ([True], 602, 2)
+
+
+def test_a_gradient_outside_a_jit_has_steady_steps(clock):
+    gradient = jax.grad(jax.jit(lambda x: jax.numpy.tanh(x).sum()))
+    with steptare.Run(clock=clock) as run:
+        for _ in run.loop("train", range(6)):
+            gradient(ones(3))
+    assert run.snapshot().prefixes["train"].steady_steps == 5
+
+
+def test_a_trace_that_fails_ends_its_span(clock):
+    with steptare.Run(clock=clock) as run:
+        with pytest.raises(ZeroDivisionError):
+            jax.jit(lambda x: (clock.advance(3), 1 / 0))(1)
+        clock.advance(50)
+    assert run.summary()["none_jit_compilation_time"] == 3
+
+
+def test_another_threads_jit_is_background(clock):
+    with steptare.Run(clock=clock) as run, run.phase("train"):
+        thread = threading.Thread(target=jax.jit(lambda x: (clock.advance(3), x + 1)[1]), args=(1,))
+        thread.start()
+        thread.join()
+    assert (run.snapshot().background_compile, run.summary()["train_runtime"]) == (3, 3)
+
+
+def test_clearing_jaxs_listeners_blinds_nothing(clock):
+    with steptare.Run(clock=clock) as run:
+        jax.monitoring.clear_event_listeners()
+        jax.jit(lambda x: (clock.advance(3), x + 1)[1])(1)
+        clock.advance(50)
+    assert run.summary()["none_jit_compilation_time"] == 3
+
+
+def test_a_stage_whose_start_was_not_signalled_is_booked_afterwards(clock):
+    with steptare.Run(clock=clock) as run:
+        for _ in run.loop("train", [0]):
+            clock.advance(5)
+            jax.monitoring.record_event_duration_secs("/jax/core/compile/backend_compile_duration", 4)
+    assert (run.summary()["train_jit_compilation_time"], run.summary()["train_runtime"]) == (4, 1)
+
+
+def test_an_array_is_a_value_and_a_tracer_is_dropped(run):
+    for _ in run.loop("train", range(2)):
+        run.add(samples=jax.numpy.ones(4).sum())
+        run.record("loss", jax.numpy.array([0.5]))
+    with run.phase("train"):
+        jax.jit(lambda x: run.add(samples=x))(1)
+    assert (run.summary()["train_samples"], run.snapshot().prefixes["train"].scalars) == (8, {"loss": 0.5})
+    assert run.snapshot().errors == {"bad_work": 1}
+
+
+def test_jax_may_be_imported_after_the_run_began_and_its_cache_is_reported(script, tmp_path):
+    script(
+        """
+        import steptare
+        with steptare.Run(log_dir="log") as run:
+            import jax
+            for _ in run.loop("train", range(2)):
+                jax.clear_caches()
+                jax.jit(jax.numpy.tanh)(1.0)
+        """,
+        JAX_COMPILATION_CACHE_DIR=str(tmp_path / "cache"),
+        JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0",
+    )
+    log = next((tmp_path / "log").rglob("*.jsonl")).read_text().replace(" ", "")
+    assert 0 < log.index('"cache_hit":false') < log.index('"cache_hit":true')
+
+
+def test_the_example_runs():
+    run = runpy.run_path(pathlib.Path(__file__).parents[2] / "examples/python/jax_loop.py")["run"]
+    assert run.summary()["train_samples"] == 500 and run.summary()["train_jit_compilation_time"] > 0

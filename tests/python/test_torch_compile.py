@@ -1,0 +1,346 @@
+"""The torch.compile detector, on real compiles. It needs only torch and pytest, so that it can be run on any version.
+
+A backend that moves the manual clock makes the booked time exact.
+"""
+
+import json
+import threading
+import time
+
+import pytest
+import steptare
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.testing import CompileCounter
+from torch._functorch.aot_autograd import make_boxed_func
+
+FORWARD, BACKWARD = 6, 2
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.compiler.reset()
+
+
+@pytest.fixture
+def run(clock, tmp_path):
+    with steptare.Run("test", clock=clock, log_dir=tmp_path, watch=["torch_compile"]) as run:
+        yield run
+
+
+@pytest.fixture
+def backend(clock):
+    def compiler(seconds):
+        return lambda graph, inputs: (clock.advance(seconds), make_boxed_func(graph.forward))[1]
+
+    return aot_autograd(fw_compiler=compiler(FORWARD), bw_compiler=compiler(BACKWARD))
+
+
+def compile_records(folder):
+    def walk(value):
+        if isinstance(value, dict) and "function" in value:
+            yield value
+        elif isinstance(value, dict | list):
+            for inner in value.values() if isinstance(value, dict) else value:
+                yield from walk(inner)
+
+    (log,) = folder.rglob("*.jsonl")
+    return list(walk([json.loads(line) for line in log.read_text().splitlines()]))
+
+
+def square(x):
+    return (x * x).sum()
+
+
+def train(run, clock, function, sizes, between=lambda step: None):
+    for step, size in enumerate(run.loop("train", sizes)):
+        between(step)
+        function(torch.ones(size, requires_grad=True)).backward()
+        clock.advance(1)
+        run.add(samples=10)
+    return run.summary()
+
+
+def test_the_quality_is_exact_or_a_warning_says_why_not(capfd):
+    with steptare.Run(watch="torch_compile") as run:
+        quality = run.snapshot().detectors["torch_compile"]
+    assert (quality != "exact") == ("no hook that we know" in capfd.readouterr().err)
+    assert quality == "exact" or torch.__version__ < "2.10"
+
+
+def test_forward_lazy_backward_and_recompiles_are_taken_off(run, clock, backend, tmp_path):
+    summary = train(run, clock, torch.compile(square, backend=backend, dynamic=False), [4, 4, 5, 5])
+    assert (summary["train_jit_compilation_time"], summary["train_compiles"]) == (2 * (FORWARD + BACKWARD), 4)
+    assert (summary["train_samples_per_second"], summary["train_gross_samples_per_second"]) == (10, 2)
+    assert (run.snapshot().prefixes["train"].steady_steps, run.snapshot().errors) == (2, {})
+    run.finish()
+    first, backward, again, _ = compile_records(tmp_path)
+    assert first["function"].startswith("square (test_torch_compile.py:")
+    assert (first.get("reason", ""), first["cache_hit"]) == ("", False)
+    assert backward["function"] == f"backward of {first['function']}"
+    assert "size mismatch" in again["reason"]
+
+
+def test_each_fragment_after_a_graph_break_is_seen(run, clock, backend):
+    def broken(x):
+        x = x.sin()
+        torch._dynamo.graph_break()
+        return x.cos().sum()
+
+    summary = train(run, clock, torch.compile(broken, backend=backend), [4, 4])
+    assert (summary["train_jit_compilation_time"], summary["train_runtime"]) == (2 * (FORWARD + BACKWARD), 2)
+
+
+def test_a_recompile_for_evaluation_goes_to_its_prefix(run, clock, backend):
+    compiled = torch.compile(square, backend=backend)
+    train(run, clock, compiled, [4])
+    with torch.no_grad():
+        for _ in run.loop("eval", range(2)):
+            compiled(torch.ones(4))
+            clock.advance(1)
+    assert (run.summary()["eval_jit_compilation_time"], run.summary()["eval_runtime"]) == (FORWARD, 2)
+
+
+def test_a_reset_in_mid_loop_blinds_nothing(run, clock, backend):
+    compiled = torch.compile(square, backend=backend)
+    summary = train(run, clock, compiled, [4] * 4, lambda step: step == 2 and torch.compiler.reset())
+    assert (summary["train_jit_compilation_time"], summary["train_runtime"]) == (2 * (FORWARD + BACKWARD), 4)
+
+
+def test_each_run_that_watches_sees_a_compile_and_no_other_does(clock, backend):
+    compiled = torch.compile(square, backend=backend)
+    with steptare.Run(clock=clock) as earlier:
+        pass
+    with steptare.Run(clock=clock) as one, steptare.Run(clock=clock) as two, steptare.Run(clock=clock, watch=[]) as no:
+        compiled(torch.ones(2))
+    assert [run.summary()["none_jit_compilation_time"] for run in (earlier, one, two, no)] == [0, FORWARD, FORWARD, 0]
+    assert no.snapshot().detectors == {}
+
+
+def test_a_compile_shows_while_it_runs(run, clock):
+    seen = []
+
+    def backend(graph, inputs):
+        clock.advance(600)
+        seen.append(run.snapshot())
+        return graph.forward
+
+    train(run, clock, torch.compile(square, backend=backend), [2])
+    assert (seen[0].compiling, seen[0].prefixes["train"].time["compile"]) == (True, 600)
+
+
+@pytest.mark.parametrize("error", [RuntimeError, KeyboardInterrupt])
+def test_a_compile_that_fails_or_is_interrupted_ends_its_span(run, clock, error):
+    def backend(graph, inputs):
+        clock.advance(3)
+        raise error("stop")
+
+    with pytest.raises(error):
+        train(run, clock, torch.compile(square, backend=backend), [2])
+    clock.advance(50)
+    assert (run.snapshot().compiling, run.summary()["train_jit_compilation_time"]) == (False, 3)
+
+
+def test_a_fault_of_the_detector_is_counted_and_the_compile_goes_on(run, clock, backend, monkeypatch):
+    monkeypatch.setattr("steptare._detectors.torch_compile._name", lambda *_: 1 / 0)
+    summary = train(run, clock, torch.compile(square, backend=backend), [2])
+    assert (summary["train_jit_compilation_time"], run.snapshot().errors) == (FORWARD + BACKWARD, {"detector": 1})
+
+
+def test_another_threads_compile_is_background_until_the_loop_waits_for_it(run, clock):
+    compiling = threading.Event()
+
+    def slow(graph, inputs):
+        clock.advance(5)
+        compiling.set()
+        deadline = time.monotonic() + 60
+        while not run.snapshot().compiling or run.summary()["train_compiles"] == 0:
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+        clock.advance(3)
+        return graph.forward
+
+    ours = torch.compile(square, backend="eager")
+    theirs = threading.Thread(target=torch.compile(lambda x: x + 1, backend=slow), args=(torch.ones(2),))
+    for _ in run.loop("train", [0]):
+        theirs.start()
+        assert compiling.wait(60)
+        ours(torch.ones(2))
+    theirs.join()
+    assert (run.snapshot().background_compile, run.summary()["train_jit_compilation_time"]) == (8, 3)
+
+
+def test_reaching_the_recompile_limit_is_warned_of_and_exported(run, capfd):
+    compiled = torch.compile(square, backend="eager", dynamic=False)
+    with torch._dynamo.config.patch(recompile_limit=2):
+        for size in (2, 3):
+            compiled(torch.ones(size))
+        assert not run.snapshot().recompile_limit_reached
+        for size in (4, 5):
+            compiled(torch.ones(size))
+    assert 'steptare_recompile_limit_reached{run="test",rank="0"} 1' in run.metrics_text()
+    (warning,) = [line for line in capfd.readouterr().err.splitlines() if "reached torch.compile's" in line]
+    assert "square (" in warning and "size mismatch" in warning
+
+
+def test_the_wrapping_call_is_prepare_once_and_is_put_back_afterwards(clock, monkeypatch):
+    optimize, original = torch._dynamo.optimize, torch.compile
+    monkeypatch.setattr(torch._dynamo, "optimize", lambda *a, **k: (clock.advance(3), optimize(*a, **k))[1])
+    with steptare.Run(clock=clock) as run, run.phase("train"):
+        torch.compile(square, backend="eager")
+        torch.compile(backend="eager")(square)
+        torch.nn.Linear(2, 2).compile(backend="eager")
+        with run.time("prepare"):
+            torch.compile(square, backend="eager")
+        elsewhere = threading.Thread(target=torch.compile, args=(square,), kwargs={"backend": "eager"})
+        elsewhere.start()
+        elsewhere.join()
+    assert (run.summary()["train_model_preparation_time"], run.summary()["train_runtime"]) == (12, 3)
+    assert (run.snapshot().errors, torch.compile) == ({}, original)
+
+
+def test_accelerates_prepare_model_is_prepare(run, clock):
+    accelerate = pytest.importorskip("accelerate")
+
+    class Model(torch.nn.Linear):
+        def to(self, *arguments):
+            clock.advance(4)
+            return self
+
+    with run.phase("train"):
+        accelerate.Accelerator(cpu=True).prepare(Model(2, 2))
+    accelerate.state.AcceleratorState._reset_state(True)
+    assert (run.summary()["train_model_preparation_time"], run.summary()["train_runtime"]) == (4, 0)
+
+
+def frames_compiled():
+    return torch._dynamo.utils.counters["frames"]["total"]
+
+
+@pytest.mark.parametrize("fullgraph", [False, True])
+def test_counting_inside_a_compiled_function_neither_splits_nor_recompiles_it(clock, fullgraph):
+    counter = CompileCounter()
+
+    @torch.compile(backend=counter, fullgraph=fullgraph, dynamic=True)
+    def step(run, x, tokens):
+        with run.step():
+            loss = square(x)
+            run.add(samples=len(x), tokens=tokens)
+            run.add(loss_tokens=(x > 0).sum(), flops=7)
+            run.record("loss", loss)
+            return loss + 1
+
+    for _ in range(2):
+        with steptare.Run(clock=clock) as run, run.phase("train"):
+            for size in (2, 3, 4):
+                assert step(run, torch.ones(size), 10 * size) == size + 1
+        totals = run.snapshot().prefixes["train"]
+        assert totals.work == {"samples": 9, "tokens": 90, "padded_tokens": 0, "loss_tokens": 9, "flops": 21}
+        assert (totals.steps, totals.scalars, run.snapshot().errors) == (3, {"loss": 4}, {})
+    assert (counter.frame_count, run.summary()["train_compiles"]) == (1, 0)
+
+
+def test_a_whole_training_step_with_graph_breaks_compiles_only_at_first(run):
+    model = torch.nn.Linear(2, 1)
+
+    @torch.compile(backend="aot_eager")
+    def step(x):
+        loss = model(x).sum()
+        run.add(samples=len(x))
+        loss.backward()
+        run.record("loss", loss)
+        for batch in run.loop("eval", [x, x]):
+            run.add(samples=len(batch))
+        with run.time("checkpoint"):
+            return loss + 1
+
+    compiles = []
+    for _ in run.loop("train", range(4)):
+        step(torch.ones(3, 2))
+        compiles.append(frames_compiled())
+    assert len(set(compiles)) == 1
+    assert (run.summary()["train_samples"], run.summary()["eval_samples"], run.snapshot().errors) == (12, 24, {})
+
+
+def test_a_scope_is_timed_where_the_graph_may_be_split(run, clock):
+    advance = torch.compiler.disable(lambda: clock.advance(2))
+
+    @torch.compile(backend="eager")
+    def step(x):
+        with run.time("checkpoint"):
+            advance()
+        with run.phase("eval"):
+            advance()
+        return x + 1
+
+    for _ in run.loop("train", range(3)):
+        step(torch.ones(2))
+    assert (run.summary()["train_checkpoint_time"], run.summary()["eval_runtime"]) == (6, 6)
+
+
+def test_a_scope_is_left_out_with_a_warning_where_it_may_not(run, capfd):
+    counter = CompileCounter()
+
+    @torch.compile(backend=counter, fullgraph=True)
+    def step(x):
+        with run.phase("eval"), run.time("other"), run.compiling():
+            for _ in run.loop("inner", range(2)):
+                x = x + 1
+        return x
+
+    assert [step(torch.zeros(1)).item() for _ in range(3)] == [2, 2, 2]
+    assert counter.frame_count == 1 and "left out" in capfd.readouterr().err
+
+
+def test_torch_may_be_imported_after_the_run_began(script):
+    script(
+        """
+        import sys, steptare
+        clock = steptare.ManualClock()
+        run = steptare.Run(clock=clock)
+        assert "torch" not in sys.modules
+        import torch
+        assert type(torch.__loader__) is type(steptare.__loader__) and "torch._dynamo" not in sys.modules
+        for _ in run.loop("train", range(2)):
+            torch.compile(lambda x: x + 1, backend=lambda graph, _: (clock.advance(6), graph)[1])(torch.ones(2))
+        assert run.summary()["train_jit_compilation_time"] >= 6 and run.summary()["train_runtime"] == 0
+        assert run.snapshot().errors == {}
+        """
+    )
+
+
+def test_a_torch_without_the_known_hooks_is_seen_through_its_callbacks_and_says_so(script):
+    done = script(
+        """
+        import torch, steptare
+        from steptare._detectors import torch_compile
+        torch_compile._hook_metrics = lambda utils: False
+        torch_compile._hook_wait_counter = lambda utils: utils.gone
+        clock = steptare.ManualClock()
+        compiled = torch.compile(lambda x: x + 1, backend=lambda graph, _: (clock.advance(6), graph)[1])
+        compiled(torch.ones(2))
+        with steptare.Run(clock=clock) as run:
+            torch.compiler.reset()
+            compiled(torch.ones(2))
+        assert run.snapshot().detectors["torch_compile"] == "partial"
+        assert run.summary()["none_jit_compilation_time"] == 6
+        """
+    )
+    assert "seen only in part" in done.stderr
+
+
+def test_inductor_is_taken_off_a_real_clock_and_its_cache_is_reported(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "cache"))
+    a, stopwatch = torch.ones(4, 4), []
+    # A matrix product is a call of a library, which spares the test a C++ compiler's half minute.
+    with torch._inductor.config.patch({"compile_threads": 1, "cpp.vec_isa_ok": False}):
+        compiled = torch.compile(lambda x: x @ x)
+        with steptare.Run(log_dir=tmp_path / "log") as run:
+            for step in run.loop("train", range(4)):
+                if step == 2:
+                    torch.compiler.reset()
+                start = time.perf_counter()
+                compiled(a)
+                stopwatch.append(time.perf_counter() - start)
+    assert sum(stopwatch) / 2 < run.summary()["train_jit_compilation_time"] <= stopwatch[0] + stopwatch[2]
+    assert [record["cache_hit"] for record in compile_records(tmp_path / "log")] == [False, True]
