@@ -165,12 +165,12 @@ class WorldMerger::State {
     for (Peer& peer : peers_) peer.given_up = true;
   }
 
-  WorldView View(bool wait) {
+  WorldView View() {
     WorldView view;
     if (!lowest_) return view;
     for (std::size_t rank = 0; rank < peers_.size(); ++rank) {
       const Peer& peer = peers_[rank];
-      members_[rank].awaited = wait && !peer.finished && !peer.given_up;
+      members_[rank].awaited = !peer.finished && !peer.given_up;
       view.ranks.push_back({.state = peer.State(),
                             .restarts = peer.restarts,
                             .compiling = peer.compiling && !peer.given_up});
@@ -290,11 +290,11 @@ void WorldMerger::Restart(int rank) { state_->Restart(rank); }
 
 void WorldMerger::GiveUpOn(int rank) { state_->GiveUpOn(rank); }
 
-WorldView WorldMerger::View() { return state_->View(/*wait=*/true); }
+WorldView WorldMerger::View() { return state_->View(); }
 
-WorldView WorldMerger::FinalView(bool others_may_be_running) {
-  if (!others_may_be_running) state_->GiveUpOnAll();
-  return state_->View(/*wait=*/false);
+WorldView WorldMerger::FinalView() {
+  state_->GiveUpOnAll();
+  return state_->View();
 }
 
 }  // namespace steptare

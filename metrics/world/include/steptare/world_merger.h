@@ -30,9 +30,8 @@ class WorldMerger {
   // The job up to the latest step that all awaited ranks have reported. Call it once after each
   // round of snapshots, in which that of rank 0 is the first to be taken.
   WorldView View();
-  // The job as far as it is known, waiting for nobody. Ranks that have not finished are dead, or
-  // with `others_may_be_running` keep their state.
-  WorldView FinalView(bool others_may_be_running = false);
+  // The job as far as it is known, waiting for nobody. Ranks that have not finished are dead.
+  WorldView FinalView();
 
  private:
   class State;

@@ -1,0 +1,175 @@
+"""Serves a run's requests for the ranks' store through torch.distributed.
+
+No C++ thread of ours takes the GIL, so the exporter asks over a socket, and a Python thread answers.
+trainer/ranks/include/steptare/socket_store.h describes the messages.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import datetime
+import importlib
+import os
+import select
+import socket
+import struct
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+_LENGTH = struct.Struct("=I")
+_TIMEOUT_SECONDS = 5
+_OFF = ("", "0", "false", "no", "off")
+
+_relays: dict[threading.Thread, socket.socket] = {}
+
+
+class _NotReady(Exception):
+    pass
+
+
+class _JobStore:
+    """The job's store: the one given, or that of torchrun's agent, or that of the default process group."""
+
+    def __init__(self, dist: Any, given: Any) -> None:
+        self._dist = dist
+        self._address: tuple[str, int] | None = None
+        # Kept even where we connect anew: it may be the server, which would end with the process group.
+        self._found: Any = None
+        self._client: Any = None
+        self._made: set[str] = set()
+        if given is not None:
+            self._adopt(given)
+        elif os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
+            self._address = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+
+    def find(self) -> bool:
+        """Returns whether it is known yet where the store is."""
+        if self._address is None and self._found is None:
+            world = self._dist.group.WORLD
+            if world is not None:
+                store = world.get_group_store()
+                while isinstance(store, self._dist.PrefixStore):
+                    store = store.underlying_store
+                self._adopt(store)
+        return self._address is not None or self._found is not None
+
+    def answer(self, verb: bytes, arguments: list[bytes]) -> list[bytes]:
+        try:
+            store = self._connect()
+            if verb == b"set":
+                store.set(arguments[0].decode(), arguments[1])
+                return [b"ok"]
+            keys = [key.decode() for key in arguments]
+            # Reading waits for a key that is not there. Appending nothing makes one, and harms none.
+            for key in set(keys) - self._made:
+                store.append(key, "")
+            self._made.update(keys)
+            return [b"ok", *store.multi_get(keys)]
+        except Exception as error:
+            self._client = None
+            self._made.clear()
+            why = str(error).partition("\n")[0] or type(error).__name__
+            return [b"not_ready" if isinstance(error, _NotReady) else b"error", why.encode(errors="replace")]
+
+    def _adopt(self, store: Any) -> None:
+        self._found = store
+        if isinstance(store, self._dist.TCPStore):
+            self._address = store.host, store.port
+
+    def _connect(self) -> Any:
+        if not self.find():
+            raise _NotReady("there is no store: call init_process_group, or give merge_ranks a torch.distributed.Store")
+        if self._client is None:
+            # A connection of our own, since one serves one call at a time and the loop may be using the job's.
+            self._client = self._found.clone() if self._address is None else self._tcp_client(*self._address)
+        return self._client
+
+    def _tcp_client(self, host: str, port: int) -> Any:
+        # c10d answers a refused connection with retries and pages of messages, so we ask first.
+        try:
+            socket.create_connection((host, port), _TIMEOUT_SECONDS).close()
+        except OSError as error:
+            raise _NotReady(f"the store at {host}, port {port}: {error}") from None
+        timeout = datetime.timedelta(seconds=_TIMEOUT_SECONDS)
+        return self._dist.TCPStore(host, port, is_master=False, timeout=timeout, wait_for_workers=False)
+
+
+def _sized(part: bytes) -> bytes:
+    return _LENGTH.pack(len(part)) + part
+
+
+def _parts(message: bytes) -> Iterator[bytes]:
+    end = 0
+    while end < len(message):
+        start = end + _LENGTH.size
+        end = start + _LENGTH.unpack_from(message, end)[0]
+        yield message[start:end]
+
+
+def _receive(link: socket.socket, size: int) -> bytes:
+    received = bytearray()
+    while len(received) < size:
+        if not (more := link.recv(size - len(received))):
+            raise EOFError
+        received += more
+    return bytes(received)
+
+
+def _relay(link: socket.socket, store: _JobStore) -> None:
+    requests = select.poll()
+    requests.register(link, select.POLLIN)
+    try:
+        with link, contextlib.suppress(EOFError, OSError):
+            while True:
+                # A process group may come and go between two requests. A fault shows in the next answer.
+                with contextlib.suppress(Exception):
+                    while not store.find() and not requests.poll(50):
+                        pass
+                (size,) = _LENGTH.unpack(_receive(link, _LENGTH.size))
+                verb, *arguments = _parts(_receive(link, size))
+                link.sendall(_sized(b"".join(map(_sized, store.answer(verb, arguments)))))
+    finally:
+        del store
+        del _relays[threading.current_thread()]
+
+
+@atexit.register
+def _end_relays() -> None:
+    # A thread that comes back from torch while the interpreter shuts down can abort the process.
+    for thread, link in list(_relays.items()):
+        with contextlib.suppress(OSError):
+            link.shutdown(socket.SHUT_RDWR)
+        thread.join(1)
+
+
+os.register_at_fork(after_in_child=_relays.clear)
+
+
+def store_socket(merge_ranks: object) -> int | None:
+    """Returns a descriptor, now the caller's, on which the store is served until it is closed.
+
+    `merge_ranks` is a bool, a torch.distributed.Store, or None to follow STEPTARE_MERGE_RANKS.
+    The result is None if ranks are not to be merged.
+    """
+    if merge_ranks is None:
+        merge_ranks = os.environ.get("STEPTARE_MERGE_RANKS", "").lower() not in _OFF
+    if merge_ranks is False:
+        return None
+    try:
+        dist = importlib.import_module("torch.distributed")
+    except ImportError as error:
+        raise ImportError("merge_ranks needs torch.distributed: install torch, or merge logs afterwards") from error
+    if not dist.is_available():
+        raise ImportError("merge_ranks needs torch.distributed, which this build of torch lacks")
+    if merge_ranks is not True and not isinstance(merge_ranks, dist.Store):
+        raise TypeError(f"merge_ranks is {merge_ranks!r}: give True, False or a torch.distributed.Store")
+    store = _JobStore(dist, None if merge_ranks is True else merge_ranks)
+    store.find()
+    ours, theirs = socket.socketpair()
+    ours.settimeout(None)  # Whatever socket.setdefaulttimeout says.
+    thread = threading.Thread(target=_relay, args=(ours, store), name="steptare-store", daemon=True)
+    _relays[thread] = ours
+    thread.start()
+    return theirs.detach()

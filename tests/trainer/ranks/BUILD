@@ -1,0 +1,10 @@
+load("//tools/bazel:defs.bzl", "steptare_test")
+
+steptare_test(
+    name = "ranks_test",
+    srcs = ["ranks_test.cc"],
+    deps = [
+        "//tests/metrics/world:manual_job",
+        "//trainer/ranks",
+    ],
+)

@@ -1,0 +1,53 @@
+// The live world view. On every rank but 0 this exporter puts a report into the store; on rank 0 it
+// merges them, and the run's snapshots carry the result. Exporters starts one for `merge_ranks`.
+//
+//   auto merge = std::make_shared<steptare::RankMerge>(run.snapshots(), steptare::TcpStore());
+//   run.AddExporter(merge, merge->options());
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "steptare/exporter.h"
+#include "steptare/snapshot_source.h"
+#include "steptare/store.h"
+
+namespace steptare {
+
+struct MergeOptions {
+  // The same on all ranks. By default 2 s, or 1 ms for each rank if that is more.
+  std::optional<Duration> interval;
+  // How long rank 0 waits at its end for the others'. By default the interval and 1 s, from 3 s to
+  // 10 s.
+  std::optional<Duration> last_wait;
+  // This rank's endpoint, as PrometheusServer::address() gives it.
+  std::string address;
+  // Where rank 0 lists all ranks' endpoints for Prometheus's `file_sd_configs`.
+  std::filesystem::path targets_file;
+  // What the keys in the store begin with; the same on all ranks. By default the run's name, and
+  // how many runs of that name this rank has merged before in this process.
+  std::string key;
+};
+
+class RankMerge final : public Exporter {
+ public:
+  // A job of one rank needs no store. Throws std::invalid_argument for a bad option.
+  RankMerge(SnapshotSource source, std::shared_ptr<Store> store, MergeOptions options = {});
+  ~RankMerge() override;
+
+  ExporterOptions options() const;
+  void Export(const Snapshot& snapshot, std::span<const TareEvent> events) override;
+
+  // Wraps an exporter of the same run, so that its last call has the final world view, and extends
+  // its timeout to allow for that.
+  std::shared_ptr<Exporter> Before(std::shared_ptr<Exporter> exporter,
+                                   ExporterOptions& its_options) const;
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace steptare

@@ -1,0 +1,217 @@
+#include "steptare/rank_merge.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cstdlib>
+#include <exception>
+#include <future>
+#include <map>
+#include <mutex>
+#include <random>
+#include <thread>
+#include <utility>
+
+#include "steptare/logging.h"
+#include "steptare/text.h"
+#include "trainer/ranks/collector.h"
+#include "trainer/ranks/targets_file.h"
+
+namespace steptare {
+namespace {
+
+using std::chrono::milliseconds;
+using std::chrono::seconds;
+
+constexpr seconds kStoreTime{2};
+
+// Runs of one name that follow each other in a process must not read each other's reports.
+std::string DefaultKey(const Identity& identity) {
+  static std::mutex mutex;
+  static std::map<std::pair<std::string, int>, int> runs;
+  const std::scoped_lock lock(mutex);
+  return identity.run + "/" + std::to_string(runs[{identity.run, identity.rank}]++);
+}
+
+int LauncherAttempt() {
+  const char* value = std::getenv("TORCHELASTIC_RESTART_COUNT");
+  const std::string_view text = value == nullptr ? "" : value;
+  std::uint16_t restarts = 0;
+  std::from_chars(text.data(), text.data() + text.size(), restarts);
+  return restarts + 1;
+}
+
+MergeOptions Complete(MergeOptions options, const Identity& identity) {
+  if (!options.interval) {
+    options.interval = std::max<Duration>(seconds(2), milliseconds(identity.world_size));
+  }
+  if (*options.interval <= Duration::zero() || *options.interval > std::chrono::hours(24) ||
+      options.last_wait.value_or(Duration{}) < Duration::zero() ||
+      options.last_wait > std::chrono::hours(1)) {
+    throw std::invalid_argument(
+        "the merge's interval must be above zero and at most a day, and its last wait from zero to "
+        "an hour");
+  }
+  if (!options.last_wait) {
+    options.last_wait =
+        std::clamp<Duration>(*options.interval + seconds(1), seconds(3), seconds(10));
+  }
+  if (!options.targets_file.empty()) {
+    if (options.targets_file.extension() != ".json") {
+      throw std::invalid_argument("the targets file is '" +
+                                  Printable(options.targets_file.native()) +
+                                  "': give a name that ends in .json, as Prometheus requires");
+    }
+    options.targets_file = std::filesystem::absolute(options.targets_file);
+  }
+  options.address = internal::ReachableAddress(options.address);
+  options.key = "steptare/" + (options.key.empty() ? DefaultKey(identity) : options.key) + "/";
+  return options;
+}
+
+class AfterMerge final : public Exporter {
+ public:
+  AfterMerge(std::shared_ptr<Exporter> exporter, SnapshotSource source,
+             std::shared_future<void> merged, Duration wait)
+      : exporter_(std::move(exporter)),
+        source_(std::move(source)),
+        merged_(std::move(merged)),
+        wait_(wait) {}
+
+  void Export(const Snapshot& snapshot, std::span<const TareEvent> events) override {
+    if (snapshot.finished) merged_.wait_for(wait_);
+    exporter_->Export(snapshot.finished ? source_.Read() : snapshot, events);
+  }
+
+ private:
+  std::shared_ptr<Exporter> exporter_;
+  SnapshotSource source_;
+  std::shared_future<void> merged_;
+  Duration wait_;
+};
+
+}  // namespace
+
+class RankMerge::State {
+ public:
+  State(SnapshotSource from, std::shared_ptr<Store> store, MergeOptions given)
+      : source(std::move(from)),
+        options(Complete(std::move(given), source.identity())),
+        store_(std::move(store)) {
+    const Identity& identity = source.identity();
+    if (store_ == nullptr && identity.world_size > 1) {
+      throw std::invalid_argument("merging ranks needs a store, but it is null");
+    }
+    if (identity.rank == 0) collector_.emplace(options.key, identity.world_size, LauncherAttempt());
+    std::random_device random;
+    report_.process = std::uniform_int_distribution<std::int64_t>(0, 1LL << 56)(random);
+    report_.address = options.address;
+  }
+
+  void Export(const Snapshot& snapshot, std::span<const TareEvent> events) {
+    quiet_calls_ = std::max(quiet_calls_ - 1, 0);
+    try {
+      collector_ ? Merge(snapshot, events) : Publish(snapshot, events);
+      quiet_calls_ = 0;
+    } catch (const StoreNotReady&) {
+      if (quiet_calls_ == 0 || snapshot.finished) throw;
+    }
+  }
+
+  const SnapshotSource source;
+  const MergeOptions options;
+  std::promise<void> final_view;
+  const std::shared_future<void> has_final_view = final_view.get_future();
+
+ private:
+  void Publish(const Snapshot& snapshot, std::span<const TareEvent> events) {
+    report_.Advance(snapshot, events);
+    store_->Set(internal::RankKey(options.key, snapshot.identity.rank), internal::Encode(report_));
+    report_.MarkSent();
+  }
+
+  // Whatever fails, the view is published: it says which ranks are not being heard.
+  void Merge(const Snapshot& snapshot, std::span<const TareEvent> events) {
+    collector_->AddOwn(snapshot, events);
+    std::exception_ptr fault;
+    try {
+      if (snapshot.identity.world_size > 1) ReadOthers(snapshot.finished);
+    } catch (const std::exception&) {
+      fault = std::current_exception();
+    }
+    const auto view = std::make_shared<const WorldView>(collector_->View(snapshot.finished));
+    source.PublishWorld(view);
+    if (snapshot.finished) final_view.set_value();
+    WarnOfSilence(*view);
+    OfferTargets();
+    if (fault) std::rethrow_exception(fault);
+  }
+
+  void ReadOthers(bool last) {
+    const auto deadline = std::chrono::steady_clock::now() + *options.last_wait;
+    collector_->Read(*store_);
+    for (milliseconds pause(5); last && collector_->Awaits();) {
+      const Duration left = deadline - std::chrono::steady_clock::now();
+      if (left <= Duration::zero()) break;
+      std::this_thread::sleep_for(std::min<Duration>(pause, left));
+      pause = std::min(pause * 2, milliseconds(250));
+      collector_->Read(*store_);
+    }
+  }
+
+  void WarnOfSilence(const WorldView& view) {
+    const int dead = view.Count(RankState::kDead);
+    const int silent = dead + (view.job.finished ? view.Count(RankState::kMissing) : 0);
+    if (std::exchange(silent_, silent) >= silent) return;
+    const auto first = std::ranges::find(
+        view.ranks, dead > 0 ? RankState::kDead : RankState::kMissing, &RankView::state);
+    Log(LogLevel::kWarning, "no news from rank " + std::to_string(first - view.ranks.begin()) +
+                                (silent > 1 ? " and " + std::to_string(silent - 1) + " more" : "") +
+                                ": the job's figures hold only the work that has been reported");
+  }
+
+  void OfferTargets() {
+    if (options.targets_file.empty()) return;
+    std::vector<std::string> addresses = collector_->Addresses();
+    addresses[0] = options.address;
+    std::string text = internal::TargetsText(addresses);
+    if (text == targets_) return;
+    internal::WriteTargets(options.targets_file, text);
+    targets_ = std::move(text);
+  }
+
+  std::shared_ptr<Store> store_;
+  // For how many more calls the store may still be starting.
+  int quiet_calls_ = internal::kPatience;
+  internal::Report report_;
+  std::optional<internal::Collector> collector_;
+  int silent_ = 0;
+  std::string targets_;
+};
+
+RankMerge::RankMerge(SnapshotSource source, std::shared_ptr<Store> store, MergeOptions options)
+    : state_(std::make_unique<State>(std::move(source), std::move(store), std::move(options))) {}
+
+RankMerge::~RankMerge() = default;
+
+ExporterOptions RankMerge::options() const {
+  const bool waits = state_->source.identity().rank == 0;
+  return {.name = "merging ranks",
+          .error_kind = ErrorKind::kMerge,
+          .interval = *state_->options.interval,
+          .timeout = kStoreTime + (waits ? *state_->options.last_wait : kStoreTime)};
+}
+
+void RankMerge::Export(const Snapshot& snapshot, std::span<const TareEvent> events) {
+  state_->Export(snapshot, events);
+}
+
+std::shared_ptr<Exporter> RankMerge::Before(std::shared_ptr<Exporter> exporter,
+                                            ExporterOptions& its_options) const {
+  if (state_->source.identity().rank != 0) return exporter;
+  const Duration wait = options().timeout;
+  its_options.timeout = std::min<Duration>(its_options.timeout + wait, std::chrono::hours(24));
+  return std::make_shared<AfterMerge>(std::move(exporter), state_->source, state_->has_final_view,
+                                      wait);
+}
+
+}  // namespace steptare

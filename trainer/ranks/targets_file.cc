@@ -1,0 +1,40 @@
+#include "trainer/ranks/targets_file.h"
+
+#include <unistd.h>
+
+#include <array>
+#include <fstream>
+#include <stdexcept>
+
+namespace steptare::internal {
+
+std::string ReachableAddress(const std::string& bound) {
+  if (!bound.starts_with("0.0.0.0:") && !bound.starts_with("[::]:")) return bound;
+  std::array<char, 256> host{};
+  if (gethostname(host.data(), host.size() - 1) != 0) return bound;
+  return host.data() + bound.substr(bound.rfind(':'));
+}
+
+std::string TargetsText(std::span<const std::string> addresses) {
+  constexpr std::string_view kAllowed =
+      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_.:[]%";
+  std::string list;
+  for (const std::string& address : addresses) {
+    if (address.empty() || address.find_first_not_of(kAllowed) != std::string::npos) continue;
+    list += (list.empty() ? "\n  \"" : ",\n  \"") + address + '"';
+  }
+  return "[{\"targets\": [" + list + "\n]}]\n";
+}
+
+void WriteTargets(const std::filesystem::path& file, const std::string& text) {
+  std::filesystem::create_directories(file.parent_path());
+  std::filesystem::path aside = file;
+  aside += ".new";
+  std::ofstream out(aside);
+  out << text;
+  out.close();
+  if (!out) throw std::runtime_error("cannot write " + aside.string());
+  std::filesystem::rename(aside, file);
+}
+
+}  // namespace steptare::internal
