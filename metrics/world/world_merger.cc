@@ -161,8 +161,12 @@ class WorldMerger::State {
     if (Knows(rank)) peers_[rank].given_up = true;
   }
 
-  void GiveUpOnAll() {
+  void End(std::span<const int> still_running) {
+    ended_ = true;
     for (Peer& peer : peers_) peer.given_up = true;
+    for (int rank : still_running) {
+      if (Knows(rank)) peers_[rank].given_up = false;
+    }
   }
 
   WorldView View() {
@@ -170,7 +174,7 @@ class WorldMerger::State {
     if (!lowest_) return view;
     for (std::size_t rank = 0; rank < peers_.size(); ++rank) {
       const Peer& peer = peers_[rank];
-      members_[rank].awaited = !peer.finished && !peer.given_up;
+      members_[rank].awaited = !ended_ && !peer.finished && !peer.given_up;
       view.ranks.push_back({.state = peer.State(),
                             .restarts = peer.restarts,
                             .compiling = peer.compiling && !peer.given_up});
@@ -273,6 +277,7 @@ class WorldMerger::State {
   std::vector<Member> members_;
   std::vector<PrefixMerger> prefixes_;
   std::int64_t round_ = 0;
+  bool ended_ = false;
   std::vector<PrefixTotals> counters_;
   TimeByCause mean_lost_{};
 };
@@ -292,8 +297,8 @@ void WorldMerger::GiveUpOn(int rank) { state_->GiveUpOn(rank); }
 
 WorldView WorldMerger::View() { return state_->View(); }
 
-WorldView WorldMerger::FinalView() {
-  state_->GiveUpOnAll();
+WorldView WorldMerger::FinalView(std::span<const int> still_running) {
+  state_->End(still_running);
   return state_->View();
 }
 

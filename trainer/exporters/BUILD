@@ -16,5 +16,6 @@ steptare_library(
         "//metrics/server",
         "//metrics/textfile",
         "//trainer:run",
+        "//trainer/ranks",
     ],
 )

@@ -3,6 +3,7 @@
 #include <stdexcept>
 
 #include "steptare/pushgateway.h"
+#include "steptare/rank_merge.h"
 #include "steptare/run_log.h"
 #include "steptare/textfile.h"
 #include "trainer/exporters/variables.h"
@@ -59,6 +60,18 @@ TextfileOptions ReadTextfileOptions(const ExportersOptions& given) {
               FlagSetting(given.textfile_delete, "STEPTARE_TEXTFILE_DELETE").value_or(false)};
 }
 
+std::shared_ptr<RankMerge> MakeMerge(const ExportersOptions& given, const SnapshotSource& source,
+                                     const std::string& address) {
+  if (!FlagSetting(given.merge_ranks, "STEPTARE_MERGE_RANKS").value_or(false)) return nullptr;
+  const bool needs_store = given.store == nullptr && source.identity().world_size > 1;
+  return std::make_shared<RankMerge>(
+      source, needs_store ? DefaultStore() : given.store,
+      MergeOptions{
+          .interval = DurationSetting(given.merge_interval, "STEPTARE_MERGE_INTERVAL"),
+          .address = address,
+          .targets_file = TextSetting(given.targets_file, "STEPTARE_TARGETS_FILE").value_or("")});
+}
+
 }  // namespace
 
 Exporters::Exporters(Run& run, const ExportersOptions& options) {
@@ -71,10 +84,17 @@ Exporters::Exporters(Run& run, const ExportersOptions& options) {
   const auto log = log_dir.empty() ? nullptr : std::make_shared<RunLog>(log_dir);
   server_ = Make<PrometheusServer>(
       options.serve, "STEPTARE_SERVE", [&] { return ReadServerOptions(options); }, run.snapshots());
+  const std::shared_ptr merge = MakeMerge(options, run.snapshots(), address());
 
   if (log) run.AddExporter(log, log->options());
-  if (textfile) run.AddExporter(textfile, textfile->options());
-  if (push) run.AddExporter(push, push->options());
+  if (merge) run.AddExporter(merge, merge->options());
+  // What these two write last stays, so it must have the job's final figures.
+  const auto add_after_merge = [&](std::shared_ptr<Exporter> exporter, ExporterOptions its) {
+    if (merge) exporter = merge->Before(std::move(exporter), its);
+    run.AddExporter(std::move(exporter), std::move(its));
+  };
+  if (textfile) add_after_merge(textfile, textfile->options());
+  if (push) add_after_merge(push, push->options());
 }
 
 }  // namespace steptare

@@ -101,6 +101,7 @@ void Collector::Take(int rank, Report report) {
   peer.address = std::move(report.address);
   peer.finished = report.snapshot.finished;
   peer.silent_rounds = 0;
+  peer.heard_in_last_wait = in_last_wait_;
 }
 
 bool Collector::Awaits() const {
@@ -109,12 +110,17 @@ bool Collector::Awaits() const {
   });
 }
 
+void Collector::BeginLastWait() { in_last_wait_ = true; }
+
 WorldView Collector::View(bool final) {
+  std::vector<int> still_running;
   for (int rank = 1; rank < std::ssize(peers_); ++rank) {
-    int& silent_rounds = peers_[rank].silent_rounds;
-    if (silent_rounds <= kPatience && ++silent_rounds > kPatience) merger_.GiveUpOn(rank);
+    Peer& peer = peers_[rank];
+    if (peer.silent_rounds <= kPatience) ++peer.silent_rounds;
+    if (peer.silent_rounds > kPatience) merger_.GiveUpOn(rank);
+    if (peer.heard_in_last_wait) still_running.push_back(rank);
   }
-  WorldView view = final ? merger_.FinalView() : merger_.View();
+  WorldView view = final ? merger_.FinalView(still_running) : merger_.View();
   view.attempt = attempt_;
   return view;
 }

@@ -25,6 +25,8 @@ class Collector {
   void Read(Store& store);
   // Whether a rank that has not been given up on has yet to finish.
   bool Awaits() const;
+  // From here on, a report shows that its rank has outlived rank 0's run.
+  void BeginLastWait();
   // Ends a round.
   WorldView View(bool final);
   // Of the other ranks' endpoints, by rank; empty where none is known.
@@ -38,6 +40,7 @@ class Collector {
     std::string address;
     int silent_rounds = 0;
     bool finished = false;
+    bool heard_in_last_wait = false;
     // Its report from before rank 0 restarted, to be subtracted if that process has lived on.
     std::unique_ptr<Report> earlier;
   };
@@ -50,6 +53,7 @@ class Collector {
   std::vector<Peer> peers_;
   int attempt_;
   bool begun_ = false;
+  bool in_last_wait_ = false;
   Duration own_wall_{};
   WorldMerger merger_;
 };

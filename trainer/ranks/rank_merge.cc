@@ -149,7 +149,9 @@ class RankMerge::State {
   void ReadOthers(bool last) {
     const auto deadline = std::chrono::steady_clock::now() + *options.last_wait;
     collector_->Read(*store_);
-    for (milliseconds pause(5); last && collector_->Awaits();) {
+    if (!last) return;
+    collector_->BeginLastWait();
+    for (milliseconds pause(5); collector_->Awaits();) {
       const Duration left = deadline - std::chrono::steady_clock::now();
       if (left <= Duration::zero()) break;
       std::this_thread::sleep_for(std::min<Duration>(pause, left));

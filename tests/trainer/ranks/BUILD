@@ -5,6 +5,7 @@ steptare_test(
     srcs = ["ranks_test.cc"],
     deps = [
         "//tests/metrics/world:manual_job",
+        "//trainer/exporters",
         "//trainer/ranks",
     ],
 )

@@ -7,6 +7,7 @@
 #include <random>
 #include <thread>
 
+#include "steptare/exporters.h"
 #include "steptare/rank_merge.h"
 #include "steptare/socket_store.h"
 #include "tests/metrics/world/manual_job.h"
@@ -156,6 +157,27 @@ TEST_F(Merging, RankZeroWaitsForTheOthersLastReportsAndItsExportersForTheResult)
   EXPECT_EQ(last->world->Count(RankState::kFinished), 2);
 }
 
+TEST_F(Merging, ARankThatOutlivesRankZeroIsNotCalledDead) {
+  // Rank 1 reports after each time that rank 0 reads.
+  struct Prompting final : Store {
+    void Set(const std::string& key, const std::string& value) override { store->Set(key, value); }
+    std::vector<std::string> Get(std::span<const std::string> keys) override {
+      std::vector<std::string> values = store->Get(keys);
+      one.Report();
+      return values;
+    }
+    std::shared_ptr<MemoryStore> store = std::make_shared<MemoryStore>();
+    ScriptedRank one{1, store};
+  };
+  const auto prompting = std::make_shared<Prompting>();
+  ScriptedRank zero(0, prompting, {.last_wait = 1s, .key = "job"});
+  prompting->one.Steps(10);
+  zero.Steps(10).Finish();
+  EXPECT_EQ(zero.world().ranks[1].state, RankState::kReporting);
+  EXPECT_TRUE(zero.world().job.finished);
+  EXPECT_EQ(zero["train_samples"], 640);
+}
+
 TEST_F(Merging, TareSurvivesReportsThatAreOverwrittenAndCountsOnce) {
   ScriptedRank zero(0, store), one(1, store);
   one.Compile(60s).Steps(1).Report();
@@ -258,12 +280,14 @@ TEST_F(Merging, BadSetUpThrowsAtOnce) {
   EXPECT_THROW(ScriptedRank(0, nullptr), std::invalid_argument);
   EXPECT_THROW(ScriptedRank(0, store, {.interval = 0s}), std::invalid_argument);
   EXPECT_THROW(ScriptedRank(0, store, {.targets_file = "targets.txt"}), std::invalid_argument);
-  EXPECT_THAT(DefaultStore, ThrowsMessage<std::invalid_argument>(HasSubstr("torch_store")));
+  ManualJob job(2);
+  EXPECT_THAT([&] { const Exporters unused(job.ranks[0].run, {.merge_ranks = true}); },
+              ThrowsMessage<std::invalid_argument>(HasSubstr("link Steptare's torch_store")));
 }
 
 TEST_F(Merging, AJobOfOneRankNeedsNoStore) {
   ManualJob job(1);
-  StartMerge(job.ranks[0].run, nullptr, {});
+  const Exporters exporters(job.ranks[0].run, {.merge_ranks = true});
   job.Phase("train", [&] { job.Steps(10); });
   EXPECT_EQ(Summary(job.ranks[0].run.Finish().snapshot().world->job)["train_samples"], 320);
 }

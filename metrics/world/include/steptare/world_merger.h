@@ -30,8 +30,9 @@ class WorldMerger {
   // The job up to the latest step that all awaited ranks have reported. Call it once after each
   // round of snapshots, in which that of rank 0 is the first to be taken.
   WorldView View();
-  // The job as far as it is known, waiting for nobody. Ranks that have not finished are dead.
-  WorldView FinalView();
+  // The job as far as it is known, waiting for nobody. Ranks that have not finished are dead,
+  // but for those in `still_running`.
+  WorldView FinalView(std::span<const int> still_running = {});
 
  private:
   class State;

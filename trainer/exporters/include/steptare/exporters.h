@@ -13,6 +13,7 @@
 
 #include "steptare/prometheus_server.h"
 #include "steptare/run.h"
+#include "steptare/store.h"
 
 namespace steptare {
 
@@ -33,6 +34,12 @@ struct ExportersOptions {
   std::optional<std::string> push_ca_file;
   std::optional<Duration> textfile_interval;
   std::optional<bool> textfile_delete;
+
+  // See steptare/rank_merge.h. The store has no variable: by default it is DefaultStore().
+  std::optional<bool> merge_ranks;
+  std::optional<Duration> merge_interval;
+  std::optional<std::string> targets_file;
+  std::shared_ptr<Store> store;
 };
 
 class Exporters {
