@@ -32,15 +32,28 @@ steptare_library(
     deps = ["@steptare_libtorch"],
 )
 
+steptare_library(
+    name = "demo_ranks",
+    srcs = ["demo_ranks.cc"],
+    hdrs = ["demo_ranks.h"],
+    deps = [
+        "//examples/ranks:host_store",
+        "//metrics:snapshot",
+    ],
+)
+
 steptare_binary(
     name = "demo",
     srcs = ["demo.cc"],
     deps = [
         ":demo_flags",
         ":demo_model",
+        ":demo_ranks",
         "//compile:torchscript",
-        "//metrics/server",
+        "//metrics/world",
         "//trainer:run",
+        "//trainer/exporters",
+        "//trainer/ranks:torch_store",
         "//trainer/state",
     ],
 )

@@ -1,5 +1,6 @@
 // Trains a byte-level language model in TorchScript, and serves how fast it really goes.
-// The model and the data are in demo_model.h; all that concerns Steptare is here.
+// The model and the data are in demo_model.h, and the exchange between ranks in demo_ranks.h; all
+// that concerns Steptare is here.
 #include <ATen/Parallel.h>
 
 #include <iostream>
@@ -7,11 +8,13 @@
 
 #include "examples/demo_flags.h"
 #include "examples/demo_model.h"
+#include "examples/demo_ranks.h"
 #include "steptare/checkpoint.h"
-#include "steptare/prometheus_server.h"
+#include "steptare/exporters.h"
 #include "steptare/run.h"
 #include "steptare/torchscript_watch.h"
 #include "steptare/training_state.h"
+#include "steptare/world_table.h"
 
 namespace demo {
 namespace {
@@ -39,13 +42,12 @@ std::int64_t Resume(const std::string& path, torch::jit::Module& model,
   const StateDict saved = steptare::LoadCheckpoint(path);
   steptare::Restore(model, saved.Get<StateDict>("model"));
   steptare::Restore(optimizer, saved.Get<StateDict>("optimizer"));
-  std::cout << "resuming after step " << saved.Get<std::int64_t>("step") << '\n';
   return saved.Get<std::int64_t>("step");
 } catch (const std::exception& error) {
   throw std::invalid_argument(std::string("--resume: ") + error.what());
 }
 
-void Train(steptare::Run& run, const Flags& flags) {
+void Train(steptare::Run& run, Ranks& ranks, const Flags& flags) {
   const std::string_view text = flags.text;
   const std::size_t split = text.size() * 9 / 10;
 
@@ -53,6 +55,7 @@ void Train(steptare::Run& run, const Flags& flags) {
   torch::jit::Module model = MakeModel();
   torch::optim::Adam optimizer(Parameters(model), 5e-3);
   std::int64_t step = flags.resume ? Resume(flags.checkpoint, model, optimizer) : 0;
+  if (flags.resume && ranks.leads()) std::cout << "resuming after step " << step << '\n';
   run.SetGlobalStep(step);
   preparing.Close();
 
@@ -62,17 +65,18 @@ void Train(steptare::Run& run, const Flags& flags) {
   for (const auto& [window, end] :
        {std::pair{kShortWindow, flags.steps / 2}, {kLongWindow, flags.steps}}) {
     if (step >= end) continue;
-    const auto loader = Batches(text.substr(0, split), window, step, end);
+    const auto loader = Batches(text.substr(0, split), window, ranks.Batch(step), ranks.Batch(end));
     for (auto& batch : run.Loop("train", *loader)) {
       optimizer.zero_grad();
       const torch::Tensor loss = Loss(model, batch);
       loss.backward();
+      ranks.AverageGradients(optimizer.param_groups()[0].params());
       optimizer.step();
       run.Add({.samples = batch.data.size(0), .tokens = batch.data.numel()});
       run.Record("loss", loss.item<double>());
 
       ++step;
-      if (step % kStepsPerEval == 0 || step == flags.steps) {
+      if (ranks.leads() && (step % kStepsPerEval == 0 || step == flags.steps)) {
         Evaluate(run, model, text.substr(split));
         // Blocks for a copy in memory; another thread writes the file.
         checkpointer.Save(
@@ -87,16 +91,24 @@ void Train(steptare::Run& run, const Flags& flags) {
 void Main(const Flags& flags) {
   at::set_num_threads(1);
   steptare::Run run({.name = "demo", .progress = true, .total_steps = flags.steps});
-  const steptare::PrometheusServer server(run.snapshots(), flags.serve);
+  Ranks ranks(run.snapshots().identity());
+  const steptare::Exporters exporters(
+      run, {.serve = flags.serve, .log_dir = flags.log_dir, .merge_ranks = ranks.in_step()});
   const steptare::TorchScriptWatch watch(run.compiles());
-  if (server.serving())
-    std::cout << "metrics at http://" << server.address() << "/metrics\n" << std::flush;
+  if (ranks.leads() && !exporters.address().empty()) {
+    std::cout << "metrics at http://" << exporters.address() << "/metrics\n" << std::flush;
+  }
 
-  Train(run, flags);
+  Train(run, ranks, flags);
 
-  const steptare::Summary summary = run.Finish();
-  std::cout << summary << std::flush;
-  if (!flags.json.empty()) WriteFile(flags.json, summary.Json());
+  const steptare::Summary own = run.Finish();
+  if (ranks.leads()) {
+    // Where ranks are merged, rank 0 also has the figures of the whole job.
+    const auto& world = own.snapshot().world;
+    const steptare::Summary summary = world ? steptare::Summary(world->job) : own;
+    std::cout << (world ? WorldTable(*world) : own.Table()) << std::flush;
+    if (!flags.json.empty()) WriteFile(flags.json, summary.Json());
+  }
   std::this_thread::sleep_for(std::chrono::duration<double>(flags.hold));
 }
 

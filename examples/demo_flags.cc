@@ -98,6 +98,9 @@ int WithFlags(int argc, char** argv, void (*main)(const Flags&)) {
   app.add_option("--hold", flags.hold, "Keep serving for this long after the end")
       ->type_name("SECONDS");
   app.add_option("--json", flags.json, "Write the summary here")->type_name("FILE");
+  app.add_option("--log-dir", flags.log_dir, "Write the log that `steptare report` reads here")
+      ->type_name("DIR")
+      ->envname("STEPTARE_LOG_DIR");
   CLI::Option* has_checkpoint =
       app.add_option("--checkpoint", flags.checkpoint,
                      "Save here every 100 steps; by default in a folder that is removed at the end")

@@ -12,6 +12,7 @@ struct Flags {
   std::string serve = "127.0.0.1:19464";
   double hold = 0;
   std::string json;
+  std::string log_dir;
   std::string checkpoint;  // By default in a temporary folder.
   bool resume = false;
 };

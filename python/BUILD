@@ -18,8 +18,10 @@ steptare_binary(
     linkshared = True,
     deps = [
         "//compile:torchscript_exact",
+        "//metrics/world",
         "//trainer:run",
         "//trainer/exporters",
+        "//trainer/ranks",
         "@steptare_python//:nanobind",
     ],
 )

@@ -39,6 +39,7 @@ std::string Utf8(nb::handle text);
 void BindRun(nb::module_& module);
 void BindExporters(nb::module_& module);
 void BindReadings(nb::module_& module);
+void BindRanks(nb::module_& module);
 void BindCompiles(nb::module_& module);
 void BindHotPath(nb::module_& module);
 void BindCallbacks(nb::module_& module);

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "python/binding/binding.h"
+#include "steptare/socket_store.h"
 
 namespace steptare::python {
 namespace {
@@ -25,6 +26,9 @@ void Assign(std::optional<BasicAuth>& field, nb::handle value) {
 
 void Export(RunObject& self, const nb::dict& given) {
   ExportersOptions options;
+  if (given.contains("store_socket")) {
+    options.store = SocketStore(nb::cast<int>(given["store_socket"]));
+  }
   const auto take = [&](const char* name, auto& field) {
     if (given.contains(name)) Assign(field, given[name]);
   };
@@ -40,6 +44,9 @@ void Export(RunObject& self, const nb::dict& given) {
   take("textfile", options.textfile);
   take("textfile_interval", options.textfile_interval);
   take("textfile_delete", options.textfile_delete);
+  take("merge_ranks", options.merge_ranks);
+  take("merge_interval", options.merge_interval);
+  take("targets_file", options.targets_file);
   self.exporters.emplace(self.run, options);
 }
 

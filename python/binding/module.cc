@@ -26,6 +26,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
     steptare::Log(steptare::ParseLogLevel(Utf8(level)), Utf8(message));
   });
   steptare::python::BindReadings(module);
+  steptare::python::BindRanks(module);
   steptare::python::BindCompiles(module);
   steptare::python::BindRun(module);
   steptare::python::BindExporters(module);

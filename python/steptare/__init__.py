@@ -19,6 +19,7 @@ from steptare._loop import Loop
 from steptare._run import Run
 from steptare._scope import Scope
 from steptare._summary import Summary
+from steptare._world import WorldSummary
 
 __all__ = [
     "CompileSink",
@@ -31,6 +32,7 @@ __all__ = [
     "Scope",
     "Snapshot",
     "Summary",
+    "WorldSummary",
     "__version__",
     "set_log_level",
 ]

@@ -20,6 +20,8 @@ class ExporterOptions(TypedDict, total=False):
     push_ca_file: Path | None
     textfile_interval: float | None
     textfile_delete: bool | None
+    merge_interval: float | None
+    targets_file: Path | None
 
 
 def _place(wanted: str) -> Callable[[str, object], bytes]:
@@ -65,6 +67,8 @@ _CHECKS: dict[str, Callable[[str, object], object]] = {
     "textfile": _place("the path of a file"),
     "textfile_interval": _seconds,
     "textfile_delete": _arguments.flag,
+    "merge_interval": _seconds,
+    "targets_file": _place("the path of a file"),
 }
 
 

@@ -38,7 +38,7 @@ def importing_for_a_worker() -> bool:
 
 
 @atexit.register
-def _finish_all() -> None:
+def finish_all() -> None:
     for run in reversed(_alive()):
         run._end()
 

@@ -14,15 +14,24 @@ import os
 import select
 import socket
 import struct
+import sys
 import threading
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Protocol
+
+from steptare import _arguments, _lifetime
 
 _LENGTH = struct.Struct("=I")
 _TIMEOUT_SECONDS = 5
-_OFF = ("", "0", "false", "no", "off")
+_ON = ("1", "true", "yes", "on")
 
 _relays: dict[threading.Thread, socket.socket] = {}
+
+
+class Store(Protocol):
+    """A torch.distributed.Store, for type checkers where torch is not installed."""
+
+    def multi_get(self, keys: list[str], /) -> list[bytes]: ...
 
 
 class _NotReady(Exception):
@@ -137,6 +146,8 @@ def _relay(link: socket.socket, store: _JobStore) -> None:
 
 @atexit.register
 def _end_relays() -> None:
+    if _relays:
+        _lifetime.finish_all()  # Their last reports need the relays.
     # A thread that comes back from torch while the interpreter shuts down can abort the process.
     for thread, link in list(_relays.items()):
         with contextlib.suppress(OSError):
@@ -147,25 +158,33 @@ def _end_relays() -> None:
 os.register_at_fork(after_in_child=_relays.clear)
 
 
-def store_socket(merge_ranks: object) -> int | None:
-    """Returns a descriptor, now the caller's, on which the store is served until it is closed.
+def check(merge_ranks: object) -> None:
+    # A store cannot have been made without importing torch.distributed.
+    store = getattr(sys.modules.get("torch.distributed"), "Store", bool)
+    if merge_ranks is not None and not isinstance(merge_ranks, bool | store):
+        raise _arguments.wrong_type("merge_ranks", merge_ranks, "True, False or a torch.distributed.Store")
 
-    `merge_ranks` is a bool, a torch.distributed.Store, or None to follow STEPTARE_MERGE_RANKS.
-    The result is None if ranks are not to be merged.
-    """
+
+def start(merge_ranks: object, world_size: int) -> dict[str, object]:
+    """Returns the exporters' options. `store_socket` is a descriptor, now the caller's, served until it is closed."""
+    options: dict[str, object] = {}
     if merge_ranks is None:
-        merge_ranks = os.environ.get("STEPTARE_MERGE_RANKS", "").lower() not in _OFF
-    if merge_ranks is False:
-        return None
+        wanted = os.environ.get("STEPTARE_MERGE_RANKS", "").lower() in _ON
+    else:
+        wanted = options["merge_ranks"] = merge_ranks is not False
+    if wanted and world_size > 1:
+        options["store_socket"] = _serve(None if merge_ranks is True else merge_ranks)
+    return options
+
+
+def _serve(given: object) -> int:
     try:
         dist = importlib.import_module("torch.distributed")
     except ImportError as error:
         raise ImportError("merge_ranks needs torch.distributed: install torch, or merge logs afterwards") from error
     if not dist.is_available():
         raise ImportError("merge_ranks needs torch.distributed, which this build of torch lacks")
-    if merge_ranks is not True and not isinstance(merge_ranks, dist.Store):
-        raise TypeError(f"merge_ranks is {merge_ranks!r}: give True, False or a torch.distributed.Store")
-    store = _JobStore(dist, None if merge_ranks is True else merge_ranks)
+    store = _JobStore(dist, given)
     store.find()
     ours, theirs = socket.socketpair()
     ours.settimeout(None)  # Whatever socket.setdefaulttimeout says.

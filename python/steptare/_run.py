@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Sized
 from typing import Any, Literal, Self, SupportsFloat, Unpack
 
-from steptare import _arguments, _core, _detectors, _device, _exporting, _lifetime, _tracing, _values
+from steptare import _arguments, _core, _detectors, _device, _exporting, _lifetime, _ranks, _tracing, _values, _world
 from steptare._core import CompileSink, LoopScope, ManualClock, Snapshot
 from steptare._loop import Loop, SizedLoop
 from steptare._scope import OpenCompile, Scope
@@ -62,7 +62,7 @@ class Run(_core.Run):
         world_size: int | None = None,
         local_rank: int | None = None,
         replica: int | None = None,
-        merge_ranks: bool | None = None,
+        merge_ranks: bool | _ranks.Store | None = None,
         peak_flops_per_second: float | None = None,
         **finer: Unpack[_exporting.ExporterOptions],
     ) -> None:
@@ -72,8 +72,7 @@ class Run(_core.Run):
         self._serve = exporters.get("serve")
         if clock is not None and not isinstance(clock, ManualClock):
             raise _arguments.wrong_type("clock", clock, "a steptare.ManualClock, or None")
-        if merge_ranks is not None:
-            _arguments.flag("merge_ranks", merge_ranks)
+        _ranks.check(merge_ranks)
         in_worker = _lifetime.importing_for_a_worker()
         super().__init__(
             name,
@@ -99,7 +98,7 @@ class Run(_core.Run):
             _lifetime.free_ports(name, self._serve)
             _tracing.prepare()
             self._stop_detectors.extend(start(self) for start in detectors)
-            self._export(exporters)
+            self._export(exporters | _ranks.start(merge_ranks, self._snapshot().world_size))
         except BaseException:
             self._end()
             self._stop_serving()
@@ -202,6 +201,10 @@ class Run(_core.Run):
         if since is not None and not isinstance(since, Snapshot):
             raise _arguments.wrong_type("since", since, "what this run's snapshot() returned")
         return summarise(self._snapshot() if since is None else self._snapshot() - since)
+
+    def world_summary(self) -> _world.WorldSummary | None:
+        """The whole job's figures as of the latest merge: on rank 0 with merge_ranks, and otherwise None."""
+        return _world.summarise_world(self._snapshot())
 
     def metrics_text(self) -> str:
         """The page that a scrape gives."""

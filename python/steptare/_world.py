@@ -1,0 +1,42 @@
+"""The figures of a whole job, as rank 0 has merged them."""
+
+from typing import Literal, NamedTuple
+
+from steptare import _core
+from steptare._summary import Summary, summarise
+
+
+class Rank(NamedTuple):
+    """One rank. `lost` is the seconds that it waited for others, by "compile", "checkpoint", "prepare" and "nested"."""
+
+    state: Literal["reporting", "finished", "missing", "dead", "restarted"]
+    restarts: int
+    compiling: bool
+    lost: dict[str, float]
+
+
+class WorldSummary(Summary):
+    """The summary keys of the whole job, without the steady ones. Its str() is the job's table, then the ranks'.
+
+    Attributes:
+        ranks: By rank.
+        lagging_in_data_wait, lagging_in_compile: The rank whose time there stands out, or None.
+        attempt: How often the job has been started, counted from 1.
+    """
+
+    ranks: list[Rank]
+    lagging_in_data_wait: int | None
+    lagging_in_compile: int | None
+    attempt: int
+
+
+def summarise_world(snapshot: _core.Snapshot) -> WorldSummary | None:
+    if (world := _core.world(snapshot)) is None:
+        return None
+    summary = WorldSummary(summarise(world["job"]))
+    summary._table = world["table"].rstrip("\n")
+    summary.ranks = [Rank(*rank) for rank in world["ranks"]]
+    summary.lagging_in_data_wait = world["lagging_in_data_wait"]
+    summary.lagging_in_compile = world["lagging_in_compile"]
+    summary.attempt = world["attempt"]
+    return summary
