@@ -100,20 +100,24 @@ StateDict::Value Decode(const c10::IValue& value) {
                  Numbers(dict.at("global_shape")), dict.at("replica").toInt()};
   }
   StateDict state;
-  state.reserve(dict.size());
   for (const auto& entry : dict) state.Set(entry.key().toStringRef(), Decode(entry.value()));
   return state;
 }
 
-// The format of torch.save, streamed: torch::pickle_save would build the whole file in memory.
-void Write(const StateDict& state, const std::filesystem::path& path) {
+// The pickle, and a tensor on each storage that it refers to.
+std::pair<std::string, std::vector<at::Tensor>> Pickle(const StateDict& state) {
   std::string pickle;
   torch::jit::Pickler pickler([&](const char* data, size_t size) { pickle.append(data, size); },
                               nullptr, nullptr, nullptr, nullptr, /*tag_aggregates=*/false);
   pickler.protocol();
   pickler.pushIValue(Encoder()(state));
   pickler.stop();
+  return {std::move(pickle), pickler.tensorData()};
+}
 
+// The format of torch.save, streamed: torch::pickle_save would build the whole file in memory.
+void Write(const StateDict& state, const std::filesystem::path& path) {
+  const auto [pickle, tensors] = Pickle(state);
   AtomicFile file(path);
   caffe2::serialize::PyTorchStreamWriter zip([&](const void* data, size_t size) {
     // A null pointer stands for a run of bytes to skip, which only torch.save's skip_data asks for.
@@ -126,7 +130,7 @@ void Write(const StateDict& state, const std::filesystem::path& path) {
     sums.push_back(Checksum(data, size));
   };
   add(pickle.data(), pickle.size());
-  for (const at::Tensor& tensor : pickler.tensorData()) {
+  for (const at::Tensor& tensor : tensors) {
     add(tensor.storage().data(), tensor.storage().nbytes());
   }
   zip.writeRecord(kSumsRecord, sums.data(), sums.size() * sizeof(uint64_t));

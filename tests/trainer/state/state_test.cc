@@ -111,6 +111,18 @@ TEST(StagingTest, FollowsAStateThatChangesAndItsCopiesOutliveIt) {
   EXPECT_EQ(copies[1].sum().item<float>(), 4);
 }
 
+TEST(StateDictTest, KeepsTheOrderOfManyNamesAndReplacesInPlace) {
+  StateDict state;
+  EXPECT_FALSE(state.contains("0"));
+  for (int i = 0; i < 3000; ++i) state.Set(std::to_string(i % 1000), i);
+  ASSERT_EQ(state.size(), 1000);
+  for (int i = 0; i < 1000; ++i) {
+    EXPECT_EQ(state.entries()[i].name, std::to_string(i));
+    EXPECT_EQ(state.Get<int64_t>(std::to_string(i)), 2000 + i);
+  }
+  EXPECT_FALSE(state.contains("1000"));
+}
+
 TEST(StateDictTest, ErrorsNameTheEntry) {
   const StateDict state{{"step", 3}, {"weight", at::empty({2}, at::kMeta)}};
   EXPECT_THAT([&] { state.Get<int64_t>("steps"); }, Refuses("'steps'; it has step, weight"));

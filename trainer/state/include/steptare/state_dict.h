@@ -4,10 +4,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <stdexcept>
 #include <string>
-#include <unordered_map>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -33,10 +33,9 @@ class StateDict {
   const T& Get(const std::string& name) const;
   const Value& at(const std::string& name) const;
 
-  bool contains(const std::string& name) const { return positions_.contains(name); }
-  size_t size() const { return positions_.size(); }
-  bool empty() const { return positions_.empty(); }
-  void reserve(size_t count);
+  bool contains(const std::string& name) const;
+  size_t size() const;
+  bool empty() const { return slots_.empty(); }
   const std::vector<Entry>& entries() const { return entries_; }
 
   // Calls visit(name, Value&) for each value that is not a dictionary, at any depth, in order.
@@ -44,8 +43,12 @@ class StateDict {
   void ForEachLeaf(const Visit& visit);
 
  private:
+  size_t Slot(const std::string& name) const;
+
   std::vector<Entry> entries_;
-  std::unordered_map<std::string, size_t> positions_;
+  // An open-addressed table of positions from 1. A save copies the dictionary while the loop waits,
+  // and a std::unordered_map would allocate twice more for each name.
+  std::vector<uint32_t> slots_;
 };
 
 struct StateDict::Entry {
@@ -57,23 +60,35 @@ inline StateDict::StateDict(std::initializer_list<Entry> entries) {
   for (const Entry& entry : entries) Set(entry.name, entry.value);
 }
 
-inline void StateDict::reserve(size_t count) {
-  entries_.reserve(count);
-  positions_.reserve(count);
+inline size_t StateDict::Slot(const std::string& name) const {
+  const size_t mask = slots_.size() - 1;
+  size_t slot = std::hash<std::string>()(name) & mask;
+  while (slots_[slot] != 0 && entries_[slots_[slot] - 1].name != name) slot = (slot + 1) & mask;
+  return slot;
 }
 
+inline bool StateDict::contains(const std::string& name) const {
+  return !slots_.empty() && slots_[Slot(name)] != 0;
+}
+
+inline size_t StateDict::size() const { return entries_.size(); }
+
 inline void StateDict::Set(std::string name, Value value) {
-  const auto [position, added] = positions_.try_emplace(name, entries_.size());
-  if (added) {
+  if (2 * size() >= slots_.size()) {
+    slots_.assign(slots_.empty() ? 8 : 2 * slots_.size(), 0);
+    for (size_t i = 0; i < size(); ++i) slots_[Slot(entries_[i].name)] = i + 1;
+  }
+  uint32_t& position = slots_[Slot(name)];
+  if (position == 0) {
     entries_.push_back({std::move(name), std::move(value)});
+    position = size();
   } else {
-    entries_[position->second].value = std::move(value);
+    entries_[position - 1].value = std::move(value);
   }
 }
 
 inline const StateDict::Value& StateDict::at(const std::string& name) const {
-  const auto position = positions_.find(name);
-  if (position != positions_.end()) return entries_[position->second].value;
+  if (contains(name)) return entries_[slots_[Slot(name)] - 1].value;
   constexpr size_t kShown = 5;
   std::string names;
   for (size_t i = 0; i < size() && i < kShown; ++i) names += (i ? ", " : "") + entries_[i].name;

@@ -1,0 +1,204 @@
+"""Where in staging memory each tensor of a list goes. It holds no tensor."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Literal, NamedTuple
+
+import torch
+
+from ._guard import Guard
+
+_ALIGNMENT = 64
+# A slab is a thread's unit of work, and the least that one held tensor keeps from being reused.
+_SLAB_BYTES = 4 << 20
+# Torch spreads the copy of a tensor with more elements than this over its own threads.
+_GRAIN = 32768
+
+Kind = Literal["small", "large", "device", "pinned"]
+
+
+class NoDataError(ValueError):
+    def __init__(self, index: int) -> None:
+        super().__init__(f"tensor {index} has no data: it is on 'meta' or not initialised")
+        self.index = index
+
+
+class View(NamedTuple):
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+@dataclass(slots=True)
+class Stack:
+    """Tensors of one type and view, end to end. `positions` are their places in the list."""
+
+    dtype: torch.dtype
+    view: View
+    positions: list[int]
+    offset: int = 0
+
+    @property
+    def count(self) -> int:
+        """The elements of each tensor."""
+        return math.prod(self.view.shape)
+
+    @property
+    def size(self) -> int:
+        return -(-len(self.positions) * self.count * self.dtype.itemsize // _ALIGNMENT) * _ALIGNMENT
+
+
+@dataclass
+class Slab:
+    kind: Kind
+    size: int = 0
+    used: int = 0
+    stacks: list[Stack] = field(default_factory=list)
+    # The tensors that it holds, then those tied to them; and what they were like when it was laid out.
+    positions: list[int] = field(default_factory=list)
+    guard: Guard | None = None
+    addresses: list[int] = field(default_factory=list)
+
+    def add(self, stack: Stack) -> None:
+        stack.offset = self.used
+        self.used += stack.size
+        self.size = max(self.size, self.used)
+        self.stacks.append(stack)
+        self.positions += stack.positions
+
+    def fits(self, tensors: Sequence[torch.Tensor]) -> bool:
+        """Whether its tensors, in the order of `positions`, are as they were. Notes where they now are."""
+        if self.guard is None or not self.guard.holds(tensors):
+            return False
+        self.addresses = list(map(torch.Tensor.data_ptr, tensors))
+        return True
+
+
+def accelerator() -> str | None:
+    device = torch.accelerator.current_accelerator()
+    return device.type if device else None
+
+
+def _stageable(tensor: torch.Tensor) -> bool:
+    """Whether the tensor is no more than numbers at strides, on a device that we can wait for."""
+    return (
+        type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        and tensor.layout is torch.strided
+        and not (tensor.is_nested or tensor.is_quantized or tensor.is_conj() or tensor.is_neg())
+        and tensor.numel() > 0
+        and (tensor.is_cpu or tensor.device.type == accelerator())
+    )
+
+
+def _dense(view: View) -> bool:
+    """Whether the elements fill one block of memory, in any order."""
+    expected = 1
+    for stride, size in sorted(zip(view.strides, view.shape, strict=True)):
+        if size != 1 and stride != expected:
+            return False
+        expected *= size
+    return True
+
+
+def contiguous(shape: tuple[int, ...]) -> View:
+    return View(shape, tuple(math.prod(shape[i + 1 :]) for i in range(len(shape))))
+
+
+def _ties(addresses: list[int]) -> list[int]:
+    """For each address, where it first occurs."""
+    first: dict[int, int] = {}
+    return list(map(first.setdefault, addresses, range(len(addresses))))
+
+
+def pack(stacks: list[Stack], kind: Kind) -> list[Slab]:
+    slabs: list[Slab] = []
+    for stack in stacks:
+        if not slabs or slabs[-1].used + stack.size > _SLAB_BYTES:
+            slabs.append(Slab(kind))
+        slabs[-1].add(stack)
+    return slabs
+
+
+def pack_pinned(stacks: list[Stack], limit: int) -> list[Slab]:
+    """Slabs whose sizes are powers of two, up to the limit, and pageable ones for the rest.
+
+    Torch rounds each pinned allocation up to such a size, so one for each tensor could lock twice the state.
+    """
+    slabs: list[Slab] = []
+    left_over = []
+    remaining = sum(stack.size for stack in stacks)
+    for stack in sorted(stacks, key=lambda stack: -stack.size):
+        slab = next((slab for slab in slabs if slab.size - slab.used >= stack.size), None)
+        least = 1 << (stack.size - 1).bit_length()
+        if slab is None and least <= limit:
+            slab = Slab("pinned", max(least, 1 << (min(remaining, limit).bit_length() - 1)))
+            slabs.append(slab)
+            limit -= slab.size
+        if slab is None:
+            left_over.append(stack)
+        else:
+            slab.add(stack)
+        remaining -= stack.size
+    return slabs + pack(left_over, "device")
+
+
+class Layout:
+    def __init__(self, tensors: Sequence[torch.Tensor], pinned_limit: int) -> None:
+        self.count = len(tensors)
+        self.unstaged: list[int] = []
+        self.devices: set[torch.device] = set()
+        # By the position that is copied: the others that show the same memory, and how.
+        self.tied: dict[int, list[tuple[int, View]]] = {}
+        stacks = self._stack(tensors)
+        self.slabs = pack_pinned(stacks["device"], pinned_limit)
+        self.slabs += pack(stacks["small"], "small") + pack(stacks["large"], "large")
+        for slab in self.slabs:
+            slab.positions += [other for first in slab.positions for other, _ in self.tied.get(first, ())]
+            members = [tensors[position] for position in slab.positions]
+            slab.guard = Guard(members)
+            slab.addresses = list(map(torch.Tensor.data_ptr, members))
+        self._addresses = [slab.addresses for slab in self.slabs]
+
+    def _stack(self, tensors: Sequence[torch.Tensor]) -> dict[Kind, list[Stack]]:
+        stacks: dict[Kind, list[Stack]] = {"small": [], "large": [], "device": []}
+        open_stacks: dict[tuple[torch.dtype, View], Stack] = {}
+        forms: dict[object, tuple[object, View]] = {}
+        firsts: dict[tuple[int, object], int] = {}
+        for position, tensor in enumerate(tensors):
+            if not isinstance(tensor, torch.Tensor):
+                raise TypeError(f"item {position} is a {type(tensor).__name__}, not a tensor")
+            if not _stageable(tensor):
+                self.unstaged.append(position)
+                continue
+            device, dtype, count = tensor.device, tensor.dtype, tensor.numel()
+            view = View(tuple(tensor.shape), tensor.stride())
+            if (device, dtype, view) not in forms:
+                # A dense tensor keeps its strides, so one copy serves a weight and its transpose.
+                memory = (device, dtype, count if _dense(view) else view)
+                forms[device, dtype, view] = (memory, view if _dense(view) else contiguous(view.shape))
+            form, view = forms[device, dtype, view]
+            first = firsts.setdefault((tensor.data_ptr(), form), position)
+            if first != position:
+                self.tied.setdefault(first, []).append((position, view))
+            elif not tensor.is_cpu:
+                self.devices.add(device)
+                stacks["device"].append(Stack(dtype, view, [position]))
+            elif count > _GRAIN:
+                stacks["large"].append(Stack(dtype, view, [position]))
+            elif (stack := open_stacks.get((dtype, view))) and stack.size + tensor.nbytes <= _SLAB_BYTES:
+                stack.positions.append(position)
+            else:
+                open_stacks[dtype, view] = Stack(dtype, view, [position])
+                stacks["small"].append(open_stacks[dtype, view])
+        return stacks
+
+    def may_fit(self, tensors: Sequence[torch.Tensor]) -> bool:
+        """The list fits if this holds, then each slab fits, and then same_ties()."""
+        return len(tensors) == self.count and all(
+            isinstance(tensors[i], torch.Tensor) and not _stageable(tensors[i]) for i in self.unstaged
+        )
+
+    def same_ties(self) -> bool:
+        now = [slab.addresses for slab in self.slabs]
+        return now == self._addresses or _ties(list(chain(*now))) == _ties(list(chain(*self._addresses)))

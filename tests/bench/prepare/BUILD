@@ -1,0 +1,11 @@
+load("//tools/bazel:defs.bzl", "steptare_benchmark")
+
+steptare_benchmark(
+    name = "prepare_bench",
+    srcs = ["prepare_bench.cc"],
+    deps = [
+        "//tests/bench:targets",
+        "//tests/bench/state:timing",
+        "//trainer/prepare",
+    ],
+)
