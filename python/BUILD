@@ -20,6 +20,7 @@ steptare_binary(
         "//compile:torchscript_exact",
         "//metrics/world",
         "//trainer:run",
+        "//trainer/bench:cases",
         "//trainer/exporters",
         "//trainer/ranks",
         "@steptare_python//:nanobind",

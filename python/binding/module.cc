@@ -1,4 +1,5 @@
 // The extension steptare._core. The package's Python files check arguments and document it.
+#include "python/binding/bench.h"
 #include "python/binding/binding.h"
 #include "steptare/logging.h"
 #include "steptare/version.h"
@@ -32,4 +33,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   steptare::python::BindExporters(module);
   steptare::python::BindHotPath(module);
   steptare::python::BindCallbacks(module);
+  steptare::python::BindBench(module);
 }

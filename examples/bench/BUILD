@@ -1,0 +1,7 @@
+load("//tools/bazel:defs.bzl", "steptare_binary")
+
+steptare_binary(
+    name = "bench_module",
+    srcs = ["bench_module.cc"],
+    deps = ["//trainer/bench"],
+)
