@@ -1,3 +1,5 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
 # The targets that other workspaces depend on. Each heavy dependency has its own.
 package(default_visibility = ["//visibility:public"])
 
@@ -31,4 +33,40 @@ alias(
 alias(
     name = "exporters",
     actual = "//trainer/exporters",
+)
+
+# All that needs no libtorch. `./dev package` ships this and `torch`, with whatever they depend on.
+cc_library(
+    name = "steptare",
+    deps = [
+        ":exporters",
+        ":run",
+    ],
+)
+
+# The parts that need libtorch, and then all of them.
+
+alias(
+    name = "torchscript",
+    actual = "//compile:torchscript",
+)
+
+alias(
+    name = "device",
+    actual = "//trainer/device",
+)
+
+alias(
+    name = "state",
+    actual = "//trainer/state",
+)
+
+cc_library(
+    name = "torch",
+    deps = [
+        ":device",
+        ":state",
+        ":steptare",
+        ":torchscript",
+    ],
 )

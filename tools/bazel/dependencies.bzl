@@ -1,5 +1,7 @@
 """The libraries that Steptare links, taken from an installation prefix."""
 
+_LIBTORCH = "steptare_libtorch"
+
 # Header paths are relative to the prefix's include folder.
 _LIBRARIES = {
     "steptare_benchmark": dict(headers = ["benchmark"], libraries = ["benchmark"]),
@@ -34,10 +36,24 @@ cc_library(
 )
 """
 
+_ALIAS = """
+alias(
+    name = {name},
+    actual = {actual},
+    visibility = ["//visibility:public"],
+)
+"""
+
 def _prefix_library_impl(ctx):
-    prefix = ctx.attr.prefix or ctx.getenv("STEPTARE_PREFIX")
+    if ctx.attr.actual:
+        ctx.file("BUILD", _ALIAS.format(name = repr(ctx.attr.target), actual = repr(ctx.attr.actual)))
+        return
+    libtorch = ctx.attr.libtorch or ctx.getenv("STEPTARE_LIBTORCH")
+    prefix = (ctx.attr.target == _LIBTORCH and libtorch) or ctx.attr.prefix or ctx.getenv("STEPTARE_PREFIX")
     if not prefix:
-        fail("No prefix holds %s: pass `prefix` to steptare_dependencies, or set STEPTARE_PREFIX." % ctx.attr.target)
+        fail("No prefix holds %s: give Steptare's libraries a `prefix`, or set STEPTARE_PREFIX." % ctx.attr.target)
+    if not prefix.startswith("/"):
+        fail("The prefix of %s is '%s': give an absolute path." % (ctx.attr.target, prefix))
     for header in ctx.attr.headers:
         path = ctx.path("%s/include/%s" % (prefix, header))
         if path.exists:
@@ -46,7 +62,10 @@ def _prefix_library_impl(ctx):
             fail("%s is missing: install the library in that prefix." % path)
     linkopts = ["-l" + library for library in ctx.attr.libraries]
     if linkopts:
-        linkopts = ["-L%s/lib" % prefix, "-Wl,-rpath,%s/lib" % prefix] + linkopts
+        # A prefix that has a libtorch too must never be searched before the one that was asked for.
+        shadows = libtorch and libtorch != prefix and ctx.path(prefix + "/lib/libtorch.so").exists
+        folders = [libtorch, prefix] if shadows else [prefix]
+        linkopts = [flag % folder for folder in folders for flag in ["-L%s/lib", "-Wl,-rpath,%s/lib"]] + linkopts
     ctx.file("BUILD", _BUILD.format(
         name = repr(ctx.attr.target),
         defines = ctx.attr.defines,
@@ -57,24 +76,53 @@ def _prefix_library_impl(ctx):
 _prefix_library = repository_rule(
     implementation = _prefix_library_impl,
     attrs = {
+        "actual": attr.string(),
         "defines": attr.string_list(),
         "headers": attr.string_list(),
         "includes": attr.string_list(),
         "libraries": attr.string_list(),
+        "libtorch": attr.string(),
         "prefix": attr.string(),
         "target": attr.string(),
     },
 )
 
+def _declare(name, prefix, libtorch, libtorch_target):
+    if libtorch and libtorch_target:
+        fail("Give `libtorch` or `libtorch_target`, not both.")
+    actual = libtorch_target if name == _LIBTORCH else ""
+    _prefix_library(name = name, target = name, actual = actual, libtorch = libtorch, prefix = prefix, **_LIBRARIES[name])
+
 # buildifier: disable=unnamed-macro
-def steptare_dependencies(prefix = "", libtorch = ""):
+def steptare_dependencies(prefix = "", libtorch = "", libtorch_target = ""):
     """Declares each repository that Steptare needs, unless the workspace has one of that name.
 
     Args:
       prefix: a folder with include/ and lib/, such as a conda environment. By default STEPTARE_PREFIX.
-      libtorch: the same for libtorch alone, where it is not in `prefix`.
+      libtorch: the same for libtorch alone. By default STEPTARE_LIBTORCH, or else `prefix`.
+      libtorch_target: in place of `libtorch`, the label of the workspace's own rule for it.
     """
-    for name, library in _LIBRARIES.items():
+    if libtorch_target.startswith("//"):
+        libtorch_target = "@" + libtorch_target
+    for name in _LIBRARIES:
         if not native.existing_rule(name):
-            own = libtorch if name == "steptare_libtorch" else ""
-            _prefix_library(name = name, target = name, prefix = own or prefix, **library)
+            _declare(name, prefix, libtorch, libtorch_target)
+
+def _libraries_impl(ctx):
+    # The root module comes first, and so has the say.
+    tags = [tag for module in ctx.modules for tag in module.tags.locate]
+    tag = tags[0] if tags else struct(prefix = "", libtorch = "", libtorch_target = None)
+    for name in _LIBRARIES:
+        _declare(name, tag.prefix, tag.libtorch, str(tag.libtorch_target or ""))
+
+libraries = module_extension(
+    doc = "For MODULE.bazel: `locate` takes the arguments of steptare_dependencies.",
+    implementation = _libraries_impl,
+    tag_classes = {
+        "locate": tag_class(attrs = {
+            "libtorch": attr.string(),
+            "libtorch_target": attr.label(),
+            "prefix": attr.string(),
+        }),
+    },
+)
