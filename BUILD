@@ -29,6 +29,12 @@ alias(
     actual = "//metrics/textfile",
 )
 
+# The live merge of ranks, over any store.
+alias(
+    name = "ranks",
+    actual = "//trainer/ranks",
+)
+
 # All the exporters, set up by options or by the STEPTARE_ variables.
 alias(
     name = "exporters",
@@ -61,12 +67,30 @@ alias(
     actual = "//trainer/state",
 )
 
+alias(
+    name = "torch_store",
+    actual = "//trainer/ranks:torch_store",
+)
+
+alias(
+    name = "prepare",
+    actual = "//trainer/prepare",
+)
+
+alias(
+    name = "bench",
+    actual = "//trainer/bench",
+)
+
 cc_library(
     name = "torch",
     deps = [
+        ":bench",
         ":device",
+        ":prepare",
         ":state",
         ":steptare",
+        ":torch_store",
         ":torchscript",
     ],
 )

@@ -52,6 +52,7 @@ steptare_binary(
         "//compile:torchscript",
         "//metrics/world",
         "//trainer:run",
+        "//trainer/device",
         "//trainer/exporters",
         "//trainer/ranks:torch_store",
         "//trainer/state",
