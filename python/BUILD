@@ -32,8 +32,7 @@ python_site(
     srcs = glob([
         "steptare/**/*.py",
         "steptare/**/*.pyi",
-        "steptare/py.typed",
-    ]),
+    ]) + ["steptare/py.typed"],
     extension = ":_core.abi3.so",
     tags = ["exec"],
     visibility = ["//tools/bazel:above_trainer"],

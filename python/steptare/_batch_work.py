@@ -79,8 +79,8 @@ def _text_work(batch: Mapping[str, Any], pad_token_id: int | None) -> Work:
     if getattr(getattr(ids, "device", None), "type", None) == "xla":
         return work
     mask, labels, position_ids = (batch.get(name) for name in ("attention_mask", "labels", "position_ids"))
-    if getattr(mask, "shape", None) == ids.shape:
-        work["tokens"] = (mask != 0).sum()  # type: ignore[attr-defined]
+    if mask is not None and getattr(mask, "shape", None) == ids.shape:
+        work["tokens"] = (mask != 0).sum()
     elif pad_token_id is not None:
         work["tokens"] = (ids != pad_token_id).sum()
     else:

@@ -35,7 +35,6 @@ check_cpp() {
 }
 
 status=0
-for part in ${1:-cpp python}; do
-  "check_$part" || status=1
-done
+[[ ${1:-} == python ]] || check_cpp || status=1
+[[ ${1:-} == cpp ]] || check_python || status=1
 exit $status

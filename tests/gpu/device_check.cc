@@ -112,10 +112,10 @@ class Queued {
     const std::vector<at::Tensor> copies = staging.Copy({weight, weight.t(), weight[3]});
     weight.zero_();
     const at::Tensor expected = matrix_.cpu();
-    targets.AtMost("copies of the state that differ",
-                   !copies[0].equal(expected) + !copies[1].equal(expected.t()) +
-                       !copies[2].equal(expected[3]),
-                   0);
+    targets.AtMost(
+        "copies of the state that differ",
+        !copies[0].equal(expected) + !copies[1].equal(expected.t()) + !copies[2].equal(expected[3]),
+        0);
     targets.AtMost("staging memory that is not pinned",
                    staging.bytes() > staging.pinned_bytes() || !copies[0].is_pinned(), 0);
   }

@@ -105,7 +105,16 @@ def stand_in_modules(folder):
         "platforms": next(BAZEL.glob("share/bazel/install/*/platforms")),
         "rules_cc": Path(os.environ["STEPTARE_RULES_CC"]),
     }
-    empty = "apple_support buildozer protobuf rules_java rules_license rules_proto rules_python zlib".split()
+    empty = [
+        "apple_support",
+        "buildozer",
+        "protobuf",
+        "rules_java",
+        "rules_license",
+        "rules_proto",
+        "rules_python",
+        "zlib",
+    ]
     for name in [*contents, *empty]:
         module = folder / name
         shutil.copytree(contents[name], module) if name in contents else module.mkdir(parents=True)

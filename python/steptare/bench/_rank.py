@@ -9,9 +9,10 @@ import warnings
 from dataclasses import dataclass
 from typing import Any, cast
 
-import steptare
 import torch
 import torch.distributed as dist
+
+import steptare
 from steptare._device import TorchDevice
 
 from . import _models, sharding
@@ -42,7 +43,7 @@ def run_rank(arguments: Arguments) -> None:
     device = choose_device(arguments.device, job.rank, job.world_size)
     dist.init_process_group(
         dist.Backend.default_device_backend_map.get(device.type, "gloo"),
-        store=dist.FileStore(os.fsdecode(job.store), job.world_size),
+        store=dist.FileStore(os.fsdecode(job.store), job.world_size),  # type: ignore[attr-defined]
         rank=job.rank,
         world_size=job.world_size,
         timeout=datetime.timedelta(seconds=arguments.timeout),
@@ -66,7 +67,7 @@ def run_rank(arguments: Arguments) -> None:
             step = training_step(model, arguments.optimizer) if job.training else inference_step(model)
         optimised = job.mode != "eager" or arguments.model.kind is not Kind.TORCHSCRIPT
         try:
-            with torch.set_grad_enabled(job.training), torch.jit.optimized_execution(optimised):
+            with torch.set_grad_enabled(job.training), torch.jit.optimized_execution(optimised):  # type: ignore[attr-defined]
                 benchmark.measure(
                     run,
                     step,

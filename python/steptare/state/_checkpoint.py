@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, cast, Literal, Protocol
 
 import torch.distributed as dist
 
@@ -55,7 +55,7 @@ class Checkpointer:
 
             if process_group is None and dist.is_initialized():
                 # On the job's own group, the writer's collectives would be mixed up with the loop's.
-                process_group = dist.new_group(backend="gloo")
+                process_group = cast(dist.ProcessGroup, dist.new_group(backend="gloo"))
             self._encode = _distributed_format.encode_shard
             self._write = functools.partial(_distributed_format.write, group=process_group)
         elif format != "torch":

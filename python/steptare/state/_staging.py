@@ -42,7 +42,7 @@ class _Buffer:
                 self._joined.append((slice(start, start + members), flat.view(-1, *shape[1:])))
             else:
                 self._singles += range(start, start + members)
-                self._targets += [part.as_strided(*stack.view) for part in flat.split(stack.count)]
+                self._targets += [part.as_strided(*stack.view) for part in torch.split(flat, stack.count)]
             start += members
 
     def fill(self, tensors: Sequence[torch.Tensor], check: bool) -> bool:
@@ -134,7 +134,7 @@ def _copy_singly(tensors: Sequence[torch.Tensor], positions: list[int]) -> dict[
     copies: dict[int, torch.Tensor] = {}
     for position in positions:
         tensor = tensors[position]
-        if tensor.is_meta or isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin):
+        if tensor.is_meta or torch.nn.parameter.is_lazy(tensor):
             raise NoDataError(position)
         if id(tensor) not in copies:
             copies[id(tensor)] = tensor.detach().clone() if tensor.is_cpu else tensor.detach().cpu()
