@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <list>
+#include <new>
 #include <stdexcept>
 #include <system_error>
 #include <thread>
@@ -20,6 +21,9 @@ struct Worker {
   std::vector<TareEvent> inbox;
   std::thread thread;
   bool done = false;
+
+  // It is then called before its time, so that a burst of tare is not lost.
+  bool Crowded() const { return inbox.size() >= kMaxInbox / 2; }
 };
 
 }  // namespace
@@ -44,6 +48,7 @@ struct Reporter::State {
           static_cast<std::ptrdiff_t>(std::min(events.size(), kMaxInbox - worker.inbox.size()));
       worker.inbox.insert(worker.inbox.end(), events.begin(), events.begin() + fit);
       account->Count(ErrorKind::kQueueOverflow, std::ssize(events) - fit);
+      if (worker.Crowded()) changed.notify_all();
     }
   }
 
@@ -52,7 +57,7 @@ struct Reporter::State {
     bool last = Finishing();
     std::string fault;
     try {
-      const Snapshot snapshot = account->Read();
+      Snapshot snapshot = account->Read();
       last = snapshot.finished;
       std::vector<TareEvent> events;
       {
@@ -60,6 +65,7 @@ struct Reporter::State {
         Collect();
         events.swap(worker.inbox);
       }
+      if (last) snapshot.errors = account->Read().errors;  // Collecting may have added some.
       exporter.Export(snapshot, events);
       if (std::exchange(failing, false)) Log(LogLevel::kInfo, worker.options.name + " works again");
       return last;
@@ -80,7 +86,8 @@ struct Reporter::State {
     try {
       for (bool failing = false; !ExportOnce(worker, *exporter, failing);) {
         std::unique_lock lock(mutex);
-        changed.wait_for(lock, worker.options.interval, [&] { return finishing; });
+        changed.wait_for(lock, worker.options.interval,
+                         [&] { return finishing || worker.Crowded(); });
       }
     } catch (const std::bad_alloc&) {
       account->Count(worker.options.error_kind);
@@ -98,7 +105,7 @@ Reporter::Reporter(std::shared_ptr<Account> account) : state_(std::make_shared<S
 
 Reporter::~Reporter() {
   // A fork's child has none of the threads, and must not destroy what they were waiting on.
-  if (state_->account->Forked()) new std::shared_ptr<State>(state_);
+  if (state_->account->Forked()) new (std::nothrow) std::shared_ptr<State>(state_);
 }
 
 void Reporter::Add(std::shared_ptr<Exporter> exporter, ExporterOptions options) {

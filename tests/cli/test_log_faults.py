@@ -84,4 +84,5 @@ def test_a_real_run_of_100000_compiles_keeps_its_totals_within_the_size_limit(lo
     assert (live["train_compiles"], live["train_jit_compilation_time"]) == (100_000, 500)
     # They came far faster than any compiler's. What the queue could not hold is counted.
     *records, end = logs.records(path)
-    assert sum(record["type"] == "tare" for record in records) + end["errors"].get("queue_overflow", 0) >= 100_000
+    listed = sum(record.get("pieces", 1) for record in records if record["type"] == "tare")
+    assert listed + end.get("errors", {}).get("queue_overflow", 0) == 100_000

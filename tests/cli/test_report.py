@@ -195,7 +195,8 @@ def test_missing_and_dead_ranks_are_stated(logs, command):
 
 def test_the_ranks_of_a_job_that_is_still_running_are_not_dead(logs, command):
     for rank, steps in enumerate((10, 8)):
-        logs.write(logs.train().steps(steps, 1, samples=8).die(), RANK=rank, WORLD_SIZE=2)
+        script = logs.train().steps(8, 1, samples=8).snapshot().steps(steps - 8, 1, samples=8)
+        logs.write(script.die(), RANK=rank, WORLD_SIZE=2)
 
     def summary_after(*silences):
         for path, seconds in zip(sorted(logs.folder.iterdir(), key=lambda p: p.suffixes[-2]), silences, strict=True):
