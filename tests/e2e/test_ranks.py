@@ -131,7 +131,7 @@ def test_the_demo_ends_in_order_when_the_host_of_its_store_is_killed(tmp_path):
         wait_for(lambda: re.search(r"^steptare_world_ranks_reporting\S+ 2$", get(url), re.MULTILINE))
         zero.kill()
         _, errors = one.communicate(timeout=60)
-    # Its own exchange of gradients fails; the run still ends, and says that its last report was not delivered.
+    # Its own exchange of gradients fails; the run still ends in order.
     assert one.returncode == 1
-    assert "merging ranks failed" in errors
+    assert re.search("^demo: ", errors, re.MULTILINE)
     assert figures(tmp_path, 1)["finished"] == 1

@@ -37,7 +37,8 @@ std::vector<std::string> Collector::Values(Store& store) const {
 }
 
 // A launcher's store outlives the workers, and its nodes count restarts differently. So attempts
-// share their keys, and after the first, a report counts only once it has changed.
+// share their keys, and after the first, a report that does not name this attempt counts only once
+// it has changed.
 void Collector::Begin(Store& store) {
   const std::vector<std::string> values = Values(store);
   std::uint16_t before = 0;
@@ -50,6 +51,10 @@ void Collector::Begin(Store& store) {
     peers_[rank].digest = Digest(values[rank]);
     try {
       auto report = std::make_unique<Report>(Decode(values[rank]));
+      if (report->attempt >= attempt_) {
+        peers_[rank].digest = 0;
+        continue;
+      }
       const auto has_steps = [](const PrefixTotals& prefix) { return prefix.steps > 0; };
       if (report->snapshot.wall > own_wall_ + std::chrono::seconds(5) &&
           std::ranges::any_of(report->snapshot.prefixes, has_steps)) {

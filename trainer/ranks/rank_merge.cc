@@ -101,7 +101,8 @@ class RankMerge::State {
     if (store_ == nullptr && identity.world_size > 1) {
       throw std::invalid_argument("merging ranks needs a store, but it is null");
     }
-    if (identity.rank == 0) collector_.emplace(options.key, identity.world_size, LauncherAttempt());
+    report_.attempt = LauncherAttempt();
+    if (identity.rank == 0) collector_.emplace(options.key, identity.world_size, report_.attempt);
     std::random_device random;
     report_.process = std::uniform_int_distribution<std::int64_t>(0, 1LL << 56)(random);
     report_.address = options.address;

@@ -142,7 +142,7 @@ void Fields(AnyReport& report, Field& field) {
   };
   auto& snapshot = report.snapshot;
   auto& identity = snapshot.identity;
-  each(report.process, report.sequence, report.address);
+  each(report.process, report.attempt, report.sequence, report.address);
   each(identity.run, identity.rank, identity.world_size, identity.replica);
   each(snapshot.wall, snapshot.global_step_prefix, snapshot.peak_flops_per_second);
   each(snapshot.compiling, snapshot.recompile_limit_reached, snapshot.finished);

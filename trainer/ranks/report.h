@@ -27,6 +27,7 @@ struct ReportedTare {
 
 struct Report {
   std::int64_t process = 0;  // Random, so that a restart shows.
+  int attempt = 1;           // As its node's launcher counts, which is never too high.
   std::int64_t sequence = 0;
   std::string address;  // Of its endpoint, if it has one.
   Snapshot snapshot;    // Only what the merger reads is sent.

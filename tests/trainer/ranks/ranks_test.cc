@@ -242,6 +242,18 @@ TEST_F(Merging, ANewAttemptIgnoresWhatTheLastOneLeftInTheStore) {
   EXPECT_EQ(zero["train_samples"], 640);
 }
 
+TEST_F(Merging, ARankThatEndsARestartBeforeRankZeroHasLookedIsCounted) {
+  ScriptedRank(0, store).Steps(1000).Report();
+  setenv("TORCHELASTIC_RESTART_COUNT", "1", /*overwrite=*/1);
+  ScriptedRank one(1, store);
+  ScriptedRank zero(0, store);
+  unsetenv("TORCHELASTIC_RESTART_COUNT");
+  one.Steps(10).Finish();
+  zero.Steps(10).Finish();
+  EXPECT_EQ(zero.world().attempt, 2);
+  EXPECT_EQ(zero["train_samples"], 640);
+}
+
 TEST_F(Merging, WhenRankZeroRestartsAloneTheOthersCountFromThen) {
   ScriptedRank one(1, store);
   one.Compile(30s).Steps(1000).Report();
