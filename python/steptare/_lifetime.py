@@ -20,14 +20,18 @@ def register(run: "Run") -> None:
     _runs[:] = [weakref.ref(each) for each in (*_alive(), run)]
 
 
-def free_ports(name: str, serve: object) -> None:
+def _endpoint(run: "Run") -> tuple[object, ...]:
+    return run._name, run._serve, run._snapshot().rank
+
+
+def free_ports(new: "Run") -> None:
     """A finished run serves its last figures only until the next one starts.
 
     A notebook cell that is run again makes the same run again while the old one, never closed, still has the port.
     """
-    fixed_port = isinstance(serve, bytes) and serve.split(b":")[-1] not in (b"", b"0")
+    fixed_port = isinstance(new._serve, bytes) and new._serve.split(b":")[-1] not in (b"", b"0")
     for run in _alive():
-        if run._finished or (fixed_port and (run._name, run._serve) == (name, serve)):
+        if run._finished or (fixed_port and _endpoint(run) == _endpoint(new)):
             run._stop_serving()
 
 

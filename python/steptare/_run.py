@@ -95,7 +95,7 @@ class Run(_core.Run):
         if in_worker:
             return  # The port and the files are the parent's.
         try:
-            _lifetime.free_ports(name, self._serve)
+            _lifetime.free_ports(self)
             _tracing.prepare()
             self._stop_detectors.extend(start(self) for start in detectors)
             self._export(exporters | _ranks.start(merge_ranks, self._snapshot().world_size))
