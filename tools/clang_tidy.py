@@ -40,45 +40,42 @@ def clang_arguments(arguments: list[str]) -> list[str]:
     ]
 
 
-def fingerprint(arguments: list[str], root: Path) -> str:
-    listed = subprocess.run([*arguments, "-M"], cwd=root, capture_output=True, text=True).stdout
-    included = [name for name in listed.split()[1:] if not name.startswith(("/", "\\", "external/"))]
+def fingerprint(arguments: list[str]) -> str:
+    listed = subprocess.run([*arguments, "-M"], capture_output=True, text=True).stdout
+    included = [name for name in listed.split()[1:] if not name.startswith(("/", "\\"))]
     digest = hashlib.sha256(repr(arguments).encode())
     for path in [*sorted(Path().glob("*/.clang-tidy")), Path(".clang-tidy"), Path("tools/env/lint.txt")]:
         digest.update(path.read_bytes())
     for name in included:
-        digest.update((root / name).read_bytes())
+        digest.update(Path(name).read_bytes())
     return digest.hexdigest()
 
 
-def link_sources(root: Path) -> None:
-    """Bazel links only what its last build needed into the execution root."""
-    external = root.parents[1] / "external"
-    for source, folder in ((Path.cwd(), root), (external, root / "external")):
-        folder.mkdir(exist_ok=True)
-        for path in source.iterdir():
-            if path.is_dir() and not path.name.startswith(("bazel-", ".")) and not (folder / path.name).exists():
-                (folder / path.name).symlink_to(path)
+def outside_execution_root(argument: str, root: Path) -> str:
+    """Bazel relinks its execution root at every build, so the commands run in the checkout instead."""
+    for folder, parent in (("external", root.parents[1]), ("bazel-out", root)):
+        if argument.startswith(folder + "/"):
+            return str(parent / argument)
+    return argument
 
 
 def main(root: Path, cache: Path, files: list[str]) -> int:
     commands: dict[str, list[str]] = {}
     for action in json.load(sys.stdin).get("actions", []):
         arguments = action["arguments"]
+        arguments = [outside_execution_root(argument, root) for argument in arguments]
         commands[arguments[arguments.index("-c") + 1]] = clang_arguments(arguments)
-    link_sources(root)
-    database = [{"directory": str(root), "file": file, "arguments": args} for file, args in commands.items()]
+    database = [{"directory": str(Path.cwd()), "file": file, "arguments": args} for file, args in commands.items()]
     Path("compile_commands.json").write_text(json.dumps(database, indent=1))
     cache.mkdir(parents=True, exist_ok=True)
 
     def check(file: str) -> bool:
-        stamp = cache / fingerprint(commands[file], root)
+        stamp = cache / fingerprint(commands[file])
         if stamp.exists():
             return True
         config = next(path for folder in Path(file).parents if (path := folder / ".clang-tidy").exists())
         result = subprocess.run(
             ["clang-tidy", "--quiet", f"--config-file={config.resolve()}", file, "--", *commands[file][1:]],
-            cwd=root,
             capture_output=True,
             text=True,
         )

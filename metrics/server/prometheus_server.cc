@@ -73,7 +73,7 @@ PrometheusServer::~PrometheusServer() {
   if (state_ == nullptr) return;
   if (state_->process != getpid()) {
     // The exposer would wait for threads that a fork's child does not have.
-    static_cast<void>(state_.release());
+    [[maybe_unused]] const State* const leaked = state_.release();
     return;
   }
   state_->sockets->CutOffClients();

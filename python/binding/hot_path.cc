@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 
 #include <array>
-#include <bit>
 #include <string>
 #include <string_view>
 
@@ -281,8 +280,10 @@ PyObject* CallUnbound(PyObject* /*function*/, PyObject* const* values, std::size
 
 template <Method kMethod>
 void AddMethod(nb::handle type, const char* name) {
-  static PyMethodDef definition{name, std::bit_cast<PyCFunction>(kMethod),
-                                METH_FASTCALL | METH_KEYWORDS, nullptr};
+  // The flags give the real type. GCC allows a cast between function types through void (*)().
+  static PyMethodDef definition{
+      name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(kMethod)),
+      METH_FASTCALL | METH_KEYWORDS, nullptr};
   type.attr(name) =
       nb::steal(PyDescr_NewMethod(reinterpret_cast<PyTypeObject*>(type.ptr()), &definition));
 }

@@ -11,10 +11,6 @@ each_file '\.pyi?$' ruff check --quiet || status=1
 each_file '\.pyi?$' ruff format --quiet --diff || status=1
 use_libs
 mypy --no-error-summary --python-executable "$STEPTARE_PREFIX/bin/python" || status=1
-# clang-tidy reads generated headers, and the external ones through Bazel's execution root.
-generated=$(bazel query --noshow_progress 'kind(genrule, //...)' 2>/dev/null)
-# shellcheck disable=SC2086 # a list of targets
-build_quietly $generated //tests:main
 bazel aquery --noshow_progress --ui_event_filters=-info --output=jsonproto 'mnemonic(CppCompile, //...)' |
   python tools/clang_tidy.py "$(bazel info execution_root 2>/dev/null)" "${cache:?}/clang-tidy" \
     "${lint_files[@]:?}" || status=1

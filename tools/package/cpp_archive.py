@@ -77,4 +77,4 @@ def _copy(file: Path, to: Path) -> None:
 
 def _without_owner(entry: tarfile.TarInfo) -> tarfile.TarInfo:
     mode = 0o755 if entry.mode & 0o100 else 0o644
-    return entry.replace(uid=0, gid=0, uname="", gname="", mode=mode, mtime=int(entry.mtime))
+    return entry.replace(uid=0, gid=0, uname="", gname="", mode=mode, mtime=int(entry.mtime), deep=False)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, cast, Literal, Protocol
+from typing import Any, Literal, Protocol, cast
 
 import torch.distributed as dist
 

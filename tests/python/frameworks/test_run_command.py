@@ -129,14 +129,14 @@ def test_a_trainer_is_measured_beside_the_scripts_own_attachment(tmp_path):
     counts = [summary[key] for key in ("train_steps", "train_samples", "train_tokens", "eval_samples")]
     assert counts == [26, 200, 3200, 40]
     assert "inferred" not in done.stderr
-    assert re.search(r"run llama: .*\nsamples +200 +40\n", done.stdout, re.DOTALL)
+    assert re.search(r"run llama: .*\nsamples +200 +40 +-\n", done.stdout, re.DOTALL)
 
 
 def test_lightning_is_measured_beside_the_scripts_own_callback(tmp_path):
     done, summary = measured(tmp_path, RUN, EXAMPLES / "lightning_module.py")
     assert [summary[key] for key in ("train_steps", "train_samples", "eval_samples")] == [26, 200, 40]
     assert summary["train_checkpoint_time"] > 0
-    assert re.search(r"run Regression: .*\nsamples +200 +16 +40\n", done.stdout, re.DOTALL)
+    assert re.search(r"run Regression: .*\nsamples +200 +16 +40 +-\n", done.stdout, re.DOTALL)
 
 
 @pytest.mark.parametrize("strategy", ["ddp", "ddp_fork"])
