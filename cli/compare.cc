@@ -5,7 +5,7 @@
 #include <stdexcept>
 
 #include "cli/wording.h"
-#include "metrics/log/json_writer.h"
+#include "metrics/json_writer.h"
 #include "metrics/table.h"
 
 namespace steptare::cli {

@@ -6,21 +6,18 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstdlib>
 #include <filesystem>
 #include <sstream>
 #include <stdexcept>
 #include <string>
 #include <system_error>
 #include <vector>
+#include "metrics/environment.h"
 
 namespace steptare::cli {
 namespace {
 
-std::string Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
+using internal::Variable;
 
 // Pointers into `words`, ending with a null one.
 std::vector<char*> Argv(std::vector<std::string>& words) {

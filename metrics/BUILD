@@ -15,6 +15,7 @@ steptare_library(
         "world_view.cc",
     ],
     hdrs = [
+        "environment.h",
         "family_builder.h",
         "include/steptare/clock.h",
         "include/steptare/error_kind.h",
@@ -27,6 +28,7 @@ steptare_library(
         "include/steptare/version.h",
         "include/steptare/work.h",
         "include/steptare/world_view.h",
+        "json_writer.h",
         "table.h",
     ],
     includes = ["include"],

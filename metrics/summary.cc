@@ -6,6 +6,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "metrics/json_writer.h"
 #include "metrics/table.h"
 #include "steptare/text.h"
 
@@ -59,19 +60,6 @@ bool KeysCollide(std::string_view shorter, std::string_view longer) {
   });
 }
 
-std::string JsonString(std::string_view text) {
-  std::string out = "\"";
-  for (const char byte : ValidUtf8(text)) {
-    if (static_cast<unsigned char>(byte) < 0x20) {
-      out += {'\\', 'u', '0', '0', "01"[byte >> 4], "0123456789abcdef"[byte & 15]};
-    } else {
-      if (byte == '"' || byte == '\\') out += '\\';
-      out += byte;
-    }
-  }
-  return out + '"';
-}
-
 }  // namespace
 
 std::string SummaryName(std::string_view prefix, const std::vector<std::string>& taken) {
@@ -106,7 +94,9 @@ double Summary::at(std::string_view key) const {
 std::string Summary::Json() const {
   std::string out = "{";
   for (const auto& [key, value] : values_) {
-    out += (out.size() > 1 ? ",\n  " : "\n  ") + JsonString(key) + ": " + Shortest(value);
+    out += out.size() > 1 ? ",\n  " : "\n  ";
+    internal::AppendJson(out, key);
+    out += ": " + Shortest(value);
   }
   return out + "\n}\n";
 }

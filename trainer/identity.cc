@@ -2,10 +2,10 @@
 
 #include <array>
 #include <charconv>
-#include <cstdlib>
 #include <stdexcept>
 
 #include "metrics/account/names.h"
+#include "metrics/environment.h"
 
 namespace steptare::internal {
 namespace {
@@ -23,13 +23,8 @@ constexpr std::array<Launcher, 3> kLaunchers = {{
     {"SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID"},
 }};
 
-std::string_view Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
 std::optional<int> Choose(std::optional<int> given, const char* variable) {
-  const std::string_view text = Variable(variable);
+  const std::string text = Variable(variable);
   // By the convention of torch's launchers, -1 means that the job is not distributed.
   if (given || text.empty() || text == "-1") return given;
   int value = 0;

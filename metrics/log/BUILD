@@ -12,7 +12,6 @@ steptare_library(
     ],
     hdrs = [
         "include/steptare/run_log.h",
-        "json_writer.h",
         "log_file.h",
         "records.h",
     ],

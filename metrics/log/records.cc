@@ -2,7 +2,7 @@
 
 #include <ctime>
 
-#include "metrics/log/json_writer.h"
+#include "metrics/json_writer.h"
 
 namespace steptare::internal {
 namespace {

@@ -5,13 +5,13 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
-#include <cstdlib>
 #include <map>
 #include <optional>
 #include <stdexcept>
 #include <tuple>
 #include <utility>
 
+#include "metrics/environment.h"
 #include "metrics/log/log_file.h"
 #include "metrics/log/records.h"
 #include "steptare/text.h"
@@ -34,10 +34,7 @@ constexpr std::size_t kDetailedTareBytesPerDay = 6'000'000;
 constexpr std::size_t kMaxBacklogBytes = 4'000'000;
 constexpr Duration kDay = std::chrono::hours(24);
 
-std::string Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : ValidUtf8(value, 256);
-}
+std::string Variable(const char* name) { return ValidUtf8(internal::Variable(name), 256); }
 
 // The first of the variables that has a value. "none" is torchrun's id for a job that has none.
 std::string FirstVariable(std::initializer_list<const char*> names) {

@@ -2,6 +2,7 @@
 // interface directly, since nanobind's dispatch alone costs as much as an iteration of tqdm.
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <array>
 #include <string>
 #include <string_view>

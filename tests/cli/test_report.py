@@ -94,7 +94,7 @@ def test_a_run_that_did_nothing_has_no_rate(logs, command, tmp_path):
 
 
 def test_a_resumed_run_keeps_its_train_and_eval_tokens_apart(logs, command):
-    """axolotl-ai-cloud/axolotl 3291: its counter showed 2,000, and then 500."""
+    """One counter for all prefixes, reset by a resume, would show 2,000 and then 500."""
     first = logs.train().steps(10, 1, tokens=100).open("eval").steps(1, 1, tokens=1000).do("close")
     logs.write(first.do("checkpoint", 1))
     logs.write(logs.script().snapshot().do("resume", 10).open("train").steps(5, 1, tokens=100))

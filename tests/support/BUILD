@@ -10,3 +10,10 @@ steptare_library(
         "@steptare_gtest",
     ],
 )
+
+steptare_library(
+    name = "full_disk",
+    testonly = True,
+    hdrs = ["full_disk.h"],
+    visibility = ["//tests:__subpackages__"],
+)

@@ -1,10 +1,10 @@
 #include "trainer/exporters/variables.h"
 
 #include <charconv>
-#include <cstdlib>
 #include <stdexcept>
 #include <string_view>
 
+#include "metrics/environment.h"
 #include "steptare/text.h"
 
 namespace steptare::internal {
@@ -27,8 +27,8 @@ std::invalid_argument Refusal(const std::string& name, std::string_view value, c
 std::optional<std::string> TextSetting(const std::optional<std::string>& given,
                                        const char* variable) {
   if (given) return given;
-  const char* value = std::getenv(variable);
-  if (value == nullptr || *value == '\0') return std::nullopt;
+  std::string value = Variable(variable);
+  if (value.empty()) return std::nullopt;
   return value;
 }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cstdlib>
 #include <exception>
 #include <future>
 #include <map>
@@ -11,6 +10,7 @@
 #include <thread>
 #include <utility>
 
+#include "metrics/environment.h"
 #include "steptare/logging.h"
 #include "steptare/text.h"
 #include "trainer/ranks/collector.h"
@@ -33,8 +33,7 @@ std::string DefaultKey(const Identity& identity) {
 }
 
 int LauncherAttempt() {
-  const char* value = std::getenv("TORCHELASTIC_RESTART_COUNT");
-  const std::string_view text = value == nullptr ? "" : value;
+  const std::string text = internal::Variable("TORCHELASTIC_RESTART_COUNT");
   std::uint16_t restarts = 0;
   std::from_chars(text.data(), text.data() + text.size(), restarts);
   return restarts + 1;

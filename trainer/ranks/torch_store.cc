@@ -5,10 +5,10 @@
 #include <unistd.h>
 
 #include <charconv>
-#include <cstdlib>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 #include <unordered_set>
 
+#include "metrics/environment.h"
 #include "steptare/text.h"
 
 namespace steptare {
@@ -99,12 +99,8 @@ std::shared_ptr<Store> TcpStore(std::string host, int port) {
 }
 
 std::shared_ptr<Store> TcpStore() {
-  const auto variable = [](const char* name) {
-    const char* value = std::getenv(name);
-    return std::string(value == nullptr ? "" : value);
-  };
-  const std::string host = variable("MASTER_ADDR");
-  const std::string text = variable("MASTER_PORT");
+  const std::string host = internal::Variable("MASTER_ADDR");
+  const std::string text = internal::Variable("MASTER_PORT");
   int port = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), port);
   if (host.empty() || error != std::errc() || end != text.data() + text.size()) {

@@ -20,6 +20,7 @@ steptare_test(
     data = ["//tests/cli:version1"],
     deps = [
         ":scratch",
+        "//tests/support:full_disk",
         "//tests/support:manual_run",
     ],
 )

@@ -1,4 +1,3 @@
-#include <sys/resource.h>
 
 #include <cmath>
 #include <csignal>
@@ -7,6 +6,7 @@
 #include "steptare/run_log.h"
 #include "steptare/version.h"
 #include "tests/metrics/log/scratch.h"
+#include "tests/support/full_disk.h"
 #include "tests/support/manual_run.h"
 
 namespace steptare::test {
@@ -15,24 +15,6 @@ namespace {
 using std::chrono::seconds;
 using testing::HasSubstr;
 using testing::ThrowsMessage;
-
-// While it lives, no file of this process grows past `bytes`.
-class FullDisk {
- public:
-  explicit FullDisk(rlim_t bytes) : handler_(std::signal(SIGXFSZ, SIG_IGN)) {
-    getrlimit(RLIMIT_FSIZE, &before_);
-    const rlimit limit{bytes, before_.rlim_max};
-    setrlimit(RLIMIT_FSIZE, &limit);
-  }
-  ~FullDisk() {
-    setrlimit(RLIMIT_FSIZE, &before_);
-    std::signal(SIGXFSZ, handler_);
-  }
-
- private:
-  rlimit before_{};
-  void (*handler_)(int);
-};
 
 TEST(RunLog, GivesBackTheLastSnapshotAndEveryEventOfARealRun) {
   const Scratch scratch;

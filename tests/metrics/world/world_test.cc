@@ -129,7 +129,7 @@ TEST(World, AWaitAtABarrierAfterTheLastStepIsTare) {
   EXPECT_EQ(world.job.Find("train")->time[Category::kCheckpoint], 30s);
 }
 
-// As in pytorch/torchtitan issue 2983, where the sum over ranks gave 16,384.
+// The sum over ranks would give 16,384.
 TEST(World, WorkIsSummedOverReplicasAndFlopsOverRanks) {
   ManualJob job(4, 2, {.peak_flops_per_second = 1000});
   job.Phase("train", [&] {

@@ -6,6 +6,7 @@ steptare_test(
     deps = [
         "//metrics/push",
         "//metrics/textfile",
+        "//tests/support:full_disk",
         "//tests/support:manual_run",
         "//trainer/exporters",
     ],

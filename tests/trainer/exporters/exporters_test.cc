@@ -1,7 +1,6 @@
 #include "steptare/exporters.h"
 
 #include <netinet/in.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -12,6 +11,7 @@
 #include <sstream>
 
 #include "steptare/textfile.h"
+#include "tests/support/full_disk.h"
 #include "tests/support/manual_run.h"
 
 namespace steptare {
@@ -201,19 +201,13 @@ TEST_F(Exporting, AWriteThatRunsOutOfRoomLeavesTheVersionBefore) {
   const std::string before = Read(folder / "a.prom");
   job.Pass(1);
 
-  rlimit usual{};
-  getrlimit(RLIMIT_FSIZE, &usual);
-  const rlimit small{100, usual.rlim_max};
-  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
-  setrlimit(RLIMIT_FSIZE, &small);
   std::string fault;
   try {
+    const test::FullDisk full(100);
     file.Export(job.run.Snapshot(), {});
   } catch (const std::system_error& error) {
     fault = error.what();
   }
-  setrlimit(RLIMIT_FSIZE, &usual);
-  std::signal(SIGXFSZ, handler);
 
   EXPECT_THAT(fault, HasSubstr("a.prom: File too large"));
   EXPECT_THAT(Files(), ElementsAre("a.prom"));

@@ -6,7 +6,10 @@ steptare_test(
         "bytes_test.cc",
         "scratch.h",
     ],
-    deps = ["//trainer/state:bytes"],
+    deps = [
+        "//tests/support:full_disk",
+        "//trainer/state:bytes",
+    ],
 )
 
 steptare_test(
@@ -18,6 +21,7 @@ steptare_test(
     data = ["read_with_torch.py"],
     torch = True,
     deps = [
+        "//tests/support:full_disk",
         "//trainer:run",
         "//trainer/state",
     ],

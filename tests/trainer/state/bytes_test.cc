@@ -9,6 +9,7 @@
 #include <thread>
 #include <vector>
 
+#include "tests/support/full_disk.h"
 #include "tests/trainer/state/scratch.h"
 #include "trainer/state/atomic_file.h"
 #include "trainer/state/checksum.h"
@@ -44,7 +45,7 @@ TEST_F(AtomicFileTest, AFullDiskKeepsTheOldFileAndLeavesNothing) {
   Replace(path_, "old");
   EXPECT_THAT(
       [&] {
-        const FullDisk full(10);
+        const test::FullDisk full(10);
         Replace(path_, std::string(100, 'x'));
       },
       ThrowsMessage<std::runtime_error>(HasSubstr("File too large")));

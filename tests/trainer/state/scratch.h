@@ -1,10 +1,8 @@
-// A folder for one test, and a disk that fills up.
+// A folder for one test.
 #pragma once
 
 #include <gtest/gtest.h>
-#include <sys/resource.h>
 
-#include <csignal>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -33,21 +31,6 @@ class ScratchTest : public testing::Test {
 
   std::filesystem::path folder_;
   std::filesystem::path path_;
-};
-
-// While it lives, a write past `bytes` of any file fails.
-class FullDisk {
- public:
-  explicit FullDisk(rlim_t bytes) {
-    std::signal(SIGXFSZ, SIG_IGN);
-    getrlimit(RLIMIT_FSIZE, &before_);
-    const rlimit limit{bytes, before_.rlim_max};
-    setrlimit(RLIMIT_FSIZE, &limit);
-  }
-  ~FullDisk() { setrlimit(RLIMIT_FSIZE, &before_); }
-
- private:
-  rlimit before_{};
 };
 
 }  // namespace steptare

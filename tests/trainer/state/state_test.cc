@@ -13,6 +13,7 @@
 #include "steptare/cpu_state.h"
 #include "steptare/run.h"
 #include "steptare/training_state.h"
+#include "tests/support/full_disk.h"
 #include "tests/trainer/state/scratch.h"
 
 namespace steptare {
@@ -261,7 +262,7 @@ TEST_F(CheckpointTest, AFullDiskReachesTheCallerAndKeepsThePreviousCheckpoint) {
   checkpointer.Save(state(1), path_);
   checkpointer.Wait();
   {
-    const FullDisk full(200'000);
+    const test::FullDisk full(200'000);
     checkpointer.Save(state(2), path_);
     EXPECT_THAT([&] { checkpointer.Wait(); }, Fails("File too large"));
     checkpointer.Save(state(3), path_);
