@@ -58,7 +58,7 @@ def test_cmake_with_the_machines_compiler_and_runtime(unpacked, tmp_path):
 @needs_own_compiler
 def test_cmake_builds_the_torch_part_against_the_hosts_libtorch(unpacked, tmp_path):
     # conda-forge's libtorch needs the C++ runtime beside it.
-    runtime = f"-DCMAKE_EXE_LINKER_FLAGS=-L{LIBTORCH}/lib"
+    runtime = f"-DCMAKE_EXE_LINKER_FLAGS=-L{LIBTORCH}/lib -Wl,-rpath,{LIBTORCH}/lib"
     build = cmake_build(tmp_path, OWN_COMPILER, [unpacked, LIBTORCH], "-DWITH_TORCH=ON", runtime)
     check_torch_example(tmp_path, build / "train_torch")
 
@@ -118,7 +118,8 @@ def stand_in_modules(folder):
     for name in [*contents, *empty]:
         module = folder / name
         shutil.copytree(contents[name], module) if name in contents else module.mkdir(parents=True)
-        (module / "MODULE.bazel").write_text(f'module(name = "{name}")\n')
+        host = 'use_repo(use_extension("//host:extension.bzl", "host_platform"), "host_platform")\n'
+        (module / "MODULE.bazel").write_text(f'module(name = "{name}")\n' + host * (name == "platforms"))
         yield f"--override_module={name}={module}"
     yield from [f"--registry={folder.as_uri()}", "--repository_disable_download", "--lockfile_mode=off"]
 

@@ -11,10 +11,12 @@ import project
 
 # What the platform manylinux_2_34 promises: these libraries, with symbols up to these versions.
 PLATFORM = "manylinux_2_34_x86_64"
-_SYSTEM = re.compile(r"(ld-linux-x86-64|lib(c|m|dl|rt|pthread|z|gcc_s|stdc\+\+))\.so\.\d+")
+_SYSTEM = re.compile(r"(ld-linux-x86-64|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+))\.so\.\d+")
 _NEWEST = {"GLIBC": (2, 34), "GLIBCXX": (3, 4, 29), "CXXABI": (1, 3, 13), "GCC": (7, 0, 0)}
 # Each of these has its licence in licenses/.
-_BUNDLED = ["prometheus-cpp-core", "prometheus-cpp-pull", "simdjson"]
+_BUNDLED = ["prometheus-cpp-core", "prometheus-cpp-pull", "simdjson", "z"]
+# A compiler with a sysroot of its own cannot link against the system's zlib, and ours must not hide that one.
+_ALWAYS_RENAMED = "libz.so.1"
 _TRIPLE = "x86_64-conda-linux-gnu"
 
 
@@ -51,7 +53,7 @@ class Binaries:
                 raise ValueError(f"{built.name} needs {needed}: add it to the bundled libraries, with its licence")
             source = self._prefix / "lib" / needed
             digest = hashlib.sha256(source.read_bytes()).hexdigest()[:8]
-            name = needed.replace(".so", f"-{digest}.so", 1) if rename else needed
+            name = needed.replace(".so", f"-{digest}.so", 1) if rename or needed == _ALWAYS_RENAMED else needed
             if not (libraries / name).exists():
                 self.ship(source, libraries / name, libraries, rename)
                 self._run("patchelf", "--set-soname", name, libraries / name)
