@@ -358,6 +358,8 @@ ModuleIndex Prepare(jit::Module& model, const std::vector<Pass>& passes,
 
 Pass Freeze(std::string pattern) {
   return ForSelected({"Freeze", std::move(pattern), false}, [](at::Tensor& tensor) {
+    // A copy of a module that was made with gradients on has parameters that are no leaves.
+    if (!tensor.is_leaf()) tensor.detach_();
     tensor.set_requires_grad(false);
     // An optimiser goes on updating whatever has a gradient.
     if (tensor.grad().defined()) tensor.mutable_grad().reset();
@@ -372,7 +374,7 @@ Pass Cast(std::string pattern, at::ScalarType type) {
   return ForSelected({"Cast", std::move(pattern), true}, [type](at::Tensor& tensor) {
     if (tensor.scalar_type() == type) return;
     tensor.set_data(tensor.to(type));
-    if (tensor.grad().defined()) tensor.mutable_grad() = tensor.grad().to(type);
+    if (tensor.is_leaf() && tensor.grad().defined()) tensor.mutable_grad() = tensor.grad().to(type);
   });
 }
 

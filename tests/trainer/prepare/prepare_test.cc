@@ -182,6 +182,19 @@ TEST(FreezeTest, AModulesNameFreezesAllInItAndDropsItsGradients) {
   EXPECT_TRUE(net.embedding.requires_grad());
 }
 
+TEST(FreezeTest, TheParametersOfADeepCopyAreFrozenAndCastWithoutAWarning) {
+  torch::jit::Module original("Layer");
+  original.register_parameter("weight", at::ones({2}).requires_grad_(), false);
+  original.register_parameter("bias", at::ones({2}).requires_grad_(), false);
+  torch::jit::Module copy = original.deepcopy();
+  testing::internal::CaptureStderr();
+  Prepare(copy, {Freeze("weight"), Cast("bias", at::kDouble)});
+  EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
+  EXPECT_FALSE(copy.attr("weight").toTensor().requires_grad());
+  EXPECT_EQ(copy.attr("bias").toTensor().scalar_type(), at::kDouble);
+  EXPECT_TRUE(original.attr("weight").toTensor().requires_grad());
+}
+
 TEST(FreezeTest, AParametersNameFreezesItAndWhatIsTiedToIt) {
   EagerNet net;
   Prepare(net, {Freeze("*.bias"), Freeze("tied.weigh?")});
