@@ -3,7 +3,6 @@
 // Each trial is a fresh process, since first-use costs are the process's. The machine's speed
 // drifts by more than the targets, so the figure is the median over the trials.
 #include <ATen/Parallel.h>
-#include <malloc.h>
 #include <sys/wait.h>
 #include <torch/csrc/jit/python/update_graph_executor_opt.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
@@ -157,10 +156,7 @@ void Measure(const Model& kind, Targets& targets) {
 
 int main() {
   setenv("STEPTARE_LOG_LEVEL", "warning", /*overwrite=*/0);
-  // glibc returns the top of its heap after a step, or not, as the heap happens to lie. That alone
-  // makes two passes over the same steps differ by a tenth.
-  mallopt(M_TRIM_THRESHOLD, 1 << 30);
-  mallopt(M_MMAP_THRESHOLD, 1 << 25);
+  steptare::bench::KeepFreedMemory();
   steptare::bench::Targets targets;
   steptare::bench::Measure({"transformer", steptare::bench::MakeTransformer, 60}, targets);
   steptare::bench::Measure({"LSTM", demo::MakeModel, 140}, targets);

@@ -101,6 +101,7 @@ class Training {
 
 int Main() {
   at::set_num_threads(1);
+  KeepFreedMemory();
   const RealPushgateway gateway;
   std::string folder = std::filesystem::temp_directory_path() / "steptare-bench-XXXXXX";
   if (mkdtemp(folder.data()) == nullptr) throw std::runtime_error("no temporary folder");
@@ -125,7 +126,8 @@ int Main() {
   const double noise = (extra[kPairs - 1 - rank] - extra[rank]) / 2;
   Targets targets;
   Targets::Show("noise: half the 95 % interval of the median (%)", noise);
-  targets.AtMost("extra time with everything on (%)", Median(extra), std::max(1.0, noise));
+  Targets::Show("extra time with everything on (%)", Median(extra));
+  targets.AtMost("its size (%)", std::abs(Median(extra)), std::max(1.0, noise));
   targets.AtMost("faults of the exporters", static_cast<double>(training.faults), 0);
   return targets.ExitStatus();
 }

@@ -1,6 +1,8 @@
 // Prints a benchmark's figures beside their targets, and remembers a miss for the exit status.
 #pragma once
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <cstdio>
 #include <string>
@@ -11,6 +13,13 @@ namespace steptare::bench {
 inline double Median(std::vector<double> values) {
   std::ranges::sort(values);
   return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
+}
+
+// glibc returns the top of its heap after a step, or not, as the heap happens to lie. That alone
+// makes two passes over the same steps differ by a tenth.
+inline void KeepFreedMemory() {
+  mallopt(M_TRIM_THRESHOLD, 1 << 30);
+  mallopt(M_MMAP_THRESHOLD, 1 << 25);
 }
 
 class Targets {
