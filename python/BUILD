@@ -23,6 +23,7 @@ steptare_binary(
         "//trainer/bench:cases",
         "//trainer/exporters",
         "//trainer/ranks",
+        "//trainer/state:bytes",
         "@steptare_python//:nanobind",
     ],
 )

@@ -40,6 +40,7 @@ void BindRun(nb::module_& module);
 void BindExporters(nb::module_& module);
 void BindReadings(nb::module_& module);
 void BindRanks(nb::module_& module);
+void BindHostCopy(nb::module_& module);
 void BindCompiles(nb::module_& module);
 void BindHotPath(nb::module_& module);
 void BindCallbacks(nb::module_& module);

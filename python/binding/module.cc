@@ -33,5 +33,6 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   steptare::python::BindExporters(module);
   steptare::python::BindHotPath(module);
   steptare::python::BindCallbacks(module);
+  steptare::python::BindHostCopy(module);
   steptare::python::BindBench(module);
 }

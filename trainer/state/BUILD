@@ -14,7 +14,10 @@ steptare_library(
         "host_copy.h",
         "slabs.h",
     ],
-    visibility = ["//tests/trainer/state:__pkg__"],
+    visibility = [
+        "//python:__pkg__",
+        "//tests/trainer/state:__pkg__",
+    ],
 )
 
 steptare_library(
@@ -22,6 +25,8 @@ steptare_library(
     srcs = [
         "checkpoint.cc",
         "cpu_state.cc",
+        "deferred_state.h",
+        "staging.cc",
     ],
     hdrs = glob(["include/steptare/*.h"]),
     includes = ["include"],

@@ -17,6 +17,7 @@
 #include "steptare/text.h"
 #include "trainer/state/atomic_file.h"
 #include "trainer/state/checksum.h"
+#include "trainer/state/deferred_state.h"
 
 namespace steptare {
 namespace {
@@ -180,13 +181,12 @@ void Checkpointer::Save(StateDict state, const std::filesystem::path& path) {
   if (path.empty()) throw std::invalid_argument("the checkpoint's path is empty; name a file");
   Booked(run_, [&] {
     if (write_.valid()) write_.get();
-    write_ = std::async(std::launch::async, [copy =
-                                                 ShardedCpuStateDict(std::move(state), &staging_),
+    internal::DeferredState copy(std::move(state), staging_);
+    write_ = std::async(std::launch::async, [copy = std::move(copy),
                                              path = std::filesystem::absolute(path)]() mutable {
-      // Released here, so that the buffers are free by the time the next save sees this one end.
-      const StateDict held = std::move(copy);
       try {
-        Write(held, path);
+        // Taken, so that the buffers are free by the time the next save sees this one end.
+        Write(std::move(copy).Take(), path);
       } catch (const std::exception& error) {
         throw CheckpointError("cannot write the checkpoint " + path.string() + ": " + Cause(error));
       }

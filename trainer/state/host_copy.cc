@@ -41,6 +41,8 @@ void HostCopy::Run(size_t begin, size_t end) const {
   for (size_t i = std::ranges::upper_bound(ends_, begin) - ends_.begin(); begin < end; ++i) {
     const size_t skipped = begin - (i == 0 ? 0 : ends_[i - 1]);
     const size_t count = std::min(end, ends_[i]) - begin;
+    // The processor cannot guess where the next range lies.
+    if (i + 1 < ranges_.size()) __builtin_prefetch(ranges_[i + 1].from);
     Stream(ranges_[i].to + skipped, ranges_[i].from + skipped, count);
     begin += count;
   }

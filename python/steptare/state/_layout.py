@@ -13,10 +13,11 @@ from ._guard import Guard
 _ALIGNMENT = 64
 # A slab is a thread's unit of work, and the least that one held tensor keeps from being reused.
 _SLAB_BYTES = 4 << 20
-# Torch spreads the copy of a tensor with more elements than this over its own threads.
-_GRAIN = 32768
+# Beyond this, one tensor is too much for one thread, and torch spreads its copy over its own.
+_BLOCK_BYTES = 32 << 20
 
-Kind = Literal["small", "large", "device", "pinned"]
+# On the host, "block" is for tensors that are one block of bytes, and "torch" for those that torch copies.
+Kind = Literal["block", "torch", "device", "pinned"]
 
 
 class NoDataError(ValueError):
@@ -72,7 +73,7 @@ class Slab:
         if self.guard is None or not self.guard.holds(tensors):
             return False
         self.addresses = list(map(torch.Tensor.data_ptr, tensors))
-        return True
+        return 0 not in self.addresses
 
 
 def accelerator() -> str | None:
@@ -88,6 +89,7 @@ def _stageable(tensor: torch.Tensor) -> bool:
         and not (tensor.is_nested or tensor.is_quantized or tensor.is_conj() or tensor.is_neg())
         and tensor.numel() > 0
         and (tensor.is_cpu or tensor.device.type == accelerator())
+        and tensor.data_ptr() != 0
     )
 
 
@@ -152,7 +154,7 @@ class Layout:
         self.tied: dict[int, list[tuple[int, View]]] = {}
         stacks = self._stack(tensors)
         self.slabs = pack_pinned(stacks["device"], pinned_limit)
-        self.slabs += pack(stacks["small"], "small") + pack(stacks["large"], "large")
+        self.slabs += pack(stacks["block"], "block") + pack(stacks["torch"], "torch")
         for slab in self.slabs:
             slab.positions += [other for first in slab.positions for other, _ in self.tied.get(first, ())]
             members = [tensors[position] for position in slab.positions]
@@ -161,9 +163,9 @@ class Layout:
         self._addresses = [slab.addresses for slab in self.slabs]
 
     def _stack(self, tensors: Sequence[torch.Tensor]) -> dict[Kind, list[Stack]]:
-        stacks: dict[Kind, list[Stack]] = {"small": [], "large": [], "device": []}
+        stacks: dict[Kind, list[Stack]] = {"block": [], "torch": [], "device": []}
         open_stacks: dict[tuple[torch.dtype, View], Stack] = {}
-        forms: dict[object, tuple[object, View]] = {}
+        forms: dict[object, tuple[object, View, bool]] = {}
         firsts: dict[tuple[int, object], int] = {}
         for position, tensor in enumerate(tensors):
             if not isinstance(tensor, torch.Tensor):
@@ -175,22 +177,23 @@ class Layout:
             view = View(tuple(tensor.shape), tensor.stride())
             if (device, dtype, view) not in forms:
                 # A dense tensor keeps its strides, so one copy serves a weight and its transpose.
-                memory = (device, dtype, count if _dense(view) else view)
-                forms[device, dtype, view] = (memory, view if _dense(view) else contiguous(view.shape))
-            form, view = forms[device, dtype, view]
+                dense = _dense(view)
+                memory = (device, dtype, count if dense else view)
+                forms[device, dtype, view] = (memory, view if dense else contiguous(view.shape), dense)
+            form, view, dense = forms[device, dtype, view]
             first = firsts.setdefault((tensor.data_ptr(), form), position)
             if first != position:
                 self.tied.setdefault(first, []).append((position, view))
             elif not tensor.is_cpu:
                 self.devices.add(device)
                 stacks["device"].append(Stack(dtype, view, [position]))
-            elif count > _GRAIN:
-                stacks["large"].append(Stack(dtype, view, [position]))
+            elif not dense or tensor.nbytes > _BLOCK_BYTES:
+                stacks["torch"].append(Stack(dtype, view, [position]))
             elif (stack := open_stacks.get((dtype, view))) and stack.size + tensor.nbytes <= _SLAB_BYTES:
                 stack.positions.append(position)
             else:
                 open_stacks[dtype, view] = Stack(dtype, view, [position])
-                stacks["small"].append(open_stacks[dtype, view])
+                stacks["block"].append(open_stacks[dtype, view])
         return stacks
 
     def may_fit(self, tensors: Sequence[torch.Tensor]) -> bool:

@@ -9,7 +9,9 @@ from typing import Any
 
 import torch
 
-from ._layout import Layout, NoDataError, Slab, View, accelerator, contiguous
+from steptare import _core
+
+from ._layout import Layout, NoDataError, Slab, View, accelerator
 
 DEFAULT_PINNED_LIMIT = 8 << 30
 # More threads than this only queue for the memory bus.
@@ -30,31 +32,30 @@ class _Buffer:
         if not self.pinned:
             self.memory = torch.empty(slab.used, dtype=torch.uint8, device="cpu")
         self.lease: Callable[[], object] = lambda: None
-        # Small tensors of one shape are concatenated, which costs the least for each; the rest go one by one.
-        self._joined: list[tuple[slice, torch.Tensor]] = []
-        self._singles: list[int] = []
-        self._targets: list[torch.Tensor] = []
-        start = 0
+        self._targets: list[Any] = []
+        self._sizes: list[int] = []
         for stack in slab.stacks:
-            members, shape = len(stack.positions), stack.view.shape
-            flat = self.memory[stack.offset : stack.offset + stack.size].view(stack.dtype)[: members * stack.count]
-            if members > 1 and shape and stack.view == contiguous(shape):
-                self._joined.append((slice(start, start + members), flat.view(-1, *shape[1:])))
+            size = stack.count * stack.dtype.itemsize
+            starts = range(stack.offset, stack.offset + len(stack.positions) * size, size)
+            self._sizes += [size] * len(starts)
+            if slab.kind == "block":
+                base = self.memory.data_ptr()
+                self._targets += [base + start for start in starts]
             else:
-                self._singles += range(start, start + members)
-                self._targets += [part.as_strided(*stack.view) for part in torch.split(flat, stack.count)]
-            start += members
+                self._targets += [
+                    self.memory[at : at + size].view(stack.dtype).as_strided(*stack.view) for at in starts
+                ]
 
     def fill(self, tensors: Sequence[torch.Tensor], check: bool) -> bool:
         """Copies the slab's tensors, unless they no longer fit it."""
-        members = list(map(tensors.__getitem__, self.slab.positions))
-        if check and not self.slab.fits(members):
+        slab, count = self.slab, len(self._targets)
+        members = list(map(tensors.__getitem__, slab.positions))
+        if check and not slab.fits(members):
             return False
-        for part, target in self._joined:
-            torch.cat(members[part], out=target)
-        if self._singles:
-            sources = list(map(members.__getitem__, self._singles))
-            torch._foreach_copy_(self._targets, sources, non_blocking=self.slab.kind in ("device", "pinned"))
+        if slab.kind == "block":
+            _core.copy_memory(self._targets, slab.addresses[:count], self._sizes)
+        else:
+            torch._foreach_copy_(self._targets, members[:count], non_blocking=slab.kind != "torch")
         return True
 
     def lend(self, copies: list[Any], tied: dict[int, list[tuple[int, View]]], track: bool) -> None:
@@ -199,8 +200,8 @@ class Staging:
             # The host does its share while the devices do theirs.
             if (
                 all(map(fill, of_kind("pinned", "device")))
-                and _on_threads(fill, of_kind("small"))
-                and all(map(fill, of_kind("large")))
+                and _on_threads(fill, of_kind("block"))
+                and all(map(fill, of_kind("torch")))
                 and layout.same_ties()
             ):
                 return Batch(layout, buffers, _copy_singly(tensors, layout.unstaged))

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -27,6 +28,8 @@ class Staging {
 
   // Starts every copy, then waits once for each device. Tied tensors are copied once and stay tied.
   std::vector<at::Tensor> Copy(const std::vector<at::Tensor>& tensors);
+  // The part of Copy that reads the tensors. Its result makes the copies' tensors, on any thread.
+  std::function<std::vector<at::Tensor>()> Fill(const std::vector<at::Tensor>& tensors);
 
   // The size of all buffers, free or still held, and of the page-locked memory under them.
   size_t bytes() const;
