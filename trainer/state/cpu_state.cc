@@ -173,6 +173,7 @@ std::vector<Shard> LocalShards(const std::vector<DistributedTensor>& tensors, St
 
 internal::DeferredState::DeferredState(StateDict state, Staging& staging)
     : state_(std::move(state)) {
+  sources_.reserve(state_.size());
   state_.ForEachLeaf([&](const std::string& name, StateDict::Value& value) {
     if (const auto* distributed = std::get_if<DistributedTensor>(&value)) {
       try {
@@ -181,13 +182,21 @@ internal::DeferredState::DeferredState(StateDict state, Staging& staging)
         Refuse("'", name, "': ", error.what());
       }
     }
-    at::Tensor* tensor = TensorIn(value);
-    if (tensor == nullptr) return;
-    if (!tensor->defined() || tensor->is_meta())
-      Refuse("'", name, "' has no data: it is undefined or on 'meta'");
-    sources_.push_back(std::move(*tensor));
+    if (at::Tensor* tensor = TensorIn(value)) sources_.push_back(std::move(*tensor));
   });
-  copies_ = staging.Fill(sources_);
+  try {
+    copies_ = staging.Fill(sources_);
+  } catch (const std::invalid_argument&) {
+    // The staging knows no names.
+    auto next = sources_.begin();
+    state_.ForEachLeaf([&](const std::string& name, StateDict::Value& value) {
+      if (TensorIn(value) == nullptr) return;
+      const at::Tensor& tensor = *next++;
+      if (!tensor.defined() || tensor.is_meta())
+        Refuse("'", name, "' has no data: it is undefined or on 'meta'");
+    });
+    throw;
+  }
 }
 
 StateDict internal::DeferredState::Take() && {

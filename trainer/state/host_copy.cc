@@ -16,10 +16,12 @@ namespace {
 void Stream(char* to, const char* from, size_t bytes) {
 #ifdef __SSE2__
   constexpr size_t kLine = 64;
+  constexpr size_t kAhead = 1024;
   const size_t head = std::min(bytes, -reinterpret_cast<uintptr_t>(to) % kLine);
   std::memcpy(to, from, head);
   to += head, from += head, bytes -= head;
   for (; bytes >= kLine; to += kLine, from += kLine, bytes -= kLine) {
+    __builtin_prefetch(from + std::min(bytes, kAhead));  // The processor's own stops at each page.
     for (size_t i = 0; i < kLine / sizeof(__m128i); ++i) {
       _mm_stream_si128(reinterpret_cast<__m128i*>(to) + i,
                        _mm_loadu_si128(reinterpret_cast<const __m128i*>(from) + i));
@@ -30,6 +32,11 @@ void Stream(char* to, const char* from, size_t bytes) {
 }
 
 }  // namespace
+
+void HostCopy::Reserve(size_t ranges) {
+  ranges_.reserve(ranges);
+  ends_.reserve(ranges);
+}
 
 void HostCopy::Add(void* to, const void* from, size_t bytes) {
   if (bytes == 0) return;

@@ -8,6 +8,7 @@ namespace steptare {
 
 class HostCopy {
  public:
+  void Reserve(size_t ranges);
   void Add(void* to, const void* from, size_t bytes);
   size_t bytes() const { return ends_.empty() ? 0 : ends_.back(); }
 

@@ -20,6 +20,9 @@
 namespace steptare {
 namespace {
 
+// How many tensors ahead a loop prefetches.
+constexpr size_t kAhead = 8;
+
 // Whether the tensor is no more than numbers at strides, on a device that we can wait for.
 bool Stageable(const at::Tensor& tensor) {
   return tensor.layout() == at::kStrided && !tensor.is_nested() && !tensor.is_quantized() &&
@@ -81,7 +84,6 @@ class Shapes {
 
 // A tensor's description is spread over the heap, and by the next save it has left the cache.
 void PrefetchAhead(const std::vector<at::Tensor>& tensors, size_t i) {
-  constexpr size_t kAhead = 8;
   if (i + 2 * kAhead >= tensors.size()) return;
   const auto* far = reinterpret_cast<const char*>(tensors[i + 2 * kAhead].unsafeGetTensorImpl());
   for (size_t line = 0; line < sizeof(c10::TensorImpl); line += 64) __builtin_prefetch(far + line);
@@ -124,6 +126,8 @@ class Staging::Pool {
       std::unordered_map<size_t, std::vector<c10::Storage>> spare[2];
       for (size_t i = 0; i < buffers_.size(); ++i) {
         Buffer& buffer = buffers_[i];
+        if (i + kAhead < buffers_.size())
+          __builtin_prefetch(buffers_[i + kAhead].storage.unsafeGetStorageImpl());
         if (buffer.storage.use_count() > 1) {
           held.push_back(std::move(buffer));
         } else if (buffer.storage.nbytes() != buffer.request.bytes) {
@@ -277,6 +281,7 @@ std::function<std::vector<at::Tensor>()> Staging::Fill(const std::vector<at::Ten
   std::vector<at::Device> devices;
   std::vector<size_t> scattered;
   HostCopy dense;
+  dense.Reserve(sources.size());
   for (size_t source = 0; source < sources.size(); ++source) {
     if (sources[source].is_block) {
       dense.Add(storages[source].mutable_data(), sources[source].address, requests[source].bytes);

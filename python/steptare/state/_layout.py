@@ -11,10 +11,8 @@ import torch
 from ._guard import Guard
 
 _ALIGNMENT = 64
-# A slab is a thread's unit of work, and the least that one held tensor keeps from being reused.
+# A slab is the least that one held tensor keeps from being reused.
 _SLAB_BYTES = 4 << 20
-# Beyond this, one tensor is too much for one thread, and torch spreads its copy over its own.
-_BLOCK_BYTES = 32 << 20
 
 # On the host, "block" is for tensors that are one block of bytes, and "torch" for those that torch copies.
 Kind = Literal["block", "torch", "device", "pinned"]
@@ -187,7 +185,7 @@ class Layout:
             elif not tensor.is_cpu:
                 self.devices.add(device)
                 stacks["device"].append(Stack(dtype, view, [position]))
-            elif not dense or tensor.nbytes > _BLOCK_BYTES:
+            elif not dense:
                 stacks["torch"].append(Stack(dtype, view, [position]))
             elif (stack := open_stacks.get((dtype, view))) and stack.size + tensor.nbytes <= _SLAB_BYTES:
                 stack.positions.append(position)
@@ -196,12 +194,13 @@ class Layout:
                 stacks["block"].append(open_stacks[dtype, view])
         return stacks
 
-    def may_fit(self, tensors: Sequence[torch.Tensor]) -> bool:
-        """The list fits if this holds, then each slab fits, and then same_ties()."""
-        return len(tensors) == self.count and all(
-            isinstance(tensors[i], torch.Tensor) and not _stageable(tensors[i]) for i in self.unstaged
-        )
-
-    def same_ties(self) -> bool:
+    def fits(self, tensors: Sequence[torch.Tensor]) -> bool:
+        """Whether the tensors are as they were, and tied as they were. Notes where they now are."""
+        if not (
+            len(tensors) == self.count
+            and all(isinstance(tensors[i], torch.Tensor) and not _stageable(tensors[i]) for i in self.unstaged)
+            and all(slab.fits(list(map(tensors.__getitem__, slab.positions))) for slab in self.slabs)
+        ):
+            return False
         now = [slab.addresses for slab in self.slabs]
         return now == self._addresses or _ties(list(chain(*now))) == _ties(list(chain(*self._addresses)))

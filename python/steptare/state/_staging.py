@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -14,8 +13,6 @@ from steptare import _core
 from ._layout import Layout, NoDataError, Slab, View, accelerator
 
 DEFAULT_PINNED_LIMIT = 8 << 30
-# More threads than this only queue for the memory bus.
-_MOST_THREADS = 16
 
 
 class _Buffer:
@@ -32,31 +29,22 @@ class _Buffer:
         if not self.pinned:
             self.memory = torch.empty(slab.used, dtype=torch.uint8, device="cpu")
         self.lease: Callable[[], object] = lambda: None
-        self._targets: list[Any] = []
-        self._sizes: list[int] = []
+        # Addresses for blocks of host memory, and otherwise tensors.
+        self.targets: list[Any] = []
+        self.sizes: list[int] = []
         for stack in slab.stacks:
             size = stack.count * stack.dtype.itemsize
             starts = range(stack.offset, stack.offset + len(stack.positions) * size, size)
-            self._sizes += [size] * len(starts)
+            self.sizes += [size] * len(starts)
             if slab.kind == "block":
                 base = self.memory.data_ptr()
-                self._targets += [base + start for start in starts]
+                self.targets += [base + start for start in starts]
             else:
-                self._targets += [
-                    self.memory[at : at + size].view(stack.dtype).as_strided(*stack.view) for at in starts
-                ]
+                self.targets += [self.memory[at : at + size].view(stack.dtype).as_strided(*stack.view) for at in starts]
 
-    def fill(self, tensors: Sequence[torch.Tensor], check: bool) -> bool:
-        """Copies the slab's tensors, unless they no longer fit it."""
-        slab, count = self.slab, len(self._targets)
-        members = list(map(tensors.__getitem__, slab.positions))
-        if check and not slab.fits(members):
-            return False
-        if slab.kind == "block":
-            _core.copy_memory(self._targets, slab.addresses[:count], self._sizes)
-        else:
-            torch._foreach_copy_(self._targets, members[:count], non_blocking=slab.kind != "torch")
-        return True
+    def start_copy(self, tensors: Sequence[torch.Tensor]) -> None:
+        sources = [tensors[position] for position in self.slab.positions[: len(self.targets)]]
+        torch._foreach_copy_(self.targets, sources, non_blocking=self.slab.kind != "torch")
 
     def lend(self, copies: list[Any], tied: dict[int, list[tuple[int, View]]], track: bool) -> None:
         # Each copy gets a storage of its own, so saving one tensor involves no other. All of them, and
@@ -92,7 +80,7 @@ class Batch:
 
 @contextlib.contextmanager
 def _plain_modes() -> Iterator[None]:
-    """The same modes on every thread and at every call: the guards see them, and so do new buffers."""
+    """The same modes at every call: the guards see them, and so do new buffers."""
     with contextlib.ExitStack() as modes:
         modes.enter_context(torch.inference_mode(False))
         modes.enter_context(torch.no_grad())
@@ -102,33 +90,15 @@ def _plain_modes() -> Iterator[None]:
         yield
 
 
-def _on_threads(fill: Callable[[_Buffer], bool], buffers: list[_Buffer]) -> bool:
-    """Whether every fill succeeds. One thread checks, under the interpreter lock, while the others copy."""
-    failures: list[BaseException | None] = []
-    waiting = iter(buffers)
-
-    def work() -> None:
-        try:
-            with _plain_modes():
-                if not all(not failures and fill(buffer) for buffer in waiting):
-                    failures.append(None)
-        except BaseException as error:
-            failures.append(error)
-
-    threads = []
-    # A thread cannot start while the interpreter exits; the calling one then does all the work.
-    with contextlib.suppress(RuntimeError):
-        for _ in range(min(torch.get_num_threads(), _MOST_THREADS, len(buffers)) - 1):
-            thread = threading.Thread(target=work, name="steptare-copy")
-            thread.start()
-            threads.append(thread)
-    work()
-    for thread in threads:
-        thread.join()
-    for failure in failures:
-        if failure:
-            raise failure
-    return not failures
+def _copy_blocks(buffers: list[_Buffer]) -> None:
+    targets: list[int] = []
+    sources: list[int] = []
+    sizes: list[int] = []
+    for buffer in buffers:
+        targets += buffer.targets
+        sources += buffer.slab.addresses[: len(buffer.targets)]
+        sizes += buffer.sizes
+    _core.copy_memory(targets, sources, sizes, torch.get_num_threads())
 
 
 def _copy_singly(tensors: Sequence[torch.Tensor], positions: list[int]) -> dict[int, torch.Tensor]:
@@ -178,37 +148,22 @@ class Staging:
     def fill(self, tensors: Sequence[torch.Tensor]) -> Batch:
         """The part of copy() that reads the tensors. The batch must be used before the next fill."""
         with _plain_modes():
-            if self._layout and self._layout.may_fit(tensors) and (batch := self._try(self._layout, tensors, True)):
-                return batch
-            self.release()
-            layout = Layout(tensors, self._pinned_limit)
-            self._layout, self._buffers = layout, [[] for _ in layout.slabs]
-            batch = self._try(layout, tensors, False)
-            assert batch
-            return batch
-
-    def _try(self, layout: Layout, tensors: Sequence[torch.Tensor], check: bool) -> Batch | None:
-        buffers = list(map(self._take, layout.slabs, self._buffers))
-
-        def of_kind(*kinds: str) -> list[_Buffer]:
-            return [buffer for buffer in buffers if buffer.slab.kind in kinds]
-
-        def fill(buffer: _Buffer) -> bool:
-            return buffer.fill(tensors, check)
-
-        try:
-            # The host does its share while the devices do theirs.
-            if (
-                all(map(fill, of_kind("pinned", "device")))
-                and _on_threads(fill, of_kind("block"))
-                and all(map(fill, of_kind("torch")))
-                and layout.same_ties()
-            ):
+            if self._layout is None or not self._layout.fits(tensors):
+                self.release()
+                self._layout = Layout(tensors, self._pinned_limit)
+                self._buffers = [[] for _ in self._layout.slabs]
+            layout = self._layout
+            buffers = list(map(self._take, layout.slabs, self._buffers))
+            try:
+                # The devices' slabs come first, so the host does its share while they do theirs.
+                for buffer in buffers:
+                    if buffer.slab.kind != "block":
+                        buffer.start_copy(tensors)
+                _copy_blocks([buffer for buffer in buffers if buffer.slab.kind == "block"])
                 return Batch(layout, buffers, _copy_singly(tensors, layout.unstaged))
-            return None
-        finally:
-            for device in layout.devices:
-                torch.accelerator.synchronize(device)
+            finally:
+                for device in layout.devices:
+                    torch.accelerator.synchronize(device)
 
     def _take(self, slab: Slab, known: list[_Buffer]) -> _Buffer:
         """A free buffer for the slab. Of the others, only those still held stay known."""

@@ -111,6 +111,6 @@ int main(int argc, char** argv) {
     return Measure({"2B bfloat16 parameters", 250, 8'000'000, at::kBFloat16, 3}, path) ? 0 : 1;
   }
   bool met = Measure({"500 MB in 150 tensors", 150, 833'334, at::kFloat, 7, 1.25, 2.5, 10}, path);
-  met &= Measure({"20,000 tensors of 16 KB", 20'000, 4096, at::kFloat, 7, 1.6, 0, 10}, path);
+  met &= Measure({"20,000 tensors of 16 KB", 20'000, 4096, at::kFloat, 15, 1.6, 0, 10}, path);
   return met ? 0 : 1;
 }
