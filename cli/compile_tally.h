@@ -12,7 +12,7 @@ namespace steptare::cli {
 
 // Compilers need a few calls to settle: TorchScript profiles first, and torch.compile starts again
 // with dynamic shapes. Counted for each prefix in each attempt.
-inline constexpr std::int64_t kWarmUpSteps = 3;
+inline constexpr std::int64_t kWarmUpSteps = 5;
 
 struct Compile {
   TareEvent event;  // With the time of all its pieces.

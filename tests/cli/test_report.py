@@ -52,11 +52,11 @@ def test_the_manual_has_every_key_of_the_log_and_an_example_that_opens(logs, com
 
 
 def test_recompiles_after_warm_up_are_counted_and_the_costliest_are_listed(logs, command):
-    script = logs.train().compile(9).steps(2, 0.1).compile(1).steps(8, 0.1)
+    script = logs.train().compile(9).steps(4, 0.1).compile(1).steps(6, 0.1)
     for i in range(12):
         script.compile(2 + i / 2, function="forward", reason="size" if i % 3 else "dtype").steps(1, 0.1)
     text = command("report", logs.write(script)).stdout
-    assert "12 recompiles came after warm-up (the first 3 steps) and cost 57 s. The commonest reason: size" in text
+    assert "12 recompiles came after warm-up (the first 5 steps) and cost 57 s. The commonest reason: size" in text
     listed = re.findall(r"^  jit +([\d.]+) s +train +(\d+)$", text, re.M)
     assert listed[:3] == [("9.000", "1"), ("7.500", "22"), ("7.000", "21")]
     assert len(listed) == 10
@@ -83,7 +83,7 @@ def test_a_healthy_run_has_no_such_findings(logs, command):
     findings = command("report", logs.write(script)).stdout.partition("findings\n")[2].splitlines()
     assert findings == [
         "  - Compiling took 1 ms, 0.0 % of the wall time.",
-        "  - No recompile came after warm-up (the first 3 steps).",
+        "  - No recompile came after warm-up (the first 5 steps).",
     ]
 
 
