@@ -7,7 +7,7 @@
 namespace demo {
 
 struct Flags {
-  std::int64_t steps = 2400;
+  std::int64_t steps = 2000;
   std::string text;  // The contents of --data.
   std::string serve = "127.0.0.1:19464";
   double hold = 0;
