@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 import steptare
@@ -245,3 +246,12 @@ def test_bad_options_are_refused_at_once():
         Checkpointer().save({}, "s3://bucket/state.pt")
     with pytest.raises(ValueError, match="path is empty"):
         Checkpointer().save({}, "")
+
+
+@pytest.mark.parametrize("name", ["cpp.pt", "python.pt"])
+def test_a_checkpoint_of_the_first_release_still_opens(name):
+    saved = load(Path(__file__).parents[1] / "trainer/state/version1" / name)
+    assert same_bits(saved["model"]["tied"], torch.arange(6.0).view(2, 3).t())
+    assert saved["model"]["tied"].data_ptr() == saved["model"]["weight"].data_ptr()
+    shard = saved["shard"]
+    assert (shard.data.tolist(), shard.offsets, shard.global_shape, saved["step"]) == ([0, 1], (3,), (5,), 1 << 40)

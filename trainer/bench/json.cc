@@ -88,7 +88,8 @@ Duration Nanoseconds(const Json& json) { return Duration(json.get<std::int64_t>(
 std::string BenchReport::Json() const {
   auto cases = nlohmann::ordered_json::array();
   for (const BenchResult& result : results) cases.push_back(ResultJson(result));
-  return Dump({{"name", name}, {"cases", cases}}, 2) + "\n";
+  return Dump({{"format", "steptare-bench"}, {"version", 1}, {"name", name}, {"cases", cases}}, 2) +
+         "\n";
 }
 
 namespace internal {

@@ -218,6 +218,7 @@ TEST(Payback, IsTheCompileOverTheGainAndNeverWithoutAMeasurableGain) {
   const BenchReport report{"m\x1b[2J", results};
   EXPECT_THAT(report.Table(), testing::ContainsRegex("60.000 +1.000 +20,000 +334 +0"));
   EXPECT_THAT(report.Table(), testing::Not(HasSubstr("\x1b")));
+  EXPECT_THAT(report.Json(), HasSubstr("\"version\": 1,"));
   EXPECT_THAT(report.Json(), HasSubstr("\"cold_payback_steps\": \"never\""));
 }
 

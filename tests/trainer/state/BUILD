@@ -18,7 +18,10 @@ steptare_test(
         "scratch.h",
         "state_test.cc",
     ],
-    data = ["read_with_torch.py"],
+    data = [
+        "read_with_torch.py",
+        "version1/cpp.pt",
+    ],
     torch = True,
     deps = [
         "//tests/support:full_disk",

@@ -239,6 +239,17 @@ TEST_F(CheckpointTest, TorchLoadReadsIt) {
   EXPECT_EQ(std::system(command.c_str()), 0);  // NOLINT(bugprone-command-processor)
 }
 
+TEST(StoredCheckpoints, OneOfTheFirstReleaseStillOpens) {
+  const StateDict saved = LoadCheckpoint("tests/trainer/state/version1/cpp.pt");
+  const at::Tensor weight = at::arange(6.0, at::kFloat).view({2, 3});
+  EXPECT_TRUE(SameBits(saved.Get<StateDict>("model").Get<at::Tensor>("tied"), weight.t()));
+  EXPECT_TRUE(SameBits(saved.Get<at::Tensor>("eight"), weight[0].to(at::kFloat8_e4m3fn)));
+  EXPECT_THAT(saved.Get<Shard>("shard").offsets, ElementsAre(3));
+  EXPECT_EQ(saved.Get<int64_t>("step"), int64_t{1} << 40);
+  EXPECT_EQ(saved.Get<std::string>("name"), "naïve");
+  EXPECT_EQ(saved.size(), 8);
+}
+
 TEST_F(CheckpointTest, EachSaveHoldsTheStateOfItsMomentInOneSetOfBuffers) {
   const at::Tensor weight = at::zeros({1 << 20});
   Checkpointer checkpointer;
