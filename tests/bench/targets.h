@@ -4,11 +4,21 @@
 #include <malloc.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstdio>
+#include <optional>
 #include <string>
 #include <vector>
 
 namespace steptare::bench {
+
+template <typename Work>
+double Milliseconds(const Work& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
+      .count();
+}
 
 inline double Median(std::vector<double> values) {
   std::ranges::sort(values);
@@ -24,11 +34,12 @@ inline void KeepFreedMemory() {
 
 class Targets {
  public:
-  void AtMost(const std::string& what, double value, double limit) {
-    const bool met = value <= limit;
-    missed_ = missed_ || !met;
-    std::printf("%-62s %9.3f   target <= %-6g %s\n", what.c_str(), value, limit,
-                met ? "met" : "MISSED");
+  // With no limit, these only show the value.
+  void AtMost(const std::string& what, double value, std::optional<double> limit) {
+    limit ? Judge(what, value, "<=", *limit, value <= *limit) : Show(what, value);
+  }
+  void AtLeast(const std::string& what, double value, std::optional<double> limit) {
+    limit ? Judge(what, value, ">=", *limit, value >= *limit) : Show(what, value);
   }
   static void Show(const std::string& what, double value) {
     std::printf("%-62s %9.3f\n", what.c_str(), value);
@@ -36,6 +47,12 @@ class Targets {
   int ExitStatus() const { return missed_ ? 1 : 0; }
 
  private:
+  void Judge(const std::string& what, double value, const char* relation, double limit, bool met) {
+    missed_ = missed_ || !met;
+    std::printf("%-62s %9.3f   target %s %-6g %s\n", what.c_str(), value, relation, limit,
+                met ? "met" : "MISSED");
+  }
+
   bool missed_ = false;
 };
 

@@ -5,7 +5,6 @@ steptare_benchmark(
     srcs = ["prepare_bench.cc"],
     deps = [
         "//tests/bench:targets",
-        "//tests/bench/state:timing",
         "//trainer/prepare",
     ],
 )

@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "steptare/prepare.h"
-#include "tests/bench/state/timing.h"
 #include "tests/bench/targets.h"
 
 namespace {
@@ -18,7 +17,7 @@ namespace nn = torch::nn;
 
 using steptare::bench::Median;
 using steptare::bench::Milliseconds;
-using steptare::bench::Report;
+using steptare::bench::Targets;
 
 constexpr int kLayers = 9;  // With their block, they make ten modules.
 
@@ -58,7 +57,7 @@ std::shared_ptr<nn::Module> EagerModel(int modules) {
 }
 
 template <typename Model>
-bool Growth(const char* kind, Model& small, Model& large) {
+void Growth(const char* kind, Model& small, Model& large, Targets& targets) {
   const auto prepare = [](Model& model, int round) {
     // Another type each time, or the cast would have nothing to do.
     const at::ScalarType type = round % 2 ? at::kFloat : at::kDouble;
@@ -73,11 +72,11 @@ bool Growth(const char* kind, Model& small, Model& large) {
   }
   std::printf("%s: 200 modules %.2f ms, 2,000 modules %.2f ms\n", kind, Median(small_times),
               Median(large_times));
-  return Report("2,000 modules / 200", Median(large_times) / Median(small_times), true, 12);
+  targets.AtMost("  2,000 modules / 200", Median(large_times) / Median(small_times), 12);
 }
 
 // Both sides find the owners of the same nodes by name; the index's side includes building it.
-bool LookUps(const jit::Module& model) {
+void LookUps(const jit::Module& model, Targets& targets) {
   std::vector<std::string> owners;
   steptare::ModuleIndex(model).ForEachNode(
       [&](const steptare::GraphNode& node) { owners.push_back(node.owner.name); });
@@ -100,8 +99,8 @@ bool LookUps(const jit::Module& model) {
   std::printf(
       "%zu owners in 2,000 modules: the index finds %zu in %.2f ms, listing %zu in %.0f ms\n",
       owners.size(), found_by_index, Median(times), found_by_listing, listing);
-  return Report("listing per node / index", listing / Median(times), false, 100) &&
-         found_by_index == found_by_listing;
+  targets.AtLeast("  listing per node / index", listing / Median(times), 100);
+  targets.AtMost("  the two found different numbers", found_by_index != found_by_listing, 0);
 }
 
 }  // namespace
@@ -109,8 +108,9 @@ bool LookUps(const jit::Module& model) {
 int main() {
   jit::Module small = ScriptModel(200);
   jit::Module large = ScriptModel(2000);
-  bool met = Growth("jit::Module", small, large);
-  met &= Growth("nn::Module", *EagerModel(200), *EagerModel(2000));
-  met &= LookUps(large);
-  return met ? 0 : 1;
+  Targets targets;
+  Growth("jit::Module", small, large, targets);
+  Growth("nn::Module", *EagerModel(200), *EagerModel(2000), targets);
+  LookUps(large, targets);
+  return targets.ExitStatus();
 }

@@ -9,18 +9,18 @@
 #include <cstdio>
 #include <filesystem>
 #include <fstream>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "steptare/checkpoint.h"
-#include "tests/bench/state/timing.h"
 #include "tests/bench/targets.h"
 
 namespace {
 
 using steptare::bench::Median;
 using steptare::bench::Milliseconds;
-using steptare::bench::Report;
+using steptare::bench::Targets;
 
 struct Case {
   const char* name;
@@ -28,9 +28,9 @@ struct Case {
   int64_t elements;
   at::ScalarType type;
   int rounds;
-  double flat_target;   // The block is at most this many flat copies; 0 for no target.
-  double fresh_target;  // It is at least this many times shorter than copying to fresh memory.
-  double save_target;
+  std::optional<double> flat_target;   // The block is at most this many flat copies.
+  std::optional<double> fresh_target;  // It is this many times shorter than a copy to fresh memory.
+  std::optional<double> save_target;
 };
 
 double StatusBytes(const std::string& key) {
@@ -42,7 +42,7 @@ double StatusBytes(const std::string& key) {
   return kilobytes * 1024;
 }
 
-bool Measure(const Case& test, const std::filesystem::path& path) {
+void Measure(const Case& test, const std::filesystem::path& path, Targets& targets) {
   std::vector<std::pair<std::string, at::Tensor>> tensors;
   steptare::StateDict state;
   for (int64_t i = 0; i < test.tensors; ++i) {
@@ -94,12 +94,11 @@ bool Measure(const Case& test, const std::filesystem::path& path) {
   const auto bytes = static_cast<double>(test.tensors * tensors[0].second.nbytes());
   std::printf("%s: block %.1f ms, flat copy %.1f ms, fresh memory %.1f ms, torch::save %.0f ms\n",
               test.name, ours, Median(flat), Median(fresh), Median(plain));
-  bool met = Report("block / flat copy", ours / Median(flat), true, test.flat_target);
-  met &= Report("fresh memory / block", Median(fresh) / ours, false, test.fresh_target);
-  met &= Report("torch::save / block", Median(plain) / ours, false, test.save_target);
-  Report("the same, to a new file", Median(plain_new) / ours, false, 0);
-  met &= Report("peak extra memory / state", extra / bytes, true, 1.1);
-  return met;
+  targets.AtMost("  block / flat copy", ours / Median(flat), test.flat_target);
+  targets.AtLeast("  fresh memory / block", Median(fresh) / ours, test.fresh_target);
+  targets.AtLeast("  torch::save / block", Median(plain) / ours, test.save_target);
+  Targets::Show("  the same, to a new file", Median(plain_new) / ours);
+  targets.AtMost("  peak extra memory / state", extra / bytes, 1.1);
 }
 
 }  // namespace
@@ -107,10 +106,13 @@ bool Measure(const Case& test, const std::filesystem::path& path) {
 int main(int argc, char** argv) {
   const auto path =
       std::filesystem::temp_directory_path() / ("steptare-bench-" + std::to_string(getpid()));
+  Targets targets;
   if (argc > 1 && std::string(argv[1]) == "--2b") {
-    return Measure({"2B bfloat16 parameters", 250, 8'000'000, at::kBFloat16, 3}, path) ? 0 : 1;
+    Measure({"2B bfloat16 parameters", 250, 8'000'000, at::kBFloat16, 3}, path, targets);
+  } else {
+    Measure({"500 MB in 150 tensors", 150, 833'334, at::kFloat, 7, 1.25, 2.5, 10}, path, targets);
+    Measure({"20,000 tensors of 16 KB", 20'000, 4096, at::kFloat, 15, 1.6, std::nullopt, 10}, path,
+            targets);
   }
-  bool met = Measure({"500 MB in 150 tensors", 150, 833'334, at::kFloat, 7, 1.25, 2.5, 10}, path);
-  met &= Measure({"20,000 tensors of 16 KB", 20'000, 4096, at::kFloat, 15, 1.6, 0, 10}, path);
-  return met ? 0 : 1;
+  return targets.ExitStatus();
 }
