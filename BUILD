@@ -11,7 +11,7 @@ alias(
 
 alias(
     name = "server",
-    actual = "//metrics/server",
+    actual = "//metrics/export/server",
 )
 
 alias(
@@ -21,12 +21,12 @@ alias(
 
 alias(
     name = "push",
-    actual = "//metrics/push",
+    actual = "//metrics/export/push",
 )
 
 alias(
     name = "textfile",
-    actual = "//metrics/textfile",
+    actual = "//metrics/export/textfile",
 )
 
 # The live merge of ranks, over any store.

@@ -8,7 +8,10 @@ steptare_library(
     ),
     hdrs = glob(["*.h"]),
     visibility = ["//tests:__subpackages__"],
-    deps = ["//metrics/log/reading"],
+    deps = [
+"//metrics:account",
+"//metrics/log/reading",
+],
 )
 
 steptare_binary(

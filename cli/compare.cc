@@ -5,8 +5,8 @@
 #include <stdexcept>
 
 #include "cli/wording.h"
-#include "metrics/json_writer.h"
-#include "metrics/table.h"
+#include "metrics/text/json_writer.h"
+#include "metrics/snapshot/table.h"
 
 namespace steptare::cli {
 namespace {

@@ -12,7 +12,7 @@
 #include <string>
 #include <system_error>
 #include <vector>
-#include "metrics/environment.h"
+#include "metrics/process/environment.h"
 
 namespace steptare::cli {
 namespace {

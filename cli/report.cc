@@ -2,7 +2,7 @@
 
 #include "cli/findings.h"
 #include "cli/wording.h"
-#include "metrics/json_writer.h"
+#include "metrics/text/json_writer.h"
 #include "steptare/summary.h"
 #include "steptare/world_table.h"
 

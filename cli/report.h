@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "cli/job_figures.h"
-#include "metrics/table.h"
+#include "metrics/snapshot/table.h"
 
 namespace steptare::cli {
 

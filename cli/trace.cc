@@ -5,7 +5,7 @@
 #include <ostream>
 
 #include "cli/measure.h"
-#include "metrics/json_writer.h"
+#include "metrics/text/json_writer.h"
 
 namespace steptare::cli {
 namespace {

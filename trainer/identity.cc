@@ -5,7 +5,7 @@
 #include <stdexcept>
 
 #include "metrics/account/names.h"
-#include "metrics/environment.h"
+#include "metrics/process/environment.h"
 
 namespace steptare::internal {
 namespace {

@@ -4,8 +4,8 @@
 #include <exception>
 #include <stdexcept>
 
-#include "metrics/compile_logger.h"
-#include "metrics/progress.h"
+#include "metrics/export/compile_logger.h"
+#include "metrics/export/progress.h"
 #include "steptare/metrics_text.h"
 #include "trainer/identity.h"
 #include "trainer/run_core.h"

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "metrics/account/account.h"
-#include "metrics/reporter.h"
+#include "metrics/export/reporter.h"
 #include "trainer/device_timer.h"
 #include "trainer/late_values.h"
 

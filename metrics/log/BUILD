@@ -1,6 +1,6 @@
 load("//tools/bazel:defs.bzl", "steptare_library")
 
-package(default_visibility = ["//visibility:public"])
+package(default_visibility = ["//tools/bazel:above_metrics"])
 
 # The writer alone: it goes into users' programs, so it needs no JSON library.
 steptare_library(

@@ -2,7 +2,7 @@
 
 #include <ctime>
 
-#include "metrics/json_writer.h"
+#include "metrics/text/json_writer.h"
 
 namespace steptare::internal {
 namespace {

@@ -11,7 +11,7 @@
 #include <tuple>
 #include <utility>
 
-#include "metrics/environment.h"
+#include "metrics/process/environment.h"
 #include "metrics/log/log_file.h"
 #include "metrics/log/records.h"
 #include "steptare/text.h"

@@ -1,6 +1,6 @@
 load("//tools/bazel:defs.bzl", "steptare_library")
 
-package(default_visibility = ["//visibility:public"])
+package(default_visibility = ["//tools/bazel:above_metrics"])
 
 steptare_library(
     name = "world",

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "metrics/table.h"
+#include "metrics/snapshot/table.h"
 #include "steptare/text.h"
 
 namespace steptare {

@@ -28,7 +28,7 @@ steptare_benchmark(
         ":targets",
         "//compile:torchscript",
         "//examples:demo_model",
-        "//metrics/server",
+        "//metrics/export/server",
         "//trainer/exporters",
     ],
 )
@@ -41,7 +41,7 @@ steptare_benchmark(
     ],
     deps = [
         ":targets",
-        "//metrics/server",
+        "//metrics/export/server",
         "//trainer:run",
         "@steptare_benchmark",
     ],

@@ -6,7 +6,7 @@
 #include <future>
 #include <thread>
 
-#include "metrics/progress.h"
+#include "metrics/export/progress.h"
 #include "tests/support/manual_run.h"
 
 namespace steptare {

@@ -18,3 +18,9 @@ package_group(
     includes = [":above_trainer"],
     packages = ["//compile/..."],
 )
+
+package_group(
+    name = "above_metrics",
+    includes = [":above_compile"],
+    packages = ["//metrics/..."],
+)

@@ -4,7 +4,7 @@
 #include <ostream>
 #include <set>
 
-#include "metrics/table.h"
+#include "metrics/snapshot/table.h"
 #include "steptare/text.h"
 
 namespace steptare {

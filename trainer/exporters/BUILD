@@ -12,9 +12,9 @@ steptare_library(
     visibility = ["//tools/bazel:above_trainer"],
     deps = [
         "//metrics/log",
-        "//metrics/push",
-        "//metrics/server",
-        "//metrics/textfile",
+        "//metrics/export/push",
+        "//metrics/export/server",
+        "//metrics/export/textfile",
         "//trainer:run",
         "//trainer/ranks",
     ],

@@ -4,7 +4,7 @@
 #include <stdexcept>
 #include <string_view>
 
-#include "metrics/environment.h"
+#include "metrics/process/environment.h"
 #include "steptare/text.h"
 
 namespace steptare::internal {

@@ -10,7 +10,7 @@
 #include <thread>
 #include <utility>
 
-#include "metrics/environment.h"
+#include "metrics/process/environment.h"
 #include "steptare/logging.h"
 #include "steptare/text.h"
 #include "trainer/ranks/collector.h"

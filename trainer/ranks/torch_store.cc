@@ -8,7 +8,7 @@
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 #include <unordered_set>
 
-#include "metrics/environment.h"
+#include "metrics/process/environment.h"
 #include "steptare/text.h"
 
 namespace steptare {

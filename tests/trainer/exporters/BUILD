@@ -4,8 +4,8 @@ steptare_test(
     name = "exporters_test",
     srcs = glob(["*_test.cc"]),
     deps = [
-        "//metrics/push",
-        "//metrics/textfile",
+        "//metrics/export/push",
+        "//metrics/export/textfile",
         "//tests/support:full_disk",
         "//tests/support:manual_run",
         "//trainer/exporters",

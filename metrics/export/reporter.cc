@@ -1,4 +1,4 @@
-#include "metrics/reporter.h"
+#include "metrics/export/reporter.h"
 
 #include <condition_variable>
 #include <list>
@@ -8,7 +8,7 @@
 #include <thread>
 #include <utility>
 
-#include "metrics/blocked_signals.h"
+#include "metrics/process/blocked_signals.h"
 #include "steptare/logging.h"
 
 namespace steptare::internal {

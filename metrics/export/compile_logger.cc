@@ -1,4 +1,4 @@
-#include "metrics/compile_logger.h"
+#include "metrics/export/compile_logger.h"
 
 #include "steptare/logging.h"
 #include "steptare/text.h"

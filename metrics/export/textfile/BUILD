@@ -5,6 +5,6 @@ steptare_library(
     srcs = ["textfile.cc"],
     hdrs = ["include/steptare/textfile.h"],
     includes = ["include"],
-    visibility = ["//visibility:public"],
+    visibility = ["//tools/bazel:above_metrics"],
     deps = ["//metrics:exposition"],
 )

@@ -1,4 +1,4 @@
-#include "metrics/standard_error.h"
+#include "metrics/process/standard_error.h"
 
 #include <unistd.h>
 

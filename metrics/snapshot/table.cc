@@ -1,4 +1,4 @@
-#include "metrics/table.h"
+#include "metrics/snapshot/table.h"
 
 #include <algorithm>
 #include <functional>

@@ -1,4 +1,4 @@
-#include "metrics/server/listen_address.h"
+#include "metrics/export/server/listen_address.h"
 
 #include <arpa/inet.h>
 

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "metrics/family_builder.h"
+#include "metrics/export/family_builder.h"
 #include "steptare/version.h"
 #include "steptare/world_view.h"
 

@@ -1,4 +1,4 @@
-#include "metrics/push/http_client.h"
+#include "metrics/export/push/http_client.h"
 
 #include <curl/curl.h>
 #include <dlfcn.h>

@@ -2,7 +2,7 @@
 // the process's descriptors by their local address.
 #pragma once
 
-#include "metrics/server/listen_address.h"
+#include "metrics/export/server/listen_address.h"
 
 namespace steptare::internal {
 

@@ -1,4 +1,4 @@
-#include "metrics/progress.h"
+#include "metrics/export/progress.h"
 
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -8,7 +8,7 @@
 #include <cstdlib>
 #include <utility>
 
-#include "metrics/standard_error.h"
+#include "metrics/process/standard_error.h"
 #include "steptare/text.h"
 
 namespace steptare::internal {

@@ -13,7 +13,7 @@ steptare_library(
         "listen_address.h",
     ],
     includes = ["include"],
-    visibility = ["//visibility:public"],
+    visibility = ["//tools/bazel:above_metrics"],
     deps = [
         "//metrics:exposition",
         "@steptare_prometheus_pull",

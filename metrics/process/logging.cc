@@ -10,7 +10,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "metrics/standard_error.h"
+#include "metrics/process/standard_error.h"
 #include "steptare/text.h"
 
 namespace steptare {

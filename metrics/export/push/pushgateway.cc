@@ -3,8 +3,8 @@
 #include <stdexcept>
 #include <utility>
 
-#include "metrics/push/http_client.h"
-#include "metrics/push/push_address.h"
+#include "metrics/export/push/http_client.h"
+#include "metrics/export/push/push_address.h"
 #include "steptare/metrics_text.h"
 #include "steptare/text.h"
 

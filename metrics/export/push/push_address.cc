@@ -1,4 +1,4 @@
-#include "metrics/push/push_address.h"
+#include "metrics/export/push/push_address.h"
 
 #include <arpa/inet.h>
 

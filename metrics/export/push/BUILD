@@ -15,6 +15,6 @@ steptare_library(
     implementation_deps = ["@steptare_curl"],
     includes = ["include"],
     linkopts = ["-ldl"],
-    visibility = ["//visibility:public"],
+    visibility = ["//tools/bazel:above_metrics"],
     deps = ["//metrics:exposition"],
 )

@@ -1,4 +1,4 @@
-#include "metrics/server/server_sockets.h"
+#include "metrics/export/server/server_sockets.h"
 
 #include <dirent.h>
 #include <fcntl.h>
