@@ -10,6 +10,7 @@ steptare_library(
     visibility = ["//tests:__subpackages__"],
     deps = [
 "//metrics:account",
+"//metrics:page",
 "//metrics/log/reading",
 ],
 )

@@ -9,7 +9,7 @@
 #include "steptare/metric_families.h"
 #include "steptare/text.h"
 
-namespace steptare::cli {
+namespace steptare::reports {
 namespace {
 
 using internal::UnixTime;
@@ -175,4 +175,4 @@ void WriteBackfill(const Job& job, const BackfillOptions& options, const Warn& w
   metrics.End();
 }
 
-}  // namespace steptare::cli
+}  // namespace steptare::reports

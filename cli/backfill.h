@@ -7,7 +7,7 @@
 
 #include "cli/choose_job.h"
 
-namespace steptare::cli {
+namespace steptare::reports {
 
 struct BackfillOptions {
   // Between two samples of a series. By default 15 s, or less for a short job.
@@ -21,4 +21,4 @@ struct BackfillOptions {
 void WriteBackfill(const Job& job, const BackfillOptions& options, const Warn& warn,
                    std::ostream& out);
 
-}  // namespace steptare::cli
+}  // namespace steptare::reports

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <map>
 
-#include "cli/wording.h"
+#include "metrics/text/wording.h"
 
-namespace steptare::cli {
+namespace steptare::reports {
 namespace {
 
 constexpr std::size_t kMaxListed = 10;
@@ -69,4 +69,4 @@ Job ChooseJob(const Choice& choice, const Warn& warn) {
   return choice.rank ? OfRank(job, *choice.rank) : job;
 }
 
-}  // namespace steptare::cli
+}  // namespace steptare::reports

@@ -7,7 +7,7 @@
 
 #include "metrics/log/reading/jobs.h"
 
-namespace steptare::cli {
+namespace steptare::reports {
 
 using internal::Job;
 using internal::Warn;
@@ -23,4 +23,4 @@ struct Choice {
 // Tells `warn` which run it took, if there were several. Throws std::runtime_error.
 Job ChooseJob(const Choice& choice, const Warn& warn);
 
-}  // namespace steptare::cli
+}  // namespace steptare::reports

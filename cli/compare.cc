@@ -4,11 +4,11 @@
 #include <cmath>
 #include <stdexcept>
 
-#include "cli/wording.h"
+#include "metrics/text/wording.h"
 #include "metrics/text/json_writer.h"
 #include "metrics/snapshot/table.h"
 
-namespace steptare::cli {
+namespace steptare::reports {
 namespace {
 
 // Neighbouring steps are slow together, so the noise is taken between a few long batches of them.
@@ -199,4 +199,4 @@ std::string ComparisonJson(const Comparison& comparison) {
   return out + "\n";
 }
 
-}  // namespace steptare::cli
+}  // namespace steptare::reports

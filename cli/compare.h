@@ -4,9 +4,9 @@
 #include <optional>
 #include <string>
 
-#include "cli/job_figures.h"
+#include "metrics/findings/job_figures.h"
 
-namespace steptare::cli {
+namespace steptare::reports {
 
 struct Interval {
   double low = 0;
@@ -32,4 +32,4 @@ Comparison Compare(const JobFigures& base, const JobFigures& next, std::string p
 std::string ComparisonText(const Comparison& comparison);
 std::string ComparisonJson(const Comparison& comparison);
 
-}  // namespace steptare::cli
+}  // namespace steptare::reports

@@ -14,7 +14,7 @@
 #include <vector>
 #include "metrics/process/environment.h"
 
-namespace steptare::cli {
+namespace steptare::reports {
 namespace {
 
 using internal::Variable;
@@ -76,4 +76,4 @@ void HandOverToPython(std::span<char* const> arguments) {
   throw std::system_error(errno, std::generic_category(), "cannot start " + words.front());
 }
 
-}  // namespace steptare::cli
+}  // namespace steptare::reports

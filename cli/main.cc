@@ -8,12 +8,13 @@
 #include "cli/compare.h"
 #include "cli/hand_over.h"
 #include "cli/output.h"
-#include "cli/report.h"
+#include "metrics/page/report.h"
+#include "cli/read_figures.h"
 #include "cli/trace.h"
 #include "steptare/text.h"
 #include "steptare/version.h"
 
-namespace steptare::cli {
+namespace steptare::reports {
 namespace {
 
 enum Status { kFine = 0, kCheckFailed = 1, kBadInput = 2 };
@@ -171,14 +172,14 @@ Status Main(int argc, char** argv) {
 }
 
 }  // namespace
-}  // namespace steptare::cli
+}  // namespace steptare::reports
 
 int main(int argc, char** argv) {
   std::ios::sync_with_stdio(false);
   try {
-    return steptare::cli::Main(argc, argv);
+    return steptare::reports::Main(argc, argv);
   } catch (const std::exception& error) {
-    steptare::cli::Say(error.what());
-    return steptare::cli::kBadInput;
+    steptare::reports::Say(error.what());
+    return steptare::reports::kBadInput;
   }
 }

@@ -9,7 +9,7 @@
 
 #include "metrics/log/records.h"
 
-namespace steptare::cli {
+namespace steptare::reports {
 namespace {
 
 namespace fs = std::filesystem;
@@ -66,4 +66,4 @@ void WriteOutput(const fs::path& path, const std::function<void(std::ostream&)>&
   }
 }
 
-}  // namespace steptare::cli
+}  // namespace steptare::reports

@@ -4,10 +4,10 @@
 #include <map>
 #include <ostream>
 
-#include "cli/measure.h"
+#include "metrics/findings/measure.h"
 #include "metrics/text/json_writer.h"
 
-namespace steptare::cli {
+namespace steptare::reports {
 namespace {
 
 using internal::JsonObject;
@@ -145,4 +145,4 @@ void WriteTrace(const Job& job, const Warn& warn, std::ostream& out) {
   out << "\n]}\n";
 }
 
-}  // namespace steptare::cli
+}  // namespace steptare::reports

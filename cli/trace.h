@@ -5,10 +5,10 @@
 
 #include "cli/choose_job.h"
 
-namespace steptare::cli {
+namespace steptare::reports {
 
 // One process for each log, with a track of tare for each prefix and counters for the rates and
 // scalars. Throws internal::BadLog.
 void WriteTrace(const Job& job, const Warn& warn, std::ostream& out);
 
-}  // namespace steptare::cli
+}  // namespace steptare::reports

@@ -55,3 +55,20 @@ steptare_library(
         "@steptare_prometheus_core",
     ],
 )
+
+# What is said and drawn of a job's figures. It reads no log, so that a live run can use it too.
+steptare_library(
+    name = "page",
+    srcs = glob([
+        "findings/*.cc",
+        "page/*.cc",
+    ]),
+    hdrs = glob([
+        "findings/*.h",
+        "page/*.h",
+    ]),
+    deps = [
+        "//metrics/log",
+        "//metrics/world",
+    ],
+)

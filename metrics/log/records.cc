@@ -1,7 +1,5 @@
 #include "metrics/log/records.h"
 
-#include <ctime>
-
 #include "metrics/text/json_writer.h"
 
 namespace steptare::internal {
@@ -124,15 +122,6 @@ void AppendSnapshot(std::string& out, const Snapshot& snapshot, const Snapshot& 
     out += ']';
   });
   out += '\n';
-}
-
-std::string FormatTime(UnixTime time, const char* format) {
-  const std::time_t seconds =
-      std::chrono::floor<std::chrono::seconds>(time).time_since_epoch().count();
-  std::tm parts{};
-  gmtime_r(&seconds, &parts);
-  std::array<char, 64> text{};
-  return {text.data(), std::strftime(text.data(), text.size(), format, &parts)};
 }
 
 }  // namespace steptare::internal

@@ -2,11 +2,11 @@
 // appends one line. Later releases may add keys and record types without a new format version.
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <string>
 #include <string_view>
 
+#include "metrics/text/wording.h"
 #include "steptare/snapshot.h"
 #include "steptare/tare_event.h"
 
@@ -16,8 +16,8 @@ inline constexpr std::string_view kLogFormat = "steptare-run-log";
 inline constexpr int kLogVersion = 1;
 // The category of a nested phase.
 inline constexpr std::string_view kNestedCategory = "nested";
-
-using UnixTime = std::chrono::sys_time<Duration>;
+// About nine years: longer times are damage, and sums of shorter ones cannot overflow.
+inline constexpr Duration kLongestTime{std::int64_t{1} << 58};
 
 struct LogHeader {
   Identity identity;
@@ -48,8 +48,5 @@ void AppendTare(std::string& out, const TareRecord& record);
 // Leaves out the prefixes that are as in `before`, unless the run has finished.
 void AppendSnapshot(std::string& out, const Snapshot& snapshot, const Snapshot& before,
                     UnixTime now);
-
-// As strftime, in UTC.
-std::string FormatTime(UnixTime time, const char* format);
 
 }  // namespace steptare::internal

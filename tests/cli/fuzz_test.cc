@@ -5,7 +5,8 @@
 
 #include "cli/backfill.h"
 #include "cli/compare.h"
-#include "cli/report.h"
+#include "metrics/page/report.h"
+#include "cli/read_figures.h"
 #include "cli/trace.h"
 #include "tests/metrics/log/scratch.h"
 

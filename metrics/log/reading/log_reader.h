@@ -9,8 +9,6 @@
 namespace steptare::internal {
 
 inline constexpr std::size_t kMaxNesting = 16;
-// About nine years: longer times are damage, and sums of shorter ones cannot overflow.
-inline constexpr Duration kLongestTime{std::int64_t{1} << 58};
 
 // Takes what the user should know, although reading goes on.
 using Warn = std::function<void(const std::string&)>;

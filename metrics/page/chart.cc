@@ -1,12 +1,12 @@
-#include "cli/chart.h"
+#include "metrics/page/chart.h"
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
 
-#include "cli/wording.h"
+#include "metrics/text/wording.h"
 
-namespace steptare::cli {
+namespace steptare::reports {
 namespace {
 
 constexpr double kHeight = 200;
@@ -231,4 +231,4 @@ std::string DrawBars(const std::string& title, double width, const std::vector<B
   return out + "</svg>";
 }
 
-}  // namespace steptare::cli
+}  // namespace steptare::reports

@@ -6,7 +6,7 @@
 
 #include "steptare/snapshot.h"
 
-namespace steptare::cli {
+namespace steptare::reports {
 
 struct Measure {
   std::optional<WorkKind> kind;  // Empty for steps.
@@ -43,4 +43,4 @@ inline const PrefixTotals* MainPrefix(const Snapshot& snapshot) {
   return longest;
 }
 
-}  // namespace steptare::cli
+}  // namespace steptare::reports

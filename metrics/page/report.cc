@@ -1,12 +1,12 @@
-#include "cli/report.h"
+#include "metrics/page/report.h"
 
-#include "cli/findings.h"
-#include "cli/wording.h"
+#include "metrics/findings/findings.h"
+#include "metrics/text/wording.h"
 #include "metrics/text/json_writer.h"
 #include "steptare/summary.h"
 #include "steptare/world_table.h"
 
-namespace steptare::cli {
+namespace steptare::reports {
 namespace {
 
 std::string Cause(const CompileDetails& details) {
@@ -139,4 +139,4 @@ std::string JsonReport(const JobFigures& job) {
   return out + "\n}\n";
 }
 
-}  // namespace steptare::cli
+}  // namespace steptare::reports

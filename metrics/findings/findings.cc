@@ -1,11 +1,11 @@
-#include "cli/findings.h"
+#include "metrics/findings/findings.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "cli/wording.h"
+#include "metrics/text/wording.h"
 
-namespace steptare::cli {
+namespace steptare::reports {
 namespace {
 
 using Sentences = std::vector<std::string>;
@@ -185,4 +185,4 @@ std::vector<std::string> Findings(const JobFigures& job) {
   return out;
 }
 
-}  // namespace steptare::cli
+}  // namespace steptare::reports

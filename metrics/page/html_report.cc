@@ -1,12 +1,12 @@
 #include <algorithm>
 
-#include "cli/chart.h"
-#include "cli/findings.h"
-#include "cli/report.h"
-#include "cli/wording.h"
+#include "metrics/page/chart.h"
+#include "metrics/findings/findings.h"
+#include "metrics/page/report.h"
+#include "metrics/text/wording.h"
 #include "steptare/version.h"
 
-namespace steptare::cli {
+namespace steptare::reports {
 namespace {
 
 constexpr double kWide = 1040;
@@ -288,4 +288,4 @@ std::string HtmlReport(const JobFigures& job) {
          "phases. Time axes leave out downtime.</footer></body></html>\n";
 }
 
-}  // namespace steptare::cli
+}  // namespace steptare::reports

@@ -8,7 +8,7 @@
 
 #include "metrics/log/records.h"
 
-namespace steptare::cli {
+namespace steptare::reports {
 
 // Compilers need a few calls to settle: TorchScript profiles first, and torch.compile starts again
 // with dynamic shapes. Counted for each prefix in each attempt.
@@ -53,4 +53,4 @@ class CompileTally {
   std::int64_t summed_pieces_ = 0;
 };
 
-}  // namespace steptare::cli
+}  // namespace steptare::reports

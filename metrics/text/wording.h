@@ -1,14 +1,32 @@
 // Figures as the reports word them. Pure functions.
 #pragma once
 
+#include <array>
 #include <cmath>
 #include <cstdint>
+#include <ctime>
 #include <string>
 
-#include "metrics/log/records.h"
+#include "steptare/clock.h"
 #include "steptare/text.h"
 
-namespace steptare::cli {
+namespace steptare::internal {
+
+using UnixTime = std::chrono::sys_time<Duration>;
+
+// As strftime, in UTC.
+inline std::string FormatTime(UnixTime time, const char* format) {
+  const std::time_t seconds =
+      std::chrono::floor<std::chrono::seconds>(time).time_since_epoch().count();
+  std::tm parts{};
+  gmtime_r(&seconds, &parts);
+  std::array<char, 64> text{};
+  return {text.data(), std::strftime(text.data(), text.size(), format, &parts)};
+}
+
+}  // namespace steptare::internal
+
+namespace steptare::reports {
 
 inline std::string Time(Duration time) { return Fixed(Seconds(time), 3) + " s"; }
 
@@ -38,4 +56,4 @@ inline std::string Date(internal::UnixTime time) {
   return internal::FormatTime(time, "%Y-%m-%d %H:%M:%S UTC");
 }
 
-}  // namespace steptare::cli
+}  // namespace steptare::reports

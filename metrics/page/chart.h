@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-namespace steptare::cli {
+namespace steptare::reports {
 
 // For an element's text or a quoted attribute. Control characters are spelt out.
 std::string Html(std::string_view text);
@@ -54,4 +54,4 @@ struct Bar {
 
 std::string DrawBars(const std::string& title, double width, const std::vector<Bar>& bars);
 
-}  // namespace steptare::cli
+}  // namespace steptare::reports

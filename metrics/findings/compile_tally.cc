@@ -1,11 +1,9 @@
-#include "cli/compile_tally.h"
+#include "metrics/findings/compile_tally.h"
 
 #include <algorithm>
 #include <tuple>
 
-#include "metrics/log/reading/log_reader.h"
-
-namespace steptare::cli {
+namespace steptare::reports {
 namespace {
 
 constexpr std::size_t kListed = 10;
@@ -81,4 +79,4 @@ std::string CompileTally::CommonestReason() const {
   return most == reasons_.end() ? "" : most->first;
 }
 
-}  // namespace steptare::cli
+}  // namespace steptare::reports

@@ -1,15 +1,14 @@
-// All that `report` and `compare` know of a job, from one pass over its logs. A plain value.
+// All that the findings, the page and `compare` know of a job. A plain value.
 #pragma once
 
 #include <string>
 #include <vector>
 
-#include "cli/choose_job.h"
-#include "cli/compile_tally.h"
-#include "cli/measure.h"
+#include "metrics/findings/compile_tally.h"
+#include "metrics/findings/measure.h"
 #include "steptare/world_view.h"
 
-namespace steptare::cli {
+namespace steptare::reports {
 
 struct AttemptFigures {
   internal::UnixTime start;
@@ -56,7 +55,4 @@ struct JobFigures {
   std::vector<Stretch> Stretches(const std::string& prefix, Measure measure) const;
 };
 
-// Throws internal::BadLog.
-JobFigures ReadFigures(const Job& job, const Warn& warn);
-
-}  // namespace steptare::cli
+}  // namespace steptare::reports

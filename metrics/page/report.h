@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
-#include "cli/job_figures.h"
+#include "metrics/findings/job_figures.h"
 #include "metrics/snapshot/table.h"
 
-namespace steptare::cli {
+namespace steptare::reports {
 
 std::string TextReport(const JobFigures& job);
 
@@ -24,4 +24,4 @@ std::vector<Row> CompileRows(const JobFigures& job);
 // The times and rates, then the ranks of each attempt.
 std::string AccountText(const JobFigures& job);
 
-}  // namespace steptare::cli
+}  // namespace steptare::reports

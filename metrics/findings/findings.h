@@ -4,11 +4,11 @@
 #include <string>
 #include <vector>
 
-#include "cli/job_figures.h"
+#include "metrics/findings/job_figures.h"
 
-namespace steptare::cli {
+namespace steptare::reports {
 
 // The sentences hold users' text as it is.
 std::vector<std::string> Findings(const JobFigures& job);
 
-}  // namespace steptare::cli
+}  // namespace steptare::reports
