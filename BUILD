@@ -64,7 +64,7 @@ alias(
 
 alias(
     name = "state",
-    actual = "//trainer/state",
+    actual = "//toolkit/state",
 )
 
 alias(
@@ -74,12 +74,12 @@ alias(
 
 alias(
     name = "prepare",
-    actual = "//trainer/prepare",
+    actual = "//toolkit/prepare",
 )
 
 alias(
     name = "bench",
-    actual = "//trainer/bench",
+    actual = "//toolkit/bench",
 )
 
 cc_library(

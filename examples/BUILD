@@ -55,6 +55,6 @@ steptare_binary(
         "//trainer/device",
         "//trainer/exporters",
         "//trainer/ranks:torch_store",
-        "//trainer/state",
+        "//toolkit/state",
     ],
 )

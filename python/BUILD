@@ -20,10 +20,10 @@ steptare_binary(
         "//compile:torchscript_exact",
         "//metrics/world",
         "//trainer:run",
-        "//trainer/bench:cases",
+        "//toolkit/bench:cases",
         "//trainer/exporters",
         "//trainer/ranks",
-        "//trainer/state:bytes",
+        "//toolkit/state:bytes",
         "@steptare_python//:nanobind",
     ],
 )
@@ -36,5 +36,5 @@ python_site(
     ]) + ["steptare/py.typed"],
     extension = ":_core.abi3.so",
     tags = ["exec"],
-    visibility = ["//tools/bazel:above_trainer"],
+    visibility = ["//tools/bazel:above_toolkit"],
 )

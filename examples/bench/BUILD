@@ -3,5 +3,5 @@ load("//tools/bazel:defs.bzl", "steptare_binary")
 steptare_binary(
     name = "bench_module",
     srcs = ["bench_module.cc"],
-    deps = ["//trainer/bench"],
+    deps = ["//toolkit/bench"],
 )

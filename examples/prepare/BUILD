@@ -6,6 +6,6 @@ steptare_binary(
     visibility = ["//:__pkg__"],
     deps = [
         "//trainer:run",
-        "//trainer/prepare",
+        "//toolkit/prepare",
     ],
 )

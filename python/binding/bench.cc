@@ -12,9 +12,9 @@
 #include "python/binding/binding.h"
 #include "python/binding/callbacks.h"
 #include "steptare/text.h"
-#include "trainer/bench/driver.h"
-#include "trainer/bench/job.h"
-#include "trainer/bench/plan.h"
+#include "toolkit/bench/driver.h"
+#include "toolkit/bench/job.h"
+#include "toolkit/bench/plan.h"
 
 namespace steptare::python {
 namespace {

@@ -1,5 +1,5 @@
 // The copy that the C++ checkpoints make, for steptare.state. It knows addresses, and no tensors.
-#include "trainer/state/host_copy.h"
+#include "toolkit/state/host_copy.h"
 
 #include <dlfcn.h>
 #include <nanobind/stl/vector.h>

@@ -11,6 +11,6 @@ steptare_binary(
         "//tests/bench:targets",
         "//trainer:run",
         "//trainer/device",
-        "//trainer/state",
+        "//toolkit/state",
     ],
 )

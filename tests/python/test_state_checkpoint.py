@@ -250,7 +250,7 @@ def test_bad_options_are_refused_at_once():
 
 @pytest.mark.parametrize("name", ["cpp.pt", "python.pt"])
 def test_a_checkpoint_of_the_first_release_still_opens(name):
-    saved = load(Path(__file__).parents[1] / "trainer/state/version1" / name)
+    saved = load(Path(__file__).parents[1] / "toolkit/state/version1" / name)
     assert same_bits(saved["model"]["tied"], torch.arange(6.0).view(2, 3).t())
     assert saved["model"]["tied"].data_ptr() == saved["model"]["weight"].data_ptr()
     shard = saved["shard"]

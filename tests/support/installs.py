@@ -33,7 +33,7 @@ def venv(folder, requirement, python=sys.executable, with_torch=False, env=BARE)
 
 def host_project(folder):
     """The examples, beside a decoy that fails to compile at the path of each of our private headers."""
-    for layer in ["metrics", "compile", "trainer"]:
+    for layer in ["metrics", "compile", "trainer", "toolkit"]:
         for header in (ROOT / layer).rglob("*.h"):
             decoy = folder / header.relative_to(ROOT)
             decoy.parent.mkdir(parents=True, exist_ok=True)

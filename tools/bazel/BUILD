@@ -1,16 +1,22 @@
-# The layers: cli, python -> trainer -> compile -> metrics. Users depend on the root's aliases.
+# The layers: cli, python -> toolkit -> trainer -> compile -> metrics. Users depend on the root's aliases.
 
 package_group(
-    name = "above_trainer",
+    name = "above_toolkit",
     packages = [
         "//",
         "//cli/...",
         "//examples/...",
         "//python/...",
         "//tests/...",
+        "//toolkit/...",
         "//tools/...",
-        "//trainer/...",
     ],
+)
+
+package_group(
+    name = "above_trainer",
+    includes = [":above_toolkit"],
+    packages = ["//trainer/..."],
 )
 
 package_group(

@@ -5,6 +5,6 @@ steptare_benchmark(
     srcs = ["prepare_bench.cc"],
     deps = [
         "//tests/bench:targets",
-        "//trainer/prepare",
+        "//toolkit/prepare",
     ],
 )

@@ -5,6 +5,6 @@ steptare_benchmark(
     srcs = ["state_bench.cc"],
     deps = [
         "//tests/bench:targets",
-        "//trainer/state",
+        "//toolkit/state",
     ],
 )

@@ -1,8 +1,8 @@
-"""The C++ interface, through tests/trainer/bench/scenarios.cc and the example."""
+"""The C++ interface, through tests/toolkit/bench/scenarios.cc and the example."""
 
 import json
 
-SCENARIOS = "tests/trainer/bench/scenarios"
+SCENARIOS = "tests/toolkit/bench/scenarios"
 
 
 def test_replicas_with_dense_and_sparse_gradients_stay_equal_on_different_data(program, tmp_path):

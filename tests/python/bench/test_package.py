@@ -34,6 +34,6 @@ def test_a_package_cannot_be_trained(bench, package):
 
 
 def test_a_package_runs_from_cpp(program, package):
-    done = program("tests/trainer/bench/scenarios", "package", package)
+    done = program("tests/toolkit/bench/scenarios", "package", package)
     [case] = json.loads(done.stdout)["cases"]
     assert case["name"] == "aoti-inference-b8-w1" and case["warm_compile_seconds"] > 0
