@@ -9,10 +9,10 @@ steptare_library(
     hdrs = glob(["*.h"]),
     visibility = ["//tests:__subpackages__"],
     deps = [
-"//metrics:account",
-"//metrics:page",
-"//metrics/log/reading",
-],
+        "//metrics:account",
+        "//metrics:page",
+        "//metrics/log/reading",
+    ],
 )
 
 steptare_binary(

@@ -4,9 +4,9 @@
 #include <cmath>
 #include <stdexcept>
 
-#include "metrics/text/wording.h"
-#include "metrics/text/json_writer.h"
 #include "metrics/snapshot/table.h"
+#include "metrics/text/json_writer.h"
+#include "metrics/text/wording.h"
 
 namespace steptare::reports {
 namespace {

@@ -8,9 +8,9 @@
 #include "cli/compare.h"
 #include "cli/hand_over.h"
 #include "cli/output.h"
-#include "metrics/page/report.h"
 #include "cli/read_figures.h"
 #include "cli/trace.h"
+#include "metrics/page/report.h"
 #include "steptare/text.h"
 #include "steptare/version.h"
 

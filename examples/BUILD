@@ -51,10 +51,10 @@ steptare_binary(
         ":demo_ranks",
         "//compile:torchscript",
         "//metrics/world",
+        "//toolkit/state",
         "//trainer:run",
         "//trainer/device",
         "//trainer/exporters",
         "//trainer/ranks:torch_store",
-        "//toolkit/state",
     ],
 )

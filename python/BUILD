@@ -19,11 +19,11 @@ steptare_binary(
     deps = [
         "//compile:torchscript_exact",
         "//metrics/world",
-        "//trainer:run",
         "//toolkit/bench:cases",
+        "//toolkit/state:bytes",
+        "//trainer:run",
         "//trainer/exporters",
         "//trainer/ranks",
-        "//toolkit/state:bytes",
         "@steptare_python//:nanobind",
     ],
 )

@@ -5,7 +5,7 @@ steptare_binary(
     srcs = ["prepare.cc"],
     visibility = ["//:__pkg__"],
     deps = [
-        "//trainer:run",
         "//toolkit/prepare",
+        "//trainer:run",
     ],
 )

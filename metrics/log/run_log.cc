@@ -11,9 +11,9 @@
 #include <tuple>
 #include <utility>
 
-#include "metrics/process/environment.h"
 #include "metrics/log/log_file.h"
 #include "metrics/log/records.h"
+#include "metrics/process/environment.h"
 #include "steptare/text.h"
 #include "steptare/version.h"
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "metrics/page/chart.h"
 #include "metrics/findings/findings.h"
+#include "metrics/page/chart.h"
 #include "metrics/page/report.h"
 #include "metrics/text/wording.h"
 #include "steptare/version.h"

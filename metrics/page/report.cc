@@ -1,8 +1,8 @@
 #include "metrics/page/report.h"
 
 #include "metrics/findings/findings.h"
-#include "metrics/text/wording.h"
 #include "metrics/text/json_writer.h"
+#include "metrics/text/wording.h"
 #include "steptare/summary.h"
 #include "steptare/world_table.h"
 

@@ -6,8 +6,8 @@
 #include <stdexcept>
 #include <utility>
 
-#include "metrics/text/json_writer.h"
 #include "metrics/snapshot/table.h"
+#include "metrics/text/json_writer.h"
 #include "steptare/text.h"
 
 namespace steptare {

@@ -46,7 +46,7 @@ Result CallPython(Result interrupted, Call call) {
   }
 }
 
-// Over the protocols Device and LateValue of steptare/_device.py.
+// Over the protocols Device and LateValue of steptare/_devices/device.py.
 std::shared_ptr<Device> MakeDevice(nb::handle device);
 std::unique_ptr<LateValue> MakeLateValue(nb::handle value);
 

@@ -1,4 +1,4 @@
-// Starts a run's exporters. steptare/_exporting.py has checked the type of each option.
+// Starts a run's exporters. steptare/_process/exporting.py has checked the type of each option.
 #include "steptare/exporters.h"
 
 #include <cmath>

@@ -11,7 +11,7 @@ _USAGE = """usage: python -m steptare COMMAND ...
 Each command takes --help. The `steptare` program has the others: report, compare, trace and backfill."""
 
 # Imported only when asked for: `bench` needs torch.
-_COMMANDS = {"run": "steptare._run_command", "bench": "steptare.bench"}
+_COMMANDS = {"run": "steptare._script.run_command", "bench": "steptare.bench"}
 
 
 def main(argv: list[str]) -> int:

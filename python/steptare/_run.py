@@ -5,9 +5,12 @@ import os
 from collections.abc import Callable, Iterable, Sized
 from typing import Any, Literal, Self, SupportsFloat, Unpack
 
-from steptare import _arguments, _core, _detectors, _device, _exporting, _lifetime, _ranks, _tracing, _values, _world
+from steptare import _arguments, _core, _detectors, _world
 from steptare._core import CompileSink, LoopScope, ManualClock, Snapshot
+from steptare._devices import device, values
+from steptare._hooks import tracing
 from steptare._loop import Loop, SizedLoop
+from steptare._process import exporting, lifetime, ranks
 from steptare._scope import OpenCompile, Scope
 from steptare._summary import Summary, summarise
 
@@ -62,18 +65,18 @@ class Run(_core.Run):
         world_size: int | None = None,
         local_rank: int | None = None,
         replica: int | None = None,
-        merge_ranks: bool | _ranks.Store | None = None,
+        merge_ranks: bool | ranks.Store | None = None,
         peak_flops_per_second: float | None = None,
-        **finer: Unpack[_exporting.ExporterOptions],
+        **finer: Unpack[exporting.ExporterOptions],
     ) -> None:
-        exporters = _exporting.check({"serve": serve, "log_dir": log_dir, "push": push, "textfile": textfile, **finer})
+        exporters = exporting.check({"serve": serve, "log_dir": log_dir, "push": push, "textfile": textfile, **finer})
         detectors = _detectors.choose(watch)
         self._name = _arguments.label("name", name)
         self._serve = exporters.get("serve")
         if clock is not None and not isinstance(clock, ManualClock):
             raise _arguments.wrong_type("clock", clock, "a steptare.ManualClock, or None")
-        _ranks.check(merge_ranks)
-        in_worker = _lifetime.importing_for_a_worker()
+        ranks.check(merge_ranks)
+        in_worker = lifetime.importing_for_a_worker()
         super().__init__(
             name,
             clock,
@@ -86,7 +89,7 @@ class Run(_core.Run):
             _arguments.place("local_rank", local_rank),
             _arguments.place("replica", replica),
             _arguments.real("peak_flops_per_second", peak_flops_per_second),
-            _device.choose(fence),
+            device.choose(fence),
         )
         self._process = os.getpid()
         self._finished = False
@@ -95,23 +98,23 @@ class Run(_core.Run):
         if in_worker:
             return  # The port and the files are the parent's.
         try:
-            _lifetime.free_ports(self)
-            _tracing.prepare()
+            lifetime.free_ports(self)
+            tracing.prepare()
             self._stop_detectors.extend(start(self) for start in detectors)
-            self._export(exporters | _ranks.start(merge_ranks, self._snapshot().world_size))
+            self._export(exporters | ranks.start(merge_ranks, self._snapshot().world_size))
         except BaseException:
             self._end()
             self._stop_serving()
             raise
-        _lifetime.register(self)
+        lifetime.register(self)
 
     def loop[T](self, prefix: str, iterable: Iterable[T], batches_per_step: int = 1) -> Loop[T]:
         """A phase that books each fetch from `iterable` as data wait, and each body as a step.
 
         With gradient accumulation, `batches_per_step` iterations make one step.
         """
-        if _tracing.active():
-            _tracing.leave_graph()
+        if tracing.active():
+            tracing.leave_graph()
             return iterable  # type: ignore[return-value]
         if not hasattr(type(iterable), "__iter__") and not hasattr(type(iterable), "__getitem__"):
             raise _arguments.wrong_type("iterable", iterable, "something that a `for` can go over")
@@ -129,26 +132,26 @@ class Run(_core.Run):
 
     def phase(self, prefix: str) -> Scope:
         """Books the time and work inside it to `prefix`, and takes that time off the phase around it."""
-        if _tracing.active():
+        if tracing.active():
             return _untimed()
         return Scope(self._phase, _arguments.label("prefix", prefix))
 
     def step(self) -> Scope:
         """One optimiser update, for code that has no iterable. Inside an open step it counts nothing."""
-        if _tracing.active():
-            _tracing.after_graph(_tracing.count_step, self)
+        if tracing.active():
+            tracing.after_graph(tracing.count_step, self)
             return contextlib.nullcontext()  # type: ignore[return-value]
         return Scope(self._step)
 
     def time(self, category: Category) -> Scope:
         """Books the time inside it to a category. Compile, checkpoint and prepare are tare, and not in net time."""
-        if _tracing.active():
+        if tracing.active():
             return _untimed()
         return Scope(self._time, _arguments.text("category", category))
 
     def compiling(self, backend: str = "manual", background: bool = False) -> Scope:
         """A compile that no detector sees, on any thread. One in the background is counted apart, never subtracted."""
-        if _tracing.active():
+        if tracing.active():
             return _untimed()
         _arguments.label("backend", backend)
         _arguments.flag("background", background)
@@ -174,14 +177,14 @@ class Run(_core.Run):
             loss_tokens: Those that the loss is taken over.
             flops: This rank's floating-point operations.
         """
-        if _tracing.active():
-            return _tracing.after_graph(_tracing.add, self, samples, tokens, padded_tokens, loss_tokens, flops)
+        if tracing.active():
+            return tracing.after_graph(tracing.add, self, samples, tokens, padded_tokens, loss_tokens, flops)
         self._add(samples, tokens, padded_tokens, loss_tokens, flops)
 
     def record(self, name: str, value: SupportsFloat) -> None:
         """Sets a scalar of the innermost prefix, such as the loss. It takes what add() takes, finite or not."""
-        if _tracing.active():
-            return _tracing.after_graph(_tracing.record, self, name, value)
+        if tracing.active():
+            return tracing.after_graph(tracing.record, self, name, value)
         self._record(name, value)
 
     def set_global_step(self, step: int) -> None:
@@ -269,7 +272,7 @@ class Run(_core.Run):
 
 
 def _untimed() -> Scope:
-    _tracing.leave_graph()
+    tracing.leave_graph()
     return contextlib.nullcontext()  # type: ignore[return-value]
 
 
@@ -281,6 +284,6 @@ def _detached(name: str) -> Run:
     return run
 
 
-_tracing.never_compile(Run, Loop, SizedLoop, Scope, OpenCompile)
-_core.set_value_reader(_values.read)
+tracing.never_compile(Run, Loop, SizedLoop, Scope, OpenCompile)
+_core.set_value_reader(values.read)
 _core.short_circuit(Run.add, Run.record)

@@ -14,12 +14,12 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from steptare import Run, Snapshot
-from steptare._batch_work import Work, WorkFunction, WorkReader
-from steptare._driven_loop import DrivenLoop
-from steptare._interception import Around, Call, guarded, warn, wrap_methods
-from steptare._lightning_loops import fetched_by_the_step, logger_step, watch_loops
-from steptare._logged_figures import FINAL, PERIODIC, logged_figures
-from steptare._run_holder import Place, RunHolder
+from steptare._frameworks.batch_work import Work, WorkFunction, WorkReader
+from steptare._frameworks.driven_loop import DrivenLoop
+from steptare._frameworks.lightning_loops import fetched_by_the_step, logger_step, watch_loops
+from steptare._frameworks.logged_figures import FINAL, PERIODIC, logged_figures
+from steptare._frameworks.run_holder import Place, RunHolder
+from steptare._hooks.interception import Around, Call, guarded, warn, wrap_methods
 
 __all__ = ["SteptareCallback"]
 

@@ -15,11 +15,11 @@ from torch.utils.data import IterableDataset
 from transformers import Trainer, TrainerCallback
 
 from steptare import Run, Snapshot
-from steptare._batch_work import Work, WorkFunction, WorkReader
-from steptare._driven_loop import DrivenLoop
-from steptare._interception import Around, Call, StandIn, guarded, wrap_methods
-from steptare._logged_figures import FINAL, KEY_LEAD, PERIODIC, logged_figures
-from steptare._run_holder import Place, RunHolder
+from steptare._frameworks.batch_work import Work, WorkFunction, WorkReader
+from steptare._frameworks.driven_loop import DrivenLoop
+from steptare._frameworks.logged_figures import FINAL, KEY_LEAD, PERIODIC, logged_figures
+from steptare._frameworks.run_holder import Place, RunHolder
+from steptare._hooks.interception import Around, Call, StandIn, guarded, wrap_methods
 
 __all__ = ["attach"]
 

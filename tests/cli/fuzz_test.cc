@@ -5,9 +5,9 @@
 
 #include "cli/backfill.h"
 #include "cli/compare.h"
-#include "metrics/page/report.h"
 #include "cli/read_figures.h"
 #include "cli/trace.h"
+#include "metrics/page/report.h"
 #include "tests/metrics/log/scratch.h"
 
 namespace steptare::test {
@@ -71,14 +71,15 @@ void Mutate(std::string& text, std::mt19937& random) {
 
 void RunAllCommands(const std::filesystem::path& folder, bool backfill) {
   const auto quiet = [](const std::string& /*warning*/) {};
-  const cli::Job job = cli::ChooseJob({{folder}}, quiet);
-  const cli::JobFigures figures = cli::ReadFigures(job, quiet);
+  const reports::Job job = reports::ChooseJob({{folder}}, quiet);
+  const reports::JobFigures figures = reports::ReadFigures(job, quiet);
   std::ostringstream out;
-  out << cli::TextReport(figures) << cli::JsonReport(figures) << cli::HtmlReport(figures);
-  cli::WriteTrace(job, quiet, out);
-  if (backfill) cli::WriteBackfill(job, {.samples_per_part = 500}, quiet, out);
-  if (cli::MainPrefix(figures.total) != nullptr) {
-    out << cli::ComparisonText(cli::Compare(figures, figures, "", ""));
+  out << reports::TextReport(figures) << reports::JsonReport(figures)
+      << reports::HtmlReport(figures);
+  reports::WriteTrace(job, quiet, out);
+  if (backfill) reports::WriteBackfill(job, {.samples_per_part = 500}, quiet, out);
+  if (reports::MainPrefix(figures.total) != nullptr) {
+    out << reports::ComparisonText(reports::Compare(figures, figures, "", ""));
   }
 }
 

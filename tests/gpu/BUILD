@@ -9,8 +9,8 @@ steptare_binary(
     deps = [
         "//compile:torchscript",
         "//tests/bench:targets",
+        "//toolkit/state",
         "//trainer:run",
         "//trainer/device",
-        "//toolkit/state",
     ],
 )

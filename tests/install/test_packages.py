@@ -86,7 +86,9 @@ def test_cmake_says_what_is_wrong(unpacked, tmp_path, lines, message):
 
 
 def test_the_archive_has_every_public_header_and_they_include_no_private_one(unpacked):
-    public = [file for layer in ["metrics", "compile", "trainer"] for file in ROOT.glob(f"{layer}/**/steptare/*.h")]
+    public = [
+        file for layer in ["metrics", "compile", "trainer", "toolkit"] for file in ROOT.glob(f"{layer}/**/steptare/*.h")
+    ]
     shipped = {f"steptare/{file.name}" for file in (unpacked / "include/steptare").iterdir()}
     assert sorted(f"steptare/{file.name}" for file in public) == sorted(shipped)
     for file in public:

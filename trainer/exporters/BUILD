@@ -11,10 +11,10 @@ steptare_library(
     includes = ["include"],
     visibility = ["//tools/bazel:above_trainer"],
     deps = [
-        "//metrics/log",
         "//metrics/export/push",
         "//metrics/export/server",
         "//metrics/export/textfile",
+        "//metrics/log",
         "//trainer:run",
         "//trainer/ranks",
     ],

@@ -5,9 +5,9 @@
 
 #include <stdexcept>
 
-#include "metrics/process/blocked_signals.h"
 #include "metrics/export/server/listen_address.h"
 #include "metrics/export/server/server_sockets.h"
+#include "metrics/process/blocked_signals.h"
 #include "steptare/prometheus_adapter.h"
 
 namespace steptare {

@@ -13,8 +13,9 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from steptare import _core, _imports
+from steptare import _core
 from steptare._detectors.detector import Detector, replace
+from steptare._hooks import imports
 
 detector = Detector("jax", "jax")
 
@@ -127,5 +128,5 @@ def _install(jax: Any) -> None:
 
 def watch(run: _core.Run) -> Callable[[], object]:
     stop = detector.add(run)
-    _imports.when_imported("jax", _install)
+    imports.when_imported("jax", _install)
     return stop

@@ -7,7 +7,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from steptare import _core, _imports, _tracing
+from steptare import _core
+from steptare._hooks import imports, tracing
 
 _runs: list[weakref.ref[_core.Run]] = []
 _wrapped: dict[tuple[object, str], Any] = {}
@@ -28,7 +29,7 @@ def _wrap(owner: object, name: str) -> None:
 
     @functools.wraps(original)
     def wrapper(*arguments: Any, **options: Any) -> Any:
-        if _tracing.active() or _called_by_an_operator():
+        if tracing.active() or _called_by_an_operator():
             return original(*arguments, **options)
         scopes = [run._preparing() for reference in tuple(_runs) if (run := reference()) is not None]
         try:
@@ -59,6 +60,6 @@ def watch(run: _core.Run) -> Callable[[], object]:
 
     reference = weakref.ref(run)
     _runs.append(reference)
-    _imports.when_imported("torch", _wrap_compile)
-    _imports.when_imported("accelerate.accelerator", _wrap_prepare_model)
+    imports.when_imported("torch", _wrap_compile)
+    imports.when_imported("accelerate.accelerator", _wrap_prepare_model)
     return stop

@@ -15,9 +15,10 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from steptare import _core, _imports
+from steptare import _core
 from steptare._detectors import preparation
 from steptare._detectors.detector import Detector, replace
+from steptare._hooks import imports
 
 detector = Detector("torch_compile", "torch")
 
@@ -282,5 +283,5 @@ def _install(dynamo: Any) -> None:
 
 def watch(run: _core.Run) -> Callable[[], object]:
     stops = detector.add(run), preparation.watch(run)
-    _imports.when_imported("torch._dynamo", _install)
+    imports.when_imported("torch._dynamo", _install)
     return lambda: [stop() for stop in stops]

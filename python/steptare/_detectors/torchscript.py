@@ -4,8 +4,9 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from steptare import _core, _imports
+from steptare import _core
 from steptare._detectors.detector import Detector
+from steptare._hooks import imports
 
 detector = Detector("torchscript", "torch")
 
@@ -32,5 +33,5 @@ def watch(run: _core.Run) -> Callable[[], object]:
         remove()
 
     remove = detector.add(run)
-    _imports.when_imported("torch", install)
+    imports.when_imported("torch", install)
     return stop

@@ -13,7 +13,7 @@ import torch
 import torch.distributed as dist
 
 import steptare
-from steptare._device import TorchDevice
+from steptare._devices.device import TorchDevice
 
 from . import _models, sharding
 from ._accelerator import choose_device, peak_bytes

@@ -1,10 +1,10 @@
 import pytest
-from steptare import _interception
+from steptare._hooks import interception
 
 
 @pytest.fixture(autouse=True)
 def faults():
     """Faults in our hooks never raise, so each test checks that none happened."""
-    _interception._reported.clear()
-    yield _interception._reported
-    assert _interception._reported == set()
+    interception._reported.clear()
+    yield interception._reported
+    assert interception._reported == set()

@@ -5,7 +5,7 @@ import dataclasses
 import numpy
 import pytest
 import torch
-from steptare._batch_work import work_of
+from steptare._frameworks.batch_work import work_of
 from transformers import BatchEncoding, DataCollatorWithFlattening
 
 

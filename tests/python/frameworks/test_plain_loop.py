@@ -8,8 +8,8 @@ import threading
 import accelerate.data_loader
 import pytest
 import torch
-from steptare import _script_hooks
-from steptare._script_run import ScriptRun
+from steptare._script import script_hooks
+from steptare._script.script_run import ScriptRun
 from torch.distributed import checkpoint
 from torch.utils.data import DataLoader
 from tqdm import tqdm
@@ -34,8 +34,8 @@ class Job:
         self.clock = clock
         self.holder = ScriptRun({"clock": clock}, None)
         self.holder.start()
-        _script_hooks._hook_torch(torch, self.holder.loops)
-        _script_hooks._hook_accelerate(accelerate.data_loader, self.holder.loops)
+        script_hooks._hook_torch(torch, self.holder.loops)
+        script_hooks._hook_accelerate(accelerate.data_loader, self.holder.loops)
         self.model = torch.nn.Linear(3, 1)
 
     def loader(self, count, **options):
@@ -225,7 +225,7 @@ def test_a_distributed_checkpoint_is_a_save(job, monkeypatch, tmp_path):
         monkeypatch.setattr(checkpoint, name, getattr(checkpoint, name))
     # It calls torch.save for parts of its work, and those must not be what is seen.
     monkeypatch.setattr(torch, "save", torch.save.__wrapped__)
-    _script_hooks._hook_distributed_saves(checkpoint, job.holder.loops)
+    script_hooks._hook_distributed_saves(checkpoint, job.holder.loops)
     optimizer = job.optimizer()
     for batch in job.loader(4):
         job.train(optimizer, batch)

@@ -11,7 +11,7 @@ steptare_test(
     srcs = ["prepare_test.cc"],
     torch = True,
     deps = [
-        "//trainer:run",
         "//toolkit/prepare",
+        "//trainer:run",
     ],
 )

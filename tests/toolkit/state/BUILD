@@ -25,7 +25,7 @@ steptare_test(
     torch = True,
     deps = [
         "//tests/support:full_disk",
-        "//trainer:run",
         "//toolkit/state",
+        "//trainer:run",
     ],
 )

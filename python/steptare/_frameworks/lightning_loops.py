@@ -6,7 +6,7 @@ batches as data wait.
 
 from typing import Any
 
-from steptare._interception import Hook, WrappedMethod, wrap_methods
+from steptare._hooks.interception import Hook, WrappedMethod, wrap_methods
 
 
 def watch_loops(

@@ -11,7 +11,8 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
-from steptare import _core, _imports
+from steptare import _core
+from steptare._hooks import imports
 
 # Once torch's compiler has been imported, these are torch.compiler.is_dynamo_compiling and dynamo's comptime.
 active: Callable[[], bool] = bool
@@ -88,4 +89,4 @@ def never_compile(*classes: type) -> None:
 
 def prepare() -> None:
     if active is bool:
-        _imports.when_imported("torch._dynamo", _install)
+        imports.when_imported("torch._dynamo", _install)

@@ -19,7 +19,8 @@ import threading
 from collections.abc import Iterator
 from typing import Any, Protocol
 
-from steptare import _arguments, _lifetime
+from steptare import _arguments
+from steptare._process import lifetime
 
 _LENGTH = struct.Struct("=I")
 _TIMEOUT_SECONDS = 5
@@ -147,7 +148,7 @@ def _relay(link: socket.socket, store: _JobStore) -> None:
 @atexit.register
 def _end_relays() -> None:
     if _relays:
-        _lifetime.finish_all()  # Their last reports need the relays.
+        lifetime.finish_all()  # Their last reports need the relays.
     # A thread that comes back from torch while the interpreter shuts down can abort the process.
     for thread, link in list(_relays.items()):
         with contextlib.suppress(OSError):

@@ -11,11 +11,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from steptare._batch_work import Work, work_of
-from steptare._driven_loop import DrivenLoop
-from steptare._interception import Around, Call, guarded
-from steptare._plain_loop_clues import TorchClues, calling_line
-from steptare._run_holder import RunHolder
+from steptare._frameworks.batch_work import Work, work_of
+from steptare._frameworks.driven_loop import DrivenLoop
+from steptare._frameworks.run_holder import RunHolder
+from steptare._hooks.interception import Around, Call, guarded
+from steptare._script.plain_loop_clues import TorchClues, calling_line
 
 _TRAIN, _EVAL, _UNKNOWN = "train", "eval", "loop"
 

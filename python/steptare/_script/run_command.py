@@ -6,9 +6,9 @@ import importlib.util
 import os
 import sys
 
-from steptare._script import run_as_main
-from steptare._script_hooks import install_hooks
-from steptare._script_run import ScriptRun
+from steptare._script.script import run_as_main
+from steptare._script.script_hooks import install_hooks
+from steptare._script.script_run import ScriptRun
 
 _RUN_OPTIONS = ("name", "serve", "log_dir", "push", "textfile")
 _CHILD_FLAG = "--started-by-lightning"

@@ -5,13 +5,13 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from steptare._batch_work import WorkReader
-from steptare._imports import when_imported
-from steptare._interception import Around, Call, StandIn, call_within, patch
-from steptare._plain_loop import Feed, PlainLoops
-from steptare._plain_loop_clues import TorchClues
-from steptare._run_holder import RunHolder
-from steptare._script_run import ScriptRun
+from steptare._frameworks.batch_work import WorkReader
+from steptare._frameworks.run_holder import RunHolder
+from steptare._hooks.imports import when_imported
+from steptare._hooks.interception import Around, Call, StandIn, call_within, patch
+from steptare._script.plain_loop import Feed, PlainLoops
+from steptare._script.plain_loop_clues import TorchClues
+from steptare._script.script_run import ScriptRun
 
 
 def install_hooks(holder: ScriptRun, command_for_children: list[str]) -> None:

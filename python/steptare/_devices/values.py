@@ -5,7 +5,7 @@ import reprlib
 import sys
 from typing import Any
 
-from steptare._device import LateValue, TensorOnDevice
+from steptare._devices.device import LateValue, TensorOnDevice
 
 
 class _ArrayInFlight:

@@ -8,7 +8,7 @@ import runpy
 import sys
 import types
 
-_OWN_FILES = os.path.dirname(__file__) + os.sep
+_OWN_FILES = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def run_as_main(target: str, arguments: list[str], *, as_module: bool) -> None:

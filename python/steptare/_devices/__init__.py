@@ -1,0 +1,1 @@
+"""Accelerators, and the values that are on them."""

@@ -1,0 +1,123 @@
+"""Reads the work in a batch from its shapes and masks. It never waits for a device."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from steptare._hooks.interception import report_fault, warn
+
+# Keyword arguments for `Run.add`: numbers, or one-element tensors where the count is made on a device.
+Work = Mapping[str, Any]
+WorkFunction = Callable[[Any], Work]
+
+_IGNORED_LABEL = -100
+_MAX_DEPTH = 4
+# Their first dimension is the batch's, whatever the other fields hold (image patches, say).
+_LEADING_FIELDS = ("input_ids", "inputs_embeds", "attention_mask")
+
+
+def work_of(batch: object, pad_token_id: int | None = None) -> Work:
+    """What can be told of a batch; `samples` is left out if its fields disagree."""
+    work: dict[str, Any] = {}
+    if (samples := samples_in(batch)) is not None:
+        work["samples"] = samples
+    if isinstance(batch, Mapping) and _rank(batch.get("input_ids")) >= 2:
+        work.update(_text_work(batch, pad_token_id))
+    return work
+
+
+def samples_in(batch: object) -> int | None:
+    if isinstance(batch, Mapping):
+        for name in _LEADING_FIELDS:
+            if _rank(batch.get(name)) >= 2:
+                return int(batch[name].shape[0])
+    sizes = _possible_sizes(batch, 0)
+    return sizes[0] if sizes else None
+
+
+def _rank(value: object) -> int:
+    rank = getattr(value, "ndim", 0)
+    return rank if isinstance(rank, int) else 0
+
+
+def _possible_sizes(value: Any, depth: int) -> list[int] | None:
+    """The batch sizes that fit, the likeliest first; None if the value says nothing."""
+    if _rank(value) > 0:
+        return [int(value.size(0) if getattr(value, "is_nested", False) else value.shape[0])]
+    if depth > _MAX_DEPTH:
+        return None
+    if isinstance(value, Mapping):
+        return _agreed_sizes(value.values(), depth)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return _agreed_sizes((getattr(value, field.name) for field in dataclasses.fields(value)), depth)
+    if not isinstance(value, list | tuple) or not value:
+        return None
+    # A list holds either the fields of a batch, or one field of each sample.
+    if all(isinstance(item, str | bytes | int | float) for item in value):
+        return [len(value)]
+    if depth == 0 and all(isinstance(item, Mapping) and item.keys() == value[0].keys() for item in value):
+        return [len(value)]
+    sizes = _agreed_sizes(value, depth)
+    return sizes if depth == 0 else [*(sizes or []), len(value)]
+
+
+def _agreed_sizes(fields: Any, depth: int) -> list[int] | None:
+    agreed = None
+    for field in fields:
+        if (sizes := _possible_sizes(field, depth + 1)) is not None:
+            agreed = sizes if agreed is None else [size for size in agreed if size in sizes]
+    return agreed
+
+
+def _text_work(batch: Mapping[str, Any], pad_token_id: int | None) -> Work:
+    ids = batch["input_ids"]
+    positions = 1
+    for size in ids.shape:
+        positions *= int(size)
+    work: dict[str, Any] = {"padded_tokens": positions}
+    # XLA traces each operation into the step's graph, so a count of ours would cause a compile.
+    if getattr(getattr(ids, "device", None), "type", None) == "xla":
+        return work
+    mask, labels, position_ids = (batch.get(name) for name in ("attention_mask", "labels", "position_ids"))
+    if mask is not None and getattr(mask, "shape", None) == ids.shape:
+        work["tokens"] = (mask != 0).sum()
+    elif pad_token_id is not None:
+        work["tokens"] = (ids != pad_token_id).sum()
+    else:
+        work["tokens"] = positions
+    if _rank(labels) >= 2 and "int" in str(batch["labels"].dtype):
+        work["loss_tokens"] = (batch["labels"] != _IGNORED_LABEL).sum()
+    if mask is None and ids.shape[0] == 1 and position_ids is not None and position_ids.shape == ids.shape:
+        # A padding-free batch is one row, in which the positions start again at each sequence.
+        work["samples"] = (position_ids == position_ids[:, :1]).sum()
+    return work
+
+
+class WorkReader:
+    """The work of each batch, by the user's function if there is one. It never raises."""
+
+    def __init__(self, function: WorkFunction | None) -> None:
+        if function is not None and not callable(function):
+            raise TypeError(f"work is {function!r}: give a function from a batch to a dict such as {{'samples': 8}}")
+        self._function = function
+        self._warned = False
+        # The user's count then replaces the framework's estimate.
+        self.gave_flops = False
+
+    def __call__(self, batch: object, pad_token_id: int | None = None) -> Work:
+        try:
+            if self._function is not None:
+                given = dict(self._function(batch))
+                self.gave_flops = "flops" in given
+                return given
+            work = work_of(batch, pad_token_id)
+        except Exception as error:
+            report_fault(self._function or work_of, error)
+            return {}
+        if "samples" not in work and not self._warned:
+            self._warned = True
+            warn(
+                f"the size of a batch ({type(batch).__name__}) cannot be told from its fields, so its samples are "
+                "not counted: give work=lambda batch: {'samples': ...} (said once)"
+            )
+        return work

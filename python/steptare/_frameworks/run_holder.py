@@ -1,0 +1,91 @@
+"""The run behind a framework's hooks: the user's own, or one made once the process knows its place in the job."""
+
+import contextlib
+import inspect
+import os
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from steptare import Run
+from steptare._hooks.interception import warn
+from steptare._process.exporting import ExporterOptions
+
+_OPTIONS = [
+    *(name for name, each in inspect.signature(Run).parameters.items() if each.kind is not each.VAR_KEYWORD),
+    *ExporterOptions.__annotations__,
+]
+
+
+class Place(NamedTuple):
+    rank: int
+    world_size: int
+    replica: int
+
+
+class RunHolder:
+    def __init__(self, run: Run | None, options: Mapping[str, Any]) -> None:
+        if run is not None and not isinstance(run, Run):
+            raise TypeError(f"run is {run!r}: give a steptare.Run, or name=... to name a new one")
+        if run is not None and options:
+            raise TypeError(f"options for a new run ({', '.join(options)}) came with a run: give them to that run")
+        if unknown := [name for name in options if name not in _OPTIONS]:
+            raise TypeError(f"{unknown[0]!r} is no option of a run: they are {', '.join(_OPTIONS)}")
+        self._run = run
+        self._given = run is not None
+        self._options = dict(options)
+        self._process = os.getpid()
+        self._drivers = 0
+        self.was_driven = False
+        # Called when a framework takes over the loop.
+        self.on_driven: Callable[[], None] | None = None
+
+    @property
+    def run(self) -> Run:
+        if self._run is None:
+            self._run = Run(**{"name": "run", **self._options})
+        return self._run
+
+    @property
+    def is_driven(self) -> bool:
+        return self._drivers > 0
+
+    @contextlib.contextmanager
+    def driven(self) -> Iterator[None]:
+        if self.on_driven is not None:
+            self.on_driven()
+        self.was_driven = True
+        self._drivers += 1
+        try:
+            yield
+        finally:
+            self._drivers -= 1
+
+    def settle(self, name: str, place: Place) -> None:
+        """Makes sure of a live run at this place. The user's options win over both arguments."""
+        if self._process != os.getpid():
+            self._options = self._options_for_another_process()
+            self._run, self._given, self._process = None, False, os.getpid()
+        if self._given:
+            return
+        placed = not any(field in self._options for field in Place._fields[:2])
+        if self._run is not None and not (now := self._run.snapshot()).finished:
+            wanted = place._replace(replica=self._options.get("replica", place.replica))
+            if not placed or Place(now.rank, now.world_size, now.replica) == wanted:
+                return
+            if now.global_step != now.first_step:
+                warn(f"the run has steps as rank {now.rank} of {now.world_size}, and keeps that place")
+                return
+            self._run.finish()
+        self._run = Run(**{"name": name, **(place._asdict() if placed else {}), **self._options})
+
+    def finish(self) -> None:
+        """Ends the run, unless it is the user's."""
+        if self._run is not None and not self._given:
+            self._run.finish()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (None, self._options_for_another_process())
+
+    def _options_for_another_process(self) -> dict[str, Any]:
+        """A run stays in its process, so a copy of the holder makes its own."""
+        return {"name": self.run.snapshot().run} if self._given else self._options

@@ -1,0 +1,1 @@
+"""The means to run our code inside other libraries' calls."""

@@ -1,0 +1,1 @@
+"""A run in its process: its lifetime, its exporters and the ranks' store."""

@@ -1,0 +1,1 @@
+"""`steptare run`."""
