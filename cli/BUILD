@@ -18,6 +18,7 @@ steptare_library(
 steptare_binary(
     name = "steptare",
     srcs = ["main.cc"],
+    copts = ["-Og"],  # It only parses arguments, with a library that is slow to optimise.
     tags = ["exec"],
     visibility = ["//visibility:public"],
     deps = [

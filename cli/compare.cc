@@ -189,7 +189,7 @@ std::string ComparisonJson(const Comparison& comparison) {
     object.Add("rough_interval", comparison.rough);
   }
   object.Add("verdict", Verdict(comparison));
-  object.Object("change_in_seconds", [&](internal::JsonObject& changes) {
+  object.Add("change_in_seconds", [&](internal::JsonObject& changes) {
     for (Category category : kCategories) {
       changes.Add(Name(category),
                   Seconds(comparison.next.time[category] - comparison.base.time[category]));

@@ -1,13 +1,12 @@
 #include "cli/output.h"
 
-#include <unistd.h>
-
 #include <cerrno>
 #include <fstream>
 #include <iostream>
 #include <system_error>
 
 #include "metrics/log/records.h"
+#include "metrics/process/replace_file.h"
 
 namespace steptare::reports {
 namespace {
@@ -18,15 +17,6 @@ void Check(const std::ostream& out, const std::string& name) {
   if (out) return;
   throw std::system_error(errno != 0 ? errno : EIO, std::generic_category(),
                           "cannot write " + name);
-}
-
-void WriteFile(const fs::path& path, const std::string& name,
-               const std::function<void(std::ostream&)>& write) {
-  std::ofstream file(path, std::ios::binary);
-  Check(file, name);
-  write(file);
-  file.close();
-  Check(file, name);
 }
 
 // Also one that is damaged, or of a newer format.
@@ -46,24 +36,16 @@ void WriteOutput(const fs::path& path, const std::function<void(std::ostream&)>&
   }
   std::error_code error;
   if (fs::exists(path, error) && !fs::is_regular_file(path, error)) {
-    WriteFile(path, path.string(), write);
+    std::ofstream file(path, std::ios::binary);
+    Check(file, path.string());
+    write(file);
+    Check(file.flush(), path.string());
     return;
   }
   if (IsRunLog(path)) {
     throw std::runtime_error(path.string() + " is a run log: name another file for the output");
   }
-  // A link stays a link.
-  fs::path target = fs::weakly_canonical(path, error);
-  if (error) target = path;
-  const fs::path aside = target.parent_path() / (".steptare-" + std::to_string(getpid()) + ".tmp");
-  try {
-    WriteFile(aside, path.string(), write);
-    fs::rename(aside, target, error);
-    if (error) throw std::system_error(error, "cannot write " + path.string());
-  } catch (...) {
-    fs::remove(aside, error);
-    throw;
-  }
+  internal::ReplaceFile(path, write, {.make_folders = false});
 }
 
 }  // namespace steptare::reports

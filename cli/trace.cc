@@ -37,7 +37,7 @@ class ProcessTrace {
                               detail.empty() ? category : category + ": " + detail);
     object.Add("cat", category).Add("ts", Microseconds(origin_ + event.start));
     if (!is_sum) object.Add("dur", Microseconds(event.duration));
-    object.Object("args", [&](JsonObject& args) {
+    object.Add("args", [&](JsonObject& args) {
       args.Add("prefix", event.prefix).Add("step", event.step);
       args.Add("global_step", event.global_step)
           .AddIfSet("continued", event.continued)
@@ -76,7 +76,7 @@ class ProcessTrace {
   void End(const Snapshot& last) {
     JsonObject object = Event("X", kRunTrack, last.identity.run);
     object.Add("cat", "run").Add("ts", Microseconds(origin_)).Add("dur", Microseconds(last.wall));
-    object.Object("args", [&](JsonObject& args) {
+    object.Add("args", [&](JsonObject& args) {
       args.Add("first_step", last.first_step).Add("global_step", last.global_step);
       args.Add("finished", last.finished);
     });
@@ -98,7 +98,7 @@ class ProcessTrace {
   void Write(bool first = false) { out_ << (first ? "\n" : ",\n") << line_; }
 
   void Name(const char* what, std::size_t track, const std::string& name, bool first = false) {
-    Event("M", track, what).Object("args", [&](JsonObject& args) { args.Add("name", name); });
+    Event("M", track, what).Add("args", [&](JsonObject& args) { args.Add("name", name); });
     Write(first);
   }
 
@@ -106,7 +106,7 @@ class ProcessTrace {
     if (!std::isfinite(value)) return;
     Event("C", kRunTrack, name)
         .Add("ts", Microseconds(origin_ + at))
-        .Object("args", [&](JsonObject& args) { args.Add("value", value); });
+        .Add("args", [&](JsonObject& args) { args.Add("value", value); });
     Write();
   }
 

@@ -30,6 +30,7 @@ steptare_library(
     name = "torchscript",
     srcs = ["torchscript_watch.cc"],
     hdrs = ["include/steptare/torchscript_watch.h"],
+    torch = True,
     deps = [
         ":torchscript_exact",
         "@steptare_libtorch",

@@ -13,14 +13,19 @@ genrule(
 )
 
 steptare_library(
-    name = "demo_flags",
+    name = "demo_text",
     srcs = [
+        "demo_figures.cc",
         "demo_flags.cc",
         ":built_in_text",
     ],
-    hdrs = ["demo_flags.h"],
+    hdrs = [
+        "demo_figures.h",
+        "demo_flags.h",
+    ],
+    copts = ["-Og"],
     implementation_deps = [
-        "//metrics:snapshot",
+        "//metrics/world",
         "@steptare_cli11",
     ],
 )
@@ -36,19 +41,20 @@ steptare_library(
     name = "demo_ranks",
     srcs = ["demo_ranks.cc"],
     hdrs = ["demo_ranks.h"],
+    torch = True,
     deps = [
         "//examples/ranks:host_store",
-        "//metrics:snapshot",
     ],
 )
 
 steptare_binary(
     name = "demo",
     srcs = ["demo.cc"],
+    torch = True,
     deps = [
-        ":demo_flags",
         ":demo_model",
         ":demo_ranks",
+        ":demo_text",
         "//compile:torchscript",
         "//metrics/world",
         "//toolkit/state",

@@ -6,6 +6,7 @@
 #include <iostream>
 #include <thread>
 
+#include "examples/demo_figures.h"
 #include "examples/demo_flags.h"
 #include "examples/demo_model.h"
 #include "examples/demo_ranks.h"
@@ -14,7 +15,6 @@
 #include "steptare/run.h"
 #include "steptare/torchscript_watch.h"
 #include "steptare/training_state.h"
-#include "steptare/world_table.h"
 
 namespace demo {
 namespace {
@@ -91,7 +91,7 @@ void Train(steptare::Run& run, Ranks& ranks, const Flags& flags) {
 void Main(const Flags& flags) {
   at::set_num_threads(1);
   steptare::Run run({.name = "demo", .progress = true, .total_steps = flags.steps});
-  Ranks ranks(run.snapshots().identity());
+  Ranks ranks(PlaceOf(run.snapshots()));
   const steptare::Exporters exporters(
       run, {.serve = flags.serve, .log_dir = flags.log_dir, .merge_ranks = ranks.in_step()});
   const steptare::TorchScriptWatch watch(run.compiles());
@@ -103,11 +103,9 @@ void Main(const Flags& flags) {
 
   const steptare::Summary own = run.Finish();
   if (ranks.leads()) {
-    // Where ranks are merged, rank 0 also has the figures of the whole job.
-    const auto& world = own.snapshot().world;
-    const steptare::Summary summary = world ? steptare::Summary(world->job) : own;
-    std::cout << (world ? WorldTable(*world) : own.Table()) << std::flush;
-    if (!flags.json.empty()) WriteFile(flags.json, summary.Json());
+    const auto [table, json] = Results(own);
+    std::cout << table << std::flush;
+    if (!flags.json.empty()) WriteFile(flags.json, json);
   }
   std::this_thread::sleep_for(std::chrono::duration<double>(flags.hold));
 }

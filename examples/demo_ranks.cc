@@ -28,8 +28,8 @@ struct Ranks::Link {
   }
 };
 
-Ranks::Ranks(const steptare::Identity& identity)
-    : rank_(identity.rank), size_(identity.world_size) {
+Ranks::Ranks(std::pair<int, int> rank_and_size)
+    : rank_(rank_and_size.first), size_(rank_and_size.second) {
   const std::string host = Variable("MASTER_ADDR");
   if (size_ == 1 || host.empty()) return;
   const long port = std::strtol(Variable("MASTER_PORT").c_str(), nullptr, 10);

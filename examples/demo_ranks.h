@@ -6,9 +6,8 @@
 
 #include <cstdint>
 #include <memory>
+#include <utility>
 #include <vector>
-
-#include "steptare/snapshot.h"
 
 namespace at {
 class Tensor;
@@ -19,7 +18,7 @@ namespace demo {
 class Ranks {
  public:
   // Waits for the store, if there is to be one.
-  explicit Ranks(const steptare::Identity& identity);
+  explicit Ranks(std::pair<int, int> rank_and_size);
   ~Ranks();
 
   bool leads() const { return rank_ == 0; }

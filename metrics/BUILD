@@ -11,11 +11,14 @@ _EXPOSITION = [
 # Plain values, and what any part may need of text and of the process.
 steptare_library(
     name = "snapshot",
-    srcs = glob([
-        "process/*.cc",
-        "snapshot/*.cc",
-        "text/*.cc",
-    ]),
+    srcs = glob(
+        [
+            "process/*.cc",
+            "snapshot/*.cc",
+            "text/*.cc",
+        ],
+        exclude = ["process/logging.cc"],
+    ),
     hdrs = glob(
         [
             "include/steptare/*.h",
@@ -25,8 +28,14 @@ steptare_library(
         ],
         exclude = _EXPOSITION,
     ),
-    implementation_deps = ["@steptare_spdlog"],
     includes = ["include"],
+)
+
+steptare_library(
+    name = "logging",
+    srcs = ["process/logging.cc"],
+    implementation_deps = ["@steptare_spdlog"],
+    deps = [":snapshot"],
 )
 
 steptare_library(
@@ -43,7 +52,7 @@ steptare_library(
         "export/*.h",
     ]),
     linkopts = ["-pthread"],
-    deps = [":snapshot"],
+    deps = [":logging"],
 )
 
 steptare_library(

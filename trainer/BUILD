@@ -6,20 +6,20 @@ steptare_library(
     name = "run",
     srcs = [
         "device_timer.cc",
-        "device_timer.h",
         "identity.cc",
         "identity.h",
         "late_values.cc",
-        "late_values.h",
         "run.cc",
         "run_core.cc",
-        "run_core.h",
         "scope.cc",
     ],
     hdrs = [
+        "device_timer.h",
         "include/steptare/device.h",
         "include/steptare/run.h",
         "include/steptare/scope.h",
+        "late_values.h",
+        "run_core.h",
     ],
     includes = ["include"],
     deps = [

@@ -24,6 +24,13 @@ void DeviceTimer::Guarded(Call call) noexcept {
   }
 }
 
+template <typename Call>
+void DeviceTimer::Alone(Call call) noexcept {
+  if (busy_.exchange(true)) return Interrupt();
+  Guarded(call);
+  busy_ = false;
+}
+
 Duration DeviceTimer::Fence() noexcept {
   Interrupt();
   const Duration start = account_.Now();
@@ -32,28 +39,29 @@ Duration DeviceTimer::Fence() noexcept {
 }
 
 void DeviceTimer::Mark(bool ends_body) noexcept {
-  Guarded([&] {
+  Alone([&] {
     // The slot of the latest event collected is still needed, as the start of the next interval.
     const bool full = marked_ - collected_ >= Device::kSlots - 1;
     const bool marked = !full && device_->Mark(Slot(marked_));
     const bool interrupted = interrupted_.exchange(!marked);
     if (marked) events_[Slot(marked_++)] = {account_.prefix(), ends_body, !interrupted};
-    if (ends_body && (marked || full)) Collect();
+    if (ends_body && (marked || full)) BookReached();
   });
 }
 
 void DeviceTimer::Collect() noexcept {
-  Guarded([&] {
-    for (; collected_ < marked_ && device_->Reached(Slot(collected_)); ++collected_) {
-      const Event& event = events_[Slot(collected_)];
-      if (!event.follows_previous) continue;
-      const Duration none{};
-      const Duration time =
-          std::max(none, device_->Between(Slot(collected_ - 1), Slot(collected_)));
-      account_.AddDeviceTime(event.prefix, event.ends_body ? time : none,
-                             event.ends_body ? none : time);
-    }
-  });
+  Alone([&] { BookReached(); });
+}
+
+void DeviceTimer::BookReached() {
+  for (; collected_ < marked_ && device_->Reached(Slot(collected_)); ++collected_) {
+    const Event& event = events_[Slot(collected_)];
+    if (!event.follows_previous) continue;
+    const Duration none{};
+    const Duration time = std::max(none, device_->Between(Slot(collected_ - 1), Slot(collected_)));
+    account_.AddDeviceTime(event.prefix, event.ends_body ? time : none,
+                           event.ends_body ? none : time);
+  }
 }
 
 }  // namespace steptare::internal

@@ -10,7 +10,8 @@
 
 namespace steptare::internal {
 
-// Fence and Interrupt are for any thread; the rest is for the loop's.
+// Fence and Interrupt are for any thread; the rest is for the account's owner. A call of the
+// device may run any code: events that this would queue or read in between are passed over.
 class DeviceTimer {
  public:
   DeviceTimer(std::shared_ptr<Device> device, Account& account)
@@ -38,12 +39,16 @@ class DeviceTimer {
   };
 
   void Mark(bool ends_body) noexcept;
+  void BookReached();
+  template <typename Call>
+  void Alone(Call call) noexcept;
   template <typename Call>
   void Guarded(Call call) noexcept;
 
   std::shared_ptr<Device> device_;
   Account& account_;
   std::atomic<bool> failed_{false};
+  std::atomic<bool> busy_{false};
   std::atomic<bool> interrupted_{true};
   std::array<Event, Device::kSlots> events_;
   std::int64_t marked_ = 0;

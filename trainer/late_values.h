@@ -1,7 +1,8 @@
-// Work and scalars that are still on the device, booked to their step once they arrive.
-// For the loop's thread.
+// Work and scalars that are still on the device, booked to their step once they arrive. For the
+// account's owner. Reading or dropping a value may run any code, these calls included.
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <memory>
 #include <string>
@@ -20,9 +21,11 @@ class LateValues {
   // A kind of work, or the name of a scalar.
   void Add(std::variant<WorkKind, std::string_view> use, std::unique_ptr<LateValue> value) noexcept;
   void Collect(bool wait) noexcept {
-    while (!waiting_.empty() && !account_.Forked() && BookOldest(wait)) {
+    while (count_.load(std::memory_order_relaxed) > 0 && BookOldest(wait)) {
     }
   }
+  // At the end of the run, from any thread: counts those that are left.
+  void GiveUp() noexcept;
 
  private:
   struct Entry {
@@ -34,7 +37,10 @@ class LateValues {
   bool BookOldest(bool wait) noexcept;
 
   Account& account_;
-  std::deque<Entry> waiting_;
+  std::deque<std::shared_ptr<Entry>> waiting_;
+  std::atomic<std::int64_t> count_{0};
+  // Between steps, a thread in here may lose the account to one that comes in too.
+  std::atomic<bool> busy_{false};
 };
 
 }  // namespace steptare::internal

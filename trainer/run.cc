@@ -52,8 +52,7 @@ std::function<void(bool)> FenceBeforeCompiles(const std::shared_ptr<internal::Ru
     if (core == nullptr) return;
     core->device->Interrupt();
     if (!live) return;
-    const Duration wait = core->device->Fence();
-    if (core->account->IsOwner()) core->account->NoteDrain(wait);
+    core->account->NoteDrain(core->device->Fence());
   };
 }
 

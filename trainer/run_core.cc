@@ -40,11 +40,27 @@ void RunCore::Fence(bool in_no_steady_step) noexcept {
   late_values.Collect(/*wait=*/true);
 }
 
-void RunCore::Finish(bool at_exit) noexcept {
-  if (account->Forked()) return;
+void RunCore::End(bool at_exit) noexcept {
+  if (account->Forked() || account->finished()) return;
+  if (!at_exit) {
+    if (device) device->Fence();
+    // Not before: the loop's thread may run during the fence.
+    if (account->Own(Account::kAnyScope)) {
+      if (device) device->Collect();
+      late_values.Collect(/*wait=*/true);
+    }
+  }
+  late_values.GiveUp();
   try {
-    if (!at_exit && !account->finished()) Fence();
     account->Finish();
+  } catch (const std::bad_alloc&) {
+    account->Count(ErrorKind::kLimit);
+  }
+}
+
+void RunCore::Finish(bool at_exit) noexcept {
+  End(at_exit);
+  try {
     reporter.Finish();
   } catch (const std::exception& error) {
     account->Fault(ErrorKind::kExporter, [&] {

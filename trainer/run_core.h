@@ -6,6 +6,7 @@
 
 #include "metrics/account/account.h"
 #include "metrics/export/reporter.h"
+#include "steptare/run.h"
 #include "trainer/device_timer.h"
 #include "trainer/late_values.h"
 
@@ -13,12 +14,15 @@ namespace steptare::internal {
 
 struct RunCore {
   RunCore(AccountOptions options, std::shared_ptr<Device> device);
+  static RunCore& Of(Run& run) { return *run.core_; }
 
   // Drains the device, if there is one, and books what was waiting for it. `in_no_steady_step`
   // says that the wait is about to fall outside every steady step.
   void Fence(bool in_no_steady_step = false) noexcept;
 
-  // At exit the device may be gone already, and is left alone.
+  // Ends the account. At exit the device may be gone already, and is left alone.
+  void End(bool at_exit = false) noexcept;
+  // That, and then waits for the exporters.
   void Finish(bool at_exit = false) noexcept;
 
   const std::shared_ptr<Account> account;

@@ -26,7 +26,7 @@ void Scope::End(bool early) noexcept {
   const auto core = std::move(core_);
   if (core == nullptr) return;
   internal::Account& account = *core->account;
-  if (account.IsOwner() && account.IsOpen(id_)) {
+  if (account.IsOpen(id_) && account.Own(id_)) {
     if (kind_ == Kind::kPhase) core->Fence(/*in_no_steady_step=*/!account.InStep());
     if (kind_ == Kind::kStep && core->device) {
       core->device->EndBody();
@@ -55,7 +55,7 @@ void LoopScope::BeginFetching() noexcept {
 }
 
 void LoopScope::BeginBody() noexcept {
-  if (on_device_) [[unlikely]] {
+  if (on_device_ && account_->Own(id_)) [[unlikely]] {
     in_body_ = true;
     core_->device->BeginBody();
   }
@@ -63,7 +63,7 @@ void LoopScope::BeginBody() noexcept {
 }
 
 void LoopScope::EndBody() noexcept {
-  if (on_device_ && account_->IsOwner()) [[unlikely]] {
+  if (on_device_ && account_->Own(id_)) [[unlikely]] {
     in_body_ = false;
     core_->device->EndBody();
     core_->late_values.Collect(/*wait=*/false);
@@ -71,27 +71,20 @@ void LoopScope::EndBody() noexcept {
   if (account_ != nullptr) account_->EndBody(id_);
 }
 
-// The loop ends in a fetch, but what the device is still doing is the steps' work, not data wait.
-void LoopScope::DrainBetweenBodies() noexcept {
-  const internal::ScopeId draining = account_->OpenCategory(Category::kStep);
-  core_->Fence(/*in_no_steady_step=*/true);
-  account_->Close(draining, /*early=*/false);
-}
-
 void LoopScope::Close() noexcept {
-  if (account_ == nullptr) return;
-  if (account_->IsOwner() && account_->IsOpen(id_)) {
-    if (on_device_ && !in_body_) {
-      DrainBetweenBodies();
-    } else {
-      if (on_device_) core_->device->EndBody();
-      core_->Fence();
-    }
+  internal::Account* const account = std::exchange(account_, nullptr);
+  const bool on_device = std::exchange(on_device_, false);
+  if (account == nullptr || !account->IsOpen(id_)) return;
+  if (on_device && !in_body_ && account->Own(id_)) {
+    // The loop ends in a fetch, but what the device is still doing is the steps' work.
+    const internal::ScopeId draining = account->OpenCategory(Category::kStep);
+    core_->Fence(/*in_no_steady_step=*/true);
+    account->Close(draining, /*early=*/false);
+  } else if (account->Own(id_)) {
+    if (on_device) core_->device->EndBody();
+    core_->Fence();
   }
-  account_->Close(id_, /*early=*/false);
-  account_ = nullptr;
-  on_device_ = false;
-  core_ = nullptr;
+  account->Close(id_, /*early=*/false);
 }
 
 }  // namespace steptare

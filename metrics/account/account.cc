@@ -20,32 +20,8 @@ Account::Account(AccountOptions options)
   ledger_.AddPrefix(/*advances_global_step=*/false);
   ledger_.SetGlobalStep(options_.first_step);
   backends_.Add("manual");
-}
-
-Account::Change::Change(Account& account) : account_(account) {
-  account.Lock();
-  // A reader may have extended the scope that is about to end. It must see the lock before the
-  // clock is read, or the end could fall before what it has shown.
-  std::atomic_thread_fence(std::memory_order_seq_cst);
-  const unsigned attention = account.attention_;
-  if ((attention & kSpansWaiting) != 0) account.DrainSpans();
-  account.ledger_.Advance(account.ReadClock() - account.start_);
-  if ((attention & kCopyWanted) != 0) {
-    account.handed_over_.CopyFrom(account.ledger_);
-    account.attention_ &= ~kCopyWanted;
-  }
-}
-
-Account::Change::~Change() { account_.Unlock(); }
-
-bool Account::Own() noexcept {
-  const void* nobody = nullptr;
-  if (IsOwner() || owner_.compare_exchange_strong(nobody, ThisThread())) return true;
-  Fault(ErrorKind::kSecondThread, [] {
-    return "a second thread tried to record, and was ignored: only the thread that first records "
-           "may open scopes or add work";
-  });
-  return false;
+  copy_.CopyFrom(ledger_);
+  latest_ = Describe();
 }
 
 void Account::Count(ErrorKind kind, std::int64_t times) noexcept {
@@ -81,16 +57,23 @@ int Account::PrefixIndex(std::string_view name) noexcept {
       if (const auto found = prefixes_.Find(name)) return *found;
     }
     const std::string clean = CleanName(name);
-    summary_names_.push_back(SummaryName(clean, summary_names_));
-    if (summary_names_.back() != clean) {
+    std::string in_summary = clean;
+    int index = 0;
+    Change([&] {
+      if (const auto found = prefixes_.Find(name); found || prefixes_.size() == kMaxPrefixes) {
+        index = found.value_or(0);  // Another thread has just added one.
+        return;
+      }
+      in_summary = summary_names_.emplace_back(SummaryName(clean, summary_names_));
+      index = prefixes_.Add(name);
+      ledger_.AddPrefix(clean == options_.global_step_prefix);
+    });
+    if (in_summary != clean) {
       Fault(ErrorKind::kSummaryKey, [&] {
         return "the summary keys of prefix '" + clean +
-               "' would collide with another's, so it is '" + summary_names_.back() + "' there";
+               "' would collide with another's, so it is '" + in_summary + "' there";
       });
     }
-    const int index = prefixes_.Add(name);
-    const Change change(*this);
-    ledger_.AddPrefix(clean == options_.global_step_prefix);
     return index;
   } catch (const std::bad_alloc&) {
     Count(ErrorKind::kLimit);
@@ -101,11 +84,11 @@ int Account::PrefixIndex(std::string_view name) noexcept {
 template <typename Opener>
 ScopeId Account::Open(Opener opener) noexcept {
   ScopeId id = 0;
-  {
-    const Change change(*this);
+  const bool allowed = Change([&] {
+    if (!ledger_.InLoopOrStep()) opener_ = ThisThread();
     id = opener();
-  }
-  if (id == 0) {
+  });
+  if (allowed && id == 0) {
     Fault(ErrorKind::kLimit, [] {
       return "a scope was ignored: at most " + std::to_string(kMaxDepth) + " can be open at once";
     });
@@ -126,23 +109,24 @@ ScopeId Account::OpenLoop(std::string_view prefix, std::int64_t batches_per_step
 }
 
 ScopeId Account::OpenStep() noexcept {
-  return Recording() ? Open([&] { return ledger_.OpenStep(*this); }) : 0;
+  return Open([&] { return ledger_.OpenStep(*this); });
 }
 
 ScopeId Account::OpenCategory(Category category) noexcept {
-  return Recording() ? Open([&] { return ledger_.OpenCategory(category, *this); }) : 0;
+  return Open([&] { return ledger_.OpenCategory(category, *this); });
 }
 
 // Runs `action` with `id` as the innermost scope, unless that was closed with its parent.
 template <typename Action>
 void Account::Within(ScopeId id, Action action) noexcept {
-  if (id == 0 || !Recording() || !ledger_.IsOpen(id)) return;
+  if (!ledger_.IsOpen(id)) return;
   bool left_open = false;
-  {
-    const Change change(*this);
+  const auto change = [&] {
+    if (!ledger_.IsOpen(id)) return;
     left_open = ledger_.CloseInside(id, *this);
     action();
-  }
+  };
+  Change(change, id);
   if (left_open) {
     Fault(ErrorKind::kScopeOrder, [] {
       return "a scope or loop was still open when the one around it ended, and was closed with it";
@@ -151,7 +135,18 @@ void Account::Within(ScopeId id, Action action) noexcept {
 }
 
 void Account::Close(ScopeId id, bool early) noexcept {
-  Within(id, [&] { ledger_.CloseInnermost(early, *this); });
+  bool later = false;
+  if (!IsOwner() && !finished()) {
+    const Gate gate(*this);
+    later = gate && ledger_.IsOpen(id) && id != ledger_.Innermost();
+    if (later) ledger_.CloseLater(id);
+  }
+  if (!later) return Within(id, [&] { ledger_.CloseInnermost(early, *this); });
+  Fault(ErrorKind::kSecondThread, [] {
+    return "a scope or loop was closed while another thread had one open inside it, and lasts "
+           "until "
+           "that has ended";
+  });
 }
 
 void Account::BeginFetching(ScopeId loop) noexcept {
@@ -166,14 +161,12 @@ void Account::EndBodySlowly(ScopeId loop) noexcept {
   Within(loop, [&] { ledger_.EndBody(*this); });
 }
 
-void Account::AddSlowly(const Work& work) noexcept {
-  if (Recording()) AddTo({.prefix = -1}, work);
-}
+void Account::AddSlowly(const Work& work) noexcept { AddTo({.prefix = -1}, work); }
 
 std::optional<StepRef> Account::ClaimStep() noexcept {
-  if (!Recording()) return std::nullopt;
-  const Change change(*this);
-  return ledger_.ClaimStep();
+  std::optional<StepRef> step;
+  Change([&] { step = ledger_.ClaimStep(); });
+  return step;
 }
 
 // A negative prefix stands for the step that is current.
@@ -189,11 +182,10 @@ void Account::AddTo(StepRef step, const Work& work) noexcept {
     return;
   }
   if (amounts == Amounts{}) return;
-  {
-    const Change change(*this);
+  Change([&] {
     if (step.prefix < 0) step = ledger_.ClaimStep();
     ledger_.AddTo(step, amounts);
-  }
+  });
   if (step.prefix == 0) {
     Fault(ErrorKind::kWorkOutsidePhase, [] {
       return "work was added outside every phase, so it has no rate: add it inside a loop or phase";
@@ -211,8 +203,11 @@ void Account::Record(std::string_view name, double value, std::optional<int> pre
     if (const auto found = scalar_names_.Find(name, group)) {
       scalars_[*found].store(value, std::memory_order_relaxed);
     } else if (scalar_names_.size() < kMaxScalars) {
-      scalars_[scalar_names_.size()] = value;
-      scalar_names_.Add(name, group);
+      Change([&] {
+        if (scalar_names_.size() == kMaxScalars || scalar_names_.Find(name, group)) return;
+        scalars_[scalar_names_.size()] = value;
+        scalar_names_.Add(name, group);
+      });
     } else {
       Fault(ErrorKind::kLimit, [&] {
         return "scalar '" + CleanName(name) + "' was dropped: a run keeps at most " +
@@ -225,15 +220,11 @@ void Account::Record(std::string_view name, double value, std::optional<int> pre
 }
 
 void Account::NoteDrain(Duration wait) noexcept {
-  if (!Recording()) return;
-  const Change change(*this);
-  ledger_.NoteDrain(wait.count());
+  if (IsOwner()) TryChange([&] { ledger_.NoteDrain(wait.count()); });
 }
 
 void Account::SetGlobalStep(std::int64_t step) noexcept {
-  if (!Recording()) return;
-  const Change change(*this);
-  ledger_.SetGlobalStep(step);
+  Change([&] { ledger_.SetGlobalStep(step); });
 }
 
 void Account::AddDeviceTime(int prefix, Duration busy, Duration idle) {

@@ -1,6 +1,6 @@
 // A ledger shared between threads, with its clock, names and fault counters.
 //
-// The owner, the thread that first records, writes under a sequence lock and waits for nobody.
+// The owner, the thread that recorded last, writes under a sequence lock and waits for no reader.
 // Readers copy the ledger and pay for consistency. Compile spans come from any thread through a
 // queue, which the owner drains when a flag says so. docs/internals.md has the reasoning.
 // Nothing here throws but the constructor and the readers, and those only for lack of memory.
@@ -11,6 +11,7 @@
 
 #include <atomic>
 #include <ctime>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -21,6 +22,7 @@
 #include "metrics/account/ledger.h"
 #include "metrics/account/names.h"
 #include "metrics/account/ring.h"
+#include "metrics/process/blocked_signals.h"
 #include "steptare/tare_event.h"
 
 namespace steptare::internal {
@@ -37,7 +39,8 @@ class Account final : private PieceSink {
  public:
   explicit Account(AccountOptions options);
 
-  // Recording, for the owner (account.cc). A call from another thread is counted and dropped.
+  // Recording (account.cc). The call of a thread that cannot become the owner is counted and
+  // dropped.
   ScopeId OpenPhase(std::string_view prefix) noexcept;
   ScopeId OpenLoop(std::string_view prefix, std::int64_t batches_per_step) noexcept;
   ScopeId OpenStep() noexcept;
@@ -53,10 +56,22 @@ class Account final : private PieceSink {
   // To the innermost prefix, unless another is given.
   void Record(std::string_view name, double value, std::optional<int> prefix = {}) noexcept;
   void SetGlobalStep(std::int64_t step) noexcept;
-  // Makes the caller the owner if there is none; false, and counted, if another thread is.
-  bool Own() noexcept;
+
+  // Whose turn it is (account_turns.cc). Any thread may take the account between loops and steps;
+  // inside one, only a thread that comes `through` the innermost scope, or that outlives the owner.
+  bool Own(ScopeId through = 0) noexcept { return IsOwner() || TakeOver(through); }
   bool IsOwner() const { return owner_.load(std::memory_order_relaxed) == ThisThread(); }
-  bool Recording() noexcept { return !finished() && Own(); }
+  // As Own, with a refusal counted.
+  bool Recording() noexcept { return !finished() && (Own() || Refuse()); }
+  // For a host that records under a lock of its own, as Python does, so that the owner is not on
+  // the hot path while another thread calls. The thread that opened a loop may then always take it
+  // back, and any may come through kAnyScope.
+  void AssumeSerialCalls() { serial_ = true; }
+  bool serial() const { return serial_; }
+  static constexpr ScopeId kAnyScope = -1;
+  // The owner; or the thread that made the account, while nothing is open.
+  bool OnLoopThread() const;
+
   // These need Own().
   int prefix() const { return static_cast<int>(ledger_.prefix()); }
   bool InStep() const { return ledger_.InStep(); }
@@ -70,12 +85,10 @@ class Account final : private PieceSink {
                   CompileDetails details) noexcept;
   void SetQuality(std::string_view backend, Quality quality) noexcept;
   void EndWatch(std::string_view backend) noexcept;
-  // The owner or, until there is one, the thread that made the account.
-  bool OnLoopThread() const;
 
   // Reading, from any thread (account_reading.cc).
   Snapshot Read();
-  // Ends the account; later readings are the same but for errors and the world view.
+  // Ends the account; later readings are the same but for errors and notes.
   void Finish();
   // The tare that ended since the last call. One thread at a time.
   std::vector<TareEvent> TakeEvents();
@@ -88,9 +101,11 @@ class Account final : private PieceSink {
   void SetRecompileLimitReached() { recompile_limit_reached_ = true; }
   void SetTotalSteps(std::int64_t steps) { total_steps_ = steps; }
   void AddDeviceTime(int prefix, Duration busy, Duration idle);
-  void SetWorld(std::shared_ptr<const WorldView> world);
+  // Changes the gauges, events or world view that readings carry. `change` gives false at a limit.
+  void Annotate(const std::function<bool(Snapshot& notes)>& change) noexcept;
   bool finished() const { return (attention_ & kFinished) != 0; }
   Duration Now() const { return Duration(ReadClock()); }
+  Duration Elapsed() const { return Now() - Duration(start_); }
   const AccountOptions& options() const { return options_; }
   // In the child of a fork, where a lock may be held for good, spans are ignored.
   bool Forked() const { return getpid() != process_; }
@@ -117,19 +132,50 @@ class Account final : private PieceSink {
     std::atomic<std::int64_t> idle{0};
   };
 
-  // One change of the ledger off the hot path: locks, applies waiting spans and advances.
-  class Change {
+  // Keeps other threads from becoming the owner. False if the thread that has the gate may never
+  // come back: it is the caller, interrupted by a signal, or it was left behind by a fork.
+  class Gate {
    public:
-    explicit Change(Account& account);
-    ~Change();
-    Change(const Change&) = delete;
-    Change& operator=(const Change&) = delete;
+    explicit Gate(Account& account);
+    ~Gate() {
+      if (passed_) account_.gate_.store(nullptr, std::memory_order_release);
+    }
+    Gate(const Gate&) = delete;
+    Gate& operator=(const Gate&) = delete;
+    explicit operator bool() const { return passed_; }
 
    private:
     Account& account_;
+    bool passed_ = true;
+  };
+
+  // How often a thread looks at a lock that stands still before it gives up: for about a second.
+  static constexpr int kPatience = 10'000;
+  static constexpr std::chrono::microseconds kPause{20};
+
+  bool TakeOver(ScopeId through) noexcept;
+  // These need the gate. Admit makes the caller the owner, if it may be.
+  bool Admit(ScopeId through);
+  void BeginChange();
+  // One change of the ledger off the hot path: locks, applies waiting spans and advances. False if
+  // the caller may not make one; Change counts that.
+  template <typename Action>
+  bool TryChange(Action action, ScopeId through = 0);
+  template <typename Action>
+  bool Change(Action action, ScopeId through = 0);
+  bool Refuse() noexcept;
+  // Takes one of the mutexes, and no signal meanwhile: its handler may call exit(), which reads.
+  struct Locked {
+    Locked(const Account& account, std::mutex& mutex) : lock(mutex, std::defer_lock) {
+      if (!account.Forked()) lock.lock();
+    }
+    BlockedSignals blocked;
+    std::unique_lock<std::mutex> lock;
   };
 
   static const void* ThisThread() { return __builtin_thread_pointer(); }
+  // Expires when the calling thread ends.
+  static std::weak_ptr<void> ThisThreadsLife();
   Time ReadClock() const;
   void Lock();
   void Unlock();
@@ -152,7 +198,7 @@ class Account final : private PieceSink {
   void DrainSpans();
   static void Apply(const SpanMessage& message, Ledger& ledger, PieceSink& sink);
 
-  void CopyLedger(PieceSink& sink);
+  bool CopyLedger(PieceSink& sink);
   Snapshot Describe();
   TareEvent Describe(const Piece& piece, CompileDetails* details) const;
 
@@ -166,6 +212,10 @@ class Account final : private PieceSink {
 
   const AccountOptions options_;
   const void* const creator_ = ThisThread();
+  std::atomic<const void*> gate_{nullptr};  // The thread that has it.
+  std::weak_ptr<void> owner_alive_ = ThisThreadsLife();
+  const void* opener_ = nullptr;  // Of the outermost loop or step.
+  bool serial_ = false;
   const pid_t process_ = getpid();
   Names<kMaxPrefixes> prefixes_;
   std::vector<std::string> summary_names_;
@@ -193,9 +243,9 @@ class Account final : private PieceSink {
   std::mutex reader_mutex_;  // Taken before span_mutex_.
   Ledger copy_;
   Ledger handed_over_;  // Written by the owner while kCopyWanted is set.
-  std::optional<Snapshot> final_;
+  Snapshot latest_;
   std::vector<TareEvent> final_events_;
-  std::shared_ptr<const WorldView> world_;
+  Snapshot notes_;
 };
 
 inline Time ReadSteadyClock() {
@@ -273,6 +323,21 @@ inline Amounts AmountsOf(const Work& work) {
   add(WorkKind::kPaddedTokens, work.padded_tokens);
   add(WorkKind::kLossTokens, work.loss_tokens);
   add(WorkKind::kFlops, work.flops);
+}
+
+template <typename Action>
+bool Account::TryChange(Action action, ScopeId through) {
+  const Gate gate(*this);
+  if (!gate || finished() || !Admit(through)) return false;
+  BeginChange();
+  const std::unique_ptr<Account, decltype([](Account* self) { self->Unlock(); })> locked(this);
+  action();
+  return true;
+}
+
+template <typename Action>
+bool Account::Change(Action action, ScopeId through) {
+  return TryChange(action, through) || Refuse();
 }
 
 template <typename Message>

@@ -1,4 +1,5 @@
 // Reading: a consistent copy of the ledger, carried forward to the present and given its names.
+#include <stdexcept>
 #include <thread>
 #include <utility>
 
@@ -13,39 +14,48 @@ class Pieces final : public PieceSink {
   std::vector<Piece> taken;
 };
 
-// In the child of a fork there is no other thread, and the lock may be held for good.
-std::unique_lock<std::mutex> LockUnless(bool forked, std::mutex& mutex) {
-  return forked ? std::unique_lock<std::mutex>() : std::unique_lock(mutex);
+// Whether a reading that may be torn adds up, and can follow the one before.
+bool Plausible(const Snapshot& reading, const Snapshot& before) try {
+  Duration rest = reading.wall - reading.pending;
+  for (const PrefixTotals& prefix : (reading - before).prefixes) {
+    if (prefix.Nested() < Duration::zero() || prefix.gross > reading.wall) return false;
+    for (const Duration time : reading.Find(prefix.name)->time) rest -= time;
+  }
+  return rest == Duration::zero();
+} catch (const std::invalid_argument&) {
+  return false;
 }
 
 }  // namespace
 
-// Fills copy_. Needs reader_mutex_.
-void Account::CopyLedger(PieceSink& sink) {
+// Fills copy_. False, and the copy may be torn, if the owner stands still in mid-change, as under a
+// signal handler. Needs reader_mutex_.
+bool Account::CopyLedger(PieceSink& sink) {
   const bool forked = Forked();
-  for (bool asked = false;; asked = true) {
+  for (int tries = 0; tries < kPatience; ++tries) {
     {
-      const auto lock = LockUnless(forked, span_mutex_);
+      const Locked lock(*this, span_mutex_);
       // The clock first: whatever the owner does after the check below happens later than this.
       const Time now = ReadClock() - start_;
       const std::uint64_t sequence = sequence_.load(std::memory_order_acquire);
       copy_.CopyFrom(ledger_);
       std::atomic_thread_fence(std::memory_order_seq_cst);
-      if (forked || (sequence % 2 == 0 && sequence_.load(std::memory_order_relaxed) == sequence)) {
+      const bool whole = sequence % 2 == 0 && gate_ == nullptr && sequence_ == sequence;
+      if (whole || forked || tries + 1 == kPatience) {
         while (copy_.spans_applied < spans_.end()) Apply(spans_[copy_.spans_applied], copy_, sink);
         copy_.Advance(now);
-        break;
+        copy_.Expire();
+        return whole;
       }
     }
     // Steps shorter than a copy would starve the reader, so it asks the owner for one.
-    if (!asked) attention_ |= kCopyWanted;
-    std::this_thread::sleep_for(std::chrono::microseconds(20));
-    if ((attention_ & kCopyWanted) == 0) {
-      copy_.CopyFrom(handed_over_);
-      break;
-    }
+    if (tries == 0) attention_ |= kCopyWanted;
+    std::this_thread::sleep_for(kPause);
+    if ((attention_ & kCopyWanted) == 0) break;
   }
+  copy_.CopyFrom(handed_over_);
   copy_.Expire();
+  return true;
 }
 
 // Needs reader_mutex_.
@@ -70,7 +80,7 @@ Snapshot Account::Describe() {
     if (entry.group < prefix_count)
       snapshot.prefixes[entry.group].scalars[entry.name] = scalars_[i];
   }
-  const auto lock = LockUnless(Forked(), span_mutex_);
+  const Locked lock(*this, span_mutex_);
   for (int b = 0; b < backends_.size(); ++b) {
     if (!qualities_[b]) continue;
     const Duration last_step_end = snapshot.wall - snapshot.last_step_age;
@@ -84,41 +94,41 @@ Snapshot Account::Describe() {
 
 Snapshot Account::Read() {
   // The owner is not compiling while it reads, so outside a step nothing need stay pending.
-  if (IsOwner() && !finished()) {
-    const Change change(*this);
-    ledger_.Settle();
-  }
-  const auto lock = LockUnless(Forked(), reader_mutex_);
-  Pieces ignored;
-  if (!final_) CopyLedger(ignored);
-  Snapshot snapshot = final_ ? *final_ : Describe();
+  if (IsOwner()) TryChange([&] { ledger_.Settle(); });
+  const Locked lock(*this, reader_mutex_);
+  if (Pieces ignored; !finished() && (CopyLedger(ignored) || Forked())) latest_ = Describe();
+  Snapshot snapshot = latest_;
   for (std::size_t i = 0; i < errors_.size(); ++i) snapshot.errors.at(i) = errors_[i];
-  snapshot.world = world_;
+  snapshot.gauges = notes_.gauges;
+  snapshot.events = notes_.events;
+  snapshot.world = notes_.world;
   return snapshot;
 }
 
 void Account::Finish() {
+  TryChange([&] { ledger_.CloseAll(*this); });
+  // A thread that cannot become the owner ends a copy, since the owner may still be running.
+  const Locked lock(*this, reader_mutex_);
   if (finished()) return;
-  const void* nobody = nullptr;
-  if (IsOwner() || owner_.compare_exchange_strong(nobody, ThisThread())) {
-    const Change change(*this);
-    ledger_.CloseAll(*this);
-  }
-  // Any other thread ends a copy, since the owner may still be running.
-  const auto lock = LockUnless(Forked(), reader_mutex_);
-  if (final_) return;
   attention_ |= kFinished;
   Pieces pieces;
-  CopyLedger(pieces);
+  const bool whole = CopyLedger(pieces);
   copy_.CloseAll(pieces);
-  for (const Piece& piece : pieces.taken) final_events_.push_back(Describe(piece, nullptr));
-  final_ = Describe();
-  final_->finished = true;
+  if (Snapshot end = Describe(); whole || Plausible(end, latest_)) {
+    for (const Piece& piece : pieces.taken) final_events_.push_back(Describe(piece, nullptr));
+    latest_ = std::move(end);
+  }
+  latest_.finished = true;
+  if (!whole) Count(ErrorKind::kScopeOrder);
 }
 
-void Account::SetWorld(std::shared_ptr<const WorldView> world) {
-  const auto lock = LockUnless(Forked(), reader_mutex_);
-  world_ = std::move(world);
+void Account::Annotate(const std::function<bool(Snapshot&)>& change) noexcept {
+  try {
+    if (const Locked lock(*this, reader_mutex_); Forked() || change(notes_)) return;
+  } catch (const std::bad_alloc&) {
+    // Ignored: it is counted below.
+  }
+  Fault(ErrorKind::kLimit, [] { return "a gauge or an event was dropped, being over a limit"; });
 }
 
 TareEvent Account::Describe(const Piece& piece, CompileDetails* details) const {
@@ -142,7 +152,7 @@ TareEvent Account::Describe(const Piece& piece, CompileDetails* details) const {
 std::vector<TareEvent> Account::TakeEvents() {
   std::vector<TareEvent> last;
   {
-    const auto lock = LockUnless(Forked(), reader_mutex_);
+    const Locked lock(*this, reader_mutex_);
     last.swap(final_events_);
   }
   std::vector<TareEvent> events;

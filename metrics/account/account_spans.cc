@@ -18,11 +18,6 @@ std::unique_ptr<CompileDetails> Keep(CompileDetails details) {
 
 }  // namespace
 
-bool Account::OnLoopThread() const {
-  const void* owner = owner_;
-  return (owner != nullptr ? owner : creator_) == ThisThread();
-}
-
 // Needs span_mutex_.
 int Account::BackendIndex(std::string_view name) {
   if (const auto found = backends_.Find(name)) return *found;
@@ -48,18 +43,15 @@ void Account::AfterSend(bool sent) noexcept {
              std::to_string(kSpanQueueSize / 2) + " while the loop recorded nothing";
     });
   }
-  if (finished()) return;
   // Before the first scope nobody owns the account, and nobody would empty the queue.
-  if (IsOwner() || (OnLoopThread() && spans_.Room() < kSpanQueueSize / 2 && Own())) {
-    const Change change(*this);
-  }
+  if (IsOwner() || (OnLoopThread() && spans_.Room() < kSpanQueueSize / 2)) TryChange([] {});
 }
 
 bool Account::BeginSpan(std::string_view backend, bool blocking) noexcept {
   if (Forked() || finished()) return false;
   bool sent = true;
   try {
-    const std::scoped_lock lock(span_mutex_);
+    const Locked lock(*this, span_mutex_);
     const int index = BackendIndex(backend);
     if (!blocking) {
       if (background_spans_++ == 0) background_since_ = ReadClock();
@@ -83,7 +75,7 @@ void Account::EndSpan(bool blocking, CompileDetails details) noexcept {
     Count(ErrorKind::kLimit);
   }
   {
-    const std::scoped_lock lock(span_mutex_);
+    const Locked lock(*this, span_mutex_);
     if (!blocking) {
       if (--background_spans_ == 0) background_ += ReadClock() - background_since_;
       return;
@@ -119,7 +111,7 @@ void Account::ReportSpan(std::string_view backend, bool blocking, Duration start
                         .start = start.count() - start_,
                         .end = end.count() - start_,
                         .details = Keep(std::move(details))};
-    const std::scoped_lock lock(span_mutex_);
+    const Locked lock(*this, span_mutex_);
     message.backend = BackendIndex(backend);
     if (!blocking) {
       background_ += (end - start).count();
@@ -135,7 +127,7 @@ void Account::ReportSpan(std::string_view backend, bool blocking, Duration start
 void Account::SetQuality(std::string_view backend, Quality quality) noexcept {
   if (Forked()) return;
   try {
-    const std::scoped_lock lock(span_mutex_);
+    const Locked lock(*this, span_mutex_);
     const int index = BackendIndex(backend);
     qualities_[index] = quality;
     watch_ends_[index].reset();
@@ -147,7 +139,7 @@ void Account::SetQuality(std::string_view backend, Quality quality) noexcept {
 void Account::EndWatch(std::string_view backend) noexcept {
   if (Forked()) return;
   try {
-    const std::scoped_lock lock(span_mutex_);
+    const Locked lock(*this, span_mutex_);
     watch_ends_[BackendIndex(backend)] = ReadClock() - start_;
   } catch (const std::bad_alloc&) {
     Count(ErrorKind::kLimit);

@@ -3,10 +3,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 namespace steptare::internal {
 
-// Stores are atomic for the sake of the copiers; the writer's own loads need not be.
+// Stores are atomic for the sake of the copiers. So are loads of whole numbers, at which a thread
+// may look just as it loses the account to another.
 template <typename T>
 class Cell {
   static_assert(sizeof(T) == sizeof(std::uint64_t));
@@ -24,7 +26,10 @@ class Cell {
   }
   void operator+=(T amount) { *this = value_ + amount; }
   void operator-=(T amount) { *this = value_ - amount; }
-  operator T() const { return value_; }
+  operator T() const {
+    if constexpr (std::is_integral_v<T>) return __atomic_load_n(&value_, __ATOMIC_RELAXED);
+    return value_;
+  }
 
  private:
   T value_{};

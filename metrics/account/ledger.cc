@@ -114,6 +114,7 @@ ScopeId Ledger::Push(Kind kind, std::int64_t prefix, std::int64_t category, Piec
   frame.outer_prefix = prefix_;
   frame.outer_category = category_;
   frame.counts_steps = 0;
+  frame.ended = 0;
   depth_ += 1;
   Switch(prefix, category, sink);
   if (kind == kPhaseScope || kind == kLoopScope) {
@@ -288,10 +289,22 @@ void Ledger::EndLoop(Prefix& prefix) {
 
 bool Ledger::IsOpen(ScopeId id) const {
   for (std::int64_t i = depth_; i-- > 0;) {
-    if (frames_[i].id == id) return true;
+    if (frames_[i].id == id) return frames_[i].ended == 0;
   }
   return false;
 }
+
+ScopeId Ledger::Innermost() const {
+  const std::int64_t depth = depth_;
+  return depth > 0 ? +frames_[depth - 1].id : 0;
+}
+
+bool Ledger::InLoopOrStep() const {
+  return std::any_of(frames_.begin(), frames_.begin() + depth_,
+                     [](const Frame& frame) { return frame.kind >= kLoopScope; });
+}
+
+void Ledger::CloseLater(ScopeId id) { std::ranges::find(frames_, id, &Frame::id)->ended = 1; }
 
 bool Ledger::CloseInside(ScopeId id, PieceSink& sink) {
   const std::int64_t depth = depth_;
@@ -320,6 +333,7 @@ void Ledger::CloseInnermost(bool early, PieceSink& sink) {
   }
   depth_ -= 1;
   Switch(frame.outer_prefix, frame.outer_category, sink);
+  if (depth_ > 0 && frames_[depth_ - 1].ended != 0) CloseInnermost(/*early=*/true, sink);
 }
 
 void Ledger::CloseAll(PieceSink& sink) {

@@ -71,6 +71,12 @@ class Ledger {
   ScopeId OpenCategory(Category category, PieceSink& sink);
 
   bool IsOpen(ScopeId id) const;
+  // Zero if none is open.
+  ScopeId Innermost() const;
+  // Whether a loop or a step of any prefix is open.
+  bool InLoopOrStep() const;
+  // Ends `id`, which is not the innermost scope, as soon as those inside it have ended.
+  void CloseLater(ScopeId id);
   // Closes the scopes inside `id`, which must be open, and tells whether there were any.
   bool CloseInside(ScopeId id, PieceSink& sink);
   void CloseInnermost(bool early, PieceSink& sink);
@@ -178,6 +184,7 @@ class Ledger {
     Int outer_category;
     Int batches_per_step;
     Int counts_steps;  // Not inside an open step of its prefix.
+    Int ended;         // See CloseLater.
   };
 
   // From `start` on, time went to the prefix and category in `tag`.

@@ -9,6 +9,9 @@ namespace steptare::internal {
 inline constexpr int kMaxPrefixes = 64;
 inline constexpr int kMaxBackends = 8;
 inline constexpr int kMaxScalars = 256;
+inline constexpr std::size_t kMaxGauges = 64;
+inline constexpr std::size_t kMaxEvents = 64;
+inline constexpr std::size_t kMaxEventBytes = 16384;
 inline constexpr int kMaxDepth = 64;
 inline constexpr std::size_t kMaxNameBytes = 128;
 // Larger amounts are refused, so that no total can reach infinity.

@@ -1,10 +1,13 @@
-// The one table of each metric's name, type, help and value.
+// The metrics: those of the table of fields, and those that are worked out from it.
 #include "steptare/metric_families.h"
 
 #include <algorithm>
+#include <functional>
 #include <numeric>
+#include <span>
 
 #include "metrics/export/family_builder.h"
+#include "metrics/snapshot/fields.h"
 #include "steptare/version.h"
 #include "steptare/world_view.h"
 
@@ -12,152 +15,118 @@ namespace steptare {
 namespace {
 
 using internal::FamilyBuilder;
+using Prefixes = std::vector<PrefixTotals>;
 
-void AddPrefixMetrics(const Snapshot& snapshot, FamilyBuilder& out) {
-  const auto counter = [&](std::string_view name, std::string_view help, const auto& value) {
-    out.Counter(name, help);
-    for (const PrefixTotals& prefix : snapshot.prefixes) {
-      out.Add(static_cast<double>(value(prefix)), {{"prefix", prefix.name}});
-    }
-  };
-  const auto work = [&](WorkKind kind, std::string_view help) {
-    counter(std::string(Name(kind)) + "_total", help, [&](auto& p) { return p.work[kind]; });
-  };
-
-  out.Counter("time_seconds_total", "Booked time. With the pending time it adds up to wall time.");
-  for (const PrefixTotals& prefix : snapshot.prefixes) {
-    for (Category category : kCategories) {
-      out.Add(Seconds(prefix.time[category]),
-              {{"prefix", prefix.name}, {"category", Name(category)}});
-    }
+template <typename Value>
+void AddSeries(const Value& value, std::string_view label, FamilyBuilder::Labels labels,
+               FamilyBuilder& out) {
+  if constexpr (internal::Number<Value>) {
+    out.Add(internal::Shown(value), labels);
+  } else if constexpr (internal::Optional<Value>) {
+    if (value) AddSeries(*value, label, labels, out);
+  } else if constexpr (internal::Map<Value> || internal::ByEnum<Value>) {
+    labels.emplace_back(label, "");
+    internal::ForEachEntry(value, [&](std::string_view name, const auto& entry) {
+      labels.back().second = name;
+      AddSeries(entry, label, labels, out);
+    });
   }
-  counter("gross_seconds_total", "Time in the phase, tare and nested phases included.",
-          [](auto& p) { return Seconds(p.gross); });
-  counter("net_seconds_total",
-          "Gross time less compiles, checkpoints, preparing and nested phases.",
-          [](auto& p) { return Seconds(p.Net()); });
-  counter("steady_seconds_total", "Net time of the steps that had no compile.",
-          [](auto& p) { return Seconds(p.steady); });
-  counter("steps_total", "Steps ended.", [](auto& p) { return p.steps; });
-  work(WorkKind::kSamples, "Samples done.");
-  work(WorkKind::kTokens, "Real tokens done.");
-  work(WorkKind::kPaddedTokens, "Token positions done, padding included.");
-  work(WorkKind::kLossTokens, "Tokens that the loss was taken over.");
-  work(WorkKind::kFlops, "Floating-point operations done, as reported.");
-  counter("steady_steps_total", "Steps that had no compile.",
-          [](auto& p) { return p.steady_steps; });
+}
+
+template <typename Owner>
+void AddFields(std::span<const Owner> owners, bool on_device, FamilyBuilder& out) {
+  internal::ForEachField<Owner>([&](const auto& field) {
+    if (field.metric.empty()) return;
+    out.Family(field.Is(internal::kCounter) ? MetricType::kCounter : MetricType::kGauge,
+               field.metric, field.help);
+    if (field.Is(internal::kOnDevice) && !on_device) return;
+    for (const Owner& owner : owners) {
+      FamilyBuilder::Labels labels;
+      if constexpr (requires { owner.name; }) labels = {{"prefix", owner.name}};
+      AddSeries(owner.*field.member, field.label, labels, out);
+    }
+  });
+}
+
+template <typename Value>
+void AddCounter(std::string_view name, std::string_view help, const Prefixes& prefixes,
+                const Value& value, FamilyBuilder& out) {
+  out.Counter(name, help);
+  for (const PrefixTotals& prefix : prefixes)
+    AddSeries(std::invoke(value, prefix), "category", {{"prefix", prefix.name}}, out);
+}
+
+void AddRates(const Prefixes& prefixes, const std::string& whose, const std::string& when,
+              FamilyBuilder& out) {
   for (WorkKind kind : {WorkKind::kSamples, WorkKind::kTokens}) {
     const std::string name(Name(kind));
-    counter("steady_" + name + "_total", "The " + name + " of the steps that had no compile.",
-            [&](auto& p) { return p.steady_work[kind]; });
-  }
-  for (WorkKind kind : {WorkKind::kSamples, WorkKind::kTokens}) {
-    const std::string name(Name(kind));
-    out.Gauge(name + "_per_second", "The rate of " + name + " over the run so far.");
-    for (const PrefixTotals& prefix : snapshot.prefixes) {
-      for (Basis basis : kBases) {
-        const std::optional<double> rate = prefix.Rate(kind, basis);
-        if (rate) out.Add(*rate, {{"prefix", prefix.name}, {"basis", Name(basis)}});
-      }
+    out.Gauge(name + "_per_second", whose + " rate of " + name + " " + when + ".");
+    for (const PrefixTotals& prefix : prefixes) {
+      for (Basis basis : kBases)
+        AddSeries(prefix.Rate(kind, basis), "", {{"prefix", prefix.name}, {"basis", Name(basis)}},
+                  out);
     }
   }
+}
+
+void AddPrefixMetrics(const Prefixes& prefixes, FamilyBuilder& out) {
+  const auto timed = [](const PrefixTotals& of) { return of.device_busy > Duration::zero(); };
+  AddFields<PrefixTotals>(prefixes, std::ranges::any_of(prefixes, timed), out);
+  AddCounter("net_seconds_total",
+             "Gross time less compiles, checkpoints, preparing and nested phases.", prefixes,
+             &PrefixTotals::Net, out);
+  constexpr std::array kHelp = {
+      "Samples done.", "Real tokens done.", "Token positions done, padding included.",
+      "Tokens that the loss was taken over.", "Floating-point operations done, as reported."};
+  for (WorkKind kind : kWorkKinds) {
+    const std::string name(Name(kind));
+    AddCounter(
+        name + "_total", kHelp[static_cast<std::size_t>(kind)], prefixes,
+        [&](auto& p) { return p.work[kind]; }, out);
+    if (kind > WorkKind::kTokens) continue;
+    AddCounter(
+        "steady_" + name + "_total", "The " + name + " of the steps that had no compile.", prefixes,
+        [&](auto& p) { return p.steady_work[kind]; }, out);
+  }
+  AddRates(prefixes, "The", "over the run so far", out);
   out.Family(MetricType::kHistogram, "step_duration_seconds", "Net time of each step.");
-  for (const PrefixTotals& prefix : snapshot.prefixes) {
+  for (const PrefixTotals& prefix : prefixes) {
     Series& series = out.Add(Seconds(prefix.step_sum), {{"prefix", prefix.name}});
     std::partial_sum(prefix.step_buckets.begin(), prefix.step_buckets.end(),
                      std::back_inserter(series.buckets));
   }
-  out.Counter("compiles_total", "Unbroken stretches of compiling that held up the loop.");
-  for (const PrefixTotals& prefix : snapshot.prefixes) {
-    for (const auto& [backend, count] : prefix.compiles) {
-      out.Add(static_cast<double>(count), {{"prefix", prefix.name}, {"backend", backend}});
-    }
-  }
-  out.Gauge("scalar", "The latest value of a recorded scalar, such as the loss.");
-  for (const PrefixTotals& prefix : snapshot.prefixes) {
-    for (const auto& [name, value] : prefix.scalars) {
-      out.Add(value, {{"prefix", prefix.name}, {"name", name}});
-    }
-  }
-  const bool on_device = std::ranges::any_of(
-      snapshot.prefixes, [](auto& p) { return p.device_busy > Duration::zero(); });
-  const auto device_counter = [&](std::string_view name, std::string_view help,
-                                  Duration PrefixTotals::* time) {
-    out.Counter(name, help);
-    if (!on_device) return;
-    for (const PrefixTotals& p : snapshot.prefixes) out.Add(Seconds(p.*time), {{"prefix", p.name}});
-  };
-  device_counter("device_busy_seconds_total", "Time the accelerator took for the bodies of steps.",
-                 &PrefixTotals::device_busy);
-  device_counter("device_idle_seconds_total", "Time the accelerator waited between those bodies.",
-                 &PrefixTotals::device_idle);
 }
 
 void AddRunMetrics(const Snapshot& snapshot, FamilyBuilder& out) {
-  const auto flag = [&](std::string_view name, std::string_view help, bool on) {
-    out.Gauge(name, help).Add(on ? 1 : 0);
-  };
-  out.Gauge("pending_seconds", "Time not booked yet, mostly that of the open step.")
-      .Add(Seconds(snapshot.pending));
+  AddFields<Snapshot>({&snapshot, 1}, /*on_device=*/true, out);
   out.Counter("unbooked_compile_seconds_total", "Compile time that is not subtracted.");
   out.Add(Seconds(snapshot.background_compile), {{"kind", "background"}});
   out.Add(Seconds(snapshot.late_compile), {{"kind", "late"}});
-  flag("compiling", "1 while a compile holds up the loop.", snapshot.compiling);
-  flag("recompile_limit_reached", "1 once a compiler has given up on recompiling a function.",
-       snapshot.recompile_limit_reached);
-  out.Gauge("last_step_age_seconds", "Time since the last step ended, or since the start.")
-      .Add(Seconds(snapshot.last_step_age));
-  out.Gauge("global_step", "Training steps done, those before a resume included.")
-      .Add(static_cast<double>(snapshot.global_step));
-  flag("finished", "1 once the run has ended.", snapshot.finished);
-  out.Gauge("peak_flops_per_second", "The peak rate that MFU is measured against.");
-  if (snapshot.peak_flops_per_second) out.Add(*snapshot.peak_flops_per_second);
   out.Gauge("detector_info", "1 for each compile detector, with how well it sees.");
   for (const auto& [backend, quality] : snapshot.detectors) {
     out.Add(1, {{"backend", backend}, {"quality", Name(quality)}});
-  }
-  out.Counter("errors_total", "Misuse and faults that were counted instead of thrown.");
-  for (std::size_t i = 0; i < kErrorKindNames.size(); ++i) {
-    out.Add(static_cast<double>(snapshot.errors.at(i)), {{"kind", kErrorKindNames[i]}});
   }
   out.Gauge("build_info", "1, with the version of Steptare.").Add(1, {{"version", kVersion}});
 }
 
 void AddWorldPrefixMetrics(const WorldView& world, FamilyBuilder& out) {
   const auto counter = [&](std::string_view name, std::string_view help, const auto& value) {
-    out.Counter(name, help);
-    for (const PrefixTotals& prefix : world.counters) {
-      out.Add(static_cast<double>(value(prefix)), {{"prefix", prefix.name}});
-    }
+    AddCounter(name, help, world.counters, value, out);
   };
-  out.Counter("time_seconds_total", "The job's time: waiting for a rank's tare counts as tare.");
-  for (const PrefixTotals& prefix : world.counters) {
-    for (Category category : kCategories) {
-      out.Add(Seconds(prefix.time[category]),
-              {{"prefix", prefix.name}, {"category", Name(category)}});
-    }
-  }
+  counter("time_seconds_total", "The job's time: waiting for a rank's tare counts as tare.",
+          &PrefixTotals::time);
   counter("gross_seconds_total", "The job's time in the phase, by the clock of rank 0.",
-          [](auto& p) { return Seconds(p.gross); });
+          &PrefixTotals::gross);
   counter("net_seconds_total", "Gross time less, in each step, the largest tare of any rank.",
-          [](auto& p) { return Seconds(p.Net()); });
-  counter("steps_total", "Steps that the job has ended.", [](auto& p) { return p.steps; });
+          &PrefixTotals::Net);
+  counter("steps_total", "Steps that the job has ended.", &PrefixTotals::steps);
   for (WorkKind kind : kWorkKinds) {
     const std::string name(Name(kind));
     counter(name + "_total",
             "The sum of " + name + " over " + (kind == WorkKind::kFlops ? "ranks." : "replicas."),
             [&](auto& p) { return p.work[kind]; });
   }
-  for (WorkKind kind : {WorkKind::kSamples, WorkKind::kTokens}) {
-    const std::string name(Name(kind));
-    out.Gauge(name + "_per_second", "The job's rate of " + name + " so far.");
-    for (const PrefixTotals& prefix : world.job.prefixes) {
-      for (Basis basis : {Basis::kGross, Basis::kNet}) {
-        const std::optional<double> rate = prefix.Rate(kind, basis);
-        if (rate) out.Add(*rate, {{"prefix", prefix.name}, {"basis", Name(basis)}});
-      }
-    }
-  }
+  AddRates(world.job.prefixes, "The job's", "so far", out);
 }
 
 // Without a world view, the metrics are there but have no series.
@@ -204,7 +173,7 @@ std::vector<MetricFamily> MetricFamilies(const Snapshot& snapshot) {
   FamilyBuilder out(
       families, "steptare_",
       {{"run", snapshot.identity.run}, {"rank", std::to_string(snapshot.identity.rank)}});
-  AddPrefixMetrics(snapshot, out);
+  AddPrefixMetrics(snapshot.prefixes, out);
   AddRunMetrics(snapshot, out);
   FamilyBuilder world_out(families, "steptare_world_", {{"run", snapshot.identity.run}});
   const WorldView unmerged;

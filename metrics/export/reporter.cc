@@ -1,6 +1,7 @@
 #include "metrics/export/reporter.h"
 
 #include <condition_variable>
+#include <future>
 #include <list>
 #include <new>
 #include <stdexcept>
@@ -19,8 +20,8 @@ constexpr std::size_t kMaxInbox = 65536;
 struct Worker {
   ExporterOptions options;
   std::vector<TareEvent> inbox;
-  std::thread thread;
-  bool done = false;
+  std::promise<void> ending;
+  std::shared_future<void> ended = ending.get_future();
 
   // It is then called before its time, so that a burst of tare is not lost.
   bool Crowded() const { return inbox.size() >= kMaxInbox / 2; }
@@ -34,6 +35,7 @@ struct Reporter::State {
   std::condition_variable changed;
   std::list<Worker> workers;
   bool finishing = false;
+  std::chrono::steady_clock::time_point finishing_since;
 
   bool Finishing() {
     const std::scoped_lock lock(mutex);
@@ -93,9 +95,7 @@ struct Reporter::State {
       account->Count(worker.options.error_kind);
     }
     exporter.reset();
-    const std::scoped_lock lock(mutex);
-    worker.done = true;
-    changed.notify_all();
+    worker.ending.set_value();
   }
 };
 
@@ -119,13 +119,13 @@ void Reporter::Add(std::shared_ptr<Exporter> exporter, ExporterOptions options) 
   if (state_->account->Forked()) {
     throw std::logic_error("cannot add " + options.name + " to a run of the parent process");
   }
+  const BlockedSignals blocked;
   const std::scoped_lock lock(state_->mutex);
   if (state_->finishing)
     throw std::logic_error("cannot add " + options.name + " to a finished run");
   Worker& worker = state_->workers.emplace_back(Worker{.options = std::move(options)});
   try {
-    const BlockedSignals blocked;
-    worker.thread = std::thread(&State::Work, state_, std::ref(worker), std::move(exporter));
+    std::thread(&State::Work, state_, std::ref(worker), std::move(exporter)).detach();
   } catch (const std::system_error& error) {
     state_->account->Fault(worker.options.error_kind, [&] {
       return "no thread for " + worker.options.name + ": " + error.what();
@@ -136,23 +136,22 @@ void Reporter::Add(std::shared_ptr<Exporter> exporter, ExporterOptions options) 
 
 void Reporter::Finish() {
   if (state_->account->Forked()) return;
-  const auto start = std::chrono::steady_clock::now();
-  std::unique_lock lock(state_->mutex);
-  if (std::exchange(state_->finishing, true)) return;
-  state_->changed.notify_all();
-  for (Worker& worker : state_->workers) {
-    const bool done = state_->changed.wait_until(lock, start + worker.options.timeout,
-                                                 [&] { return worker.done; });
-    if (done) {
-      worker.thread.join();
-    } else {
-      worker.thread.detach();
-      state_->account->Count(worker.options.error_kind);
-      // The first exporter writes our messages: if it is stuck, one more would be too.
-      if (&worker != &state_->workers.front()) {
-        Log(LogLevel::kWarning, worker.options.name + " did not finish within " +
-                                    Shortest(Seconds(worker.options.timeout)) + " s, and was left");
-      }
+  bool first = false;
+  {
+    const BlockedSignals blocked;
+    const std::scoped_lock lock(state_->mutex);
+    first = !std::exchange(state_->finishing, true);
+    if (first) state_->finishing_since = std::chrono::steady_clock::now();
+    state_->changed.notify_all();
+  }
+  for (const Worker& worker : state_->workers) {
+    const auto deadline = state_->finishing_since + worker.options.timeout;
+    if (worker.ended.wait_until(deadline) == std::future_status::ready || !first) continue;
+    state_->account->Count(worker.options.error_kind);
+    // The first exporter writes our messages: if it is stuck, one more would be too.
+    if (&worker != &state_->workers.front()) {
+      Log(LogLevel::kWarning, worker.options.name + " did not finish within " +
+                                  Shortest(Seconds(worker.options.timeout)) + " s, and was left");
     }
   }
 }

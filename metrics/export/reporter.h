@@ -19,7 +19,7 @@ class Reporter {
   void Add(std::shared_ptr<Exporter> exporter, ExporterOptions options);
 
   // For a finished account: waits for each exporter's last call, or leaves it behind at its
-  // timeout. The timeouts run side by side.
+  // timeout. The timeouts run side by side, and every caller waits.
   void Finish();
 
  private:

@@ -1,46 +1,14 @@
 #include "metrics/log/records.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "metrics/text/json_writer.h"
 
 namespace steptare::internal {
-namespace {
 
 static_assert(kStepBounds.size() == 22 && kStepBounds.front() == std::chrono::microseconds(100),
               "the bounds of step_buckets are part of the log's format");
-
-void AddWork(JsonObject& object, std::string_view key, const WorkTotals& work) {
-  object.Object(key, [&](JsonObject& amounts) {
-    for (WorkKind kind : kWorkKinds) amounts.AddIfSet(Name(kind), work[kind]);
-  });
-}
-
-template <typename Map>
-void AddMap(JsonObject& object, std::string_view key, const Map& map) {
-  if (map.empty()) return;
-  object.Object(key, [&](JsonObject& entries) {
-    for (const auto& [name, value] : map) entries.Add(name, value);
-  });
-}
-
-void AppendPrefix(std::string& out, const PrefixTotals& prefix) {
-  JsonObject object(out);
-  object.Add("name", prefix.name).Add("gross_ns", prefix.gross);
-  object.Object("time_ns", [&](JsonObject& times) {
-    for (Category category : kCategories) times.AddIfSet(Name(category), prefix.time[category]);
-  });
-  object.Add("steps", prefix.steps);
-  AddWork(object, "work", prefix.work);
-  object.AddIfSet("steady_ns", prefix.steady).AddIfSet("steady_steps", prefix.steady_steps);
-  AddWork(object, "steady_work", prefix.steady_work);
-  object.AddIfSet("step_sum_ns", prefix.step_sum)
-      .AddIfSet("step_buckets", prefix.step_buckets)
-      .AddIfSet("device_busy_ns", prefix.device_busy)
-      .AddIfSet("device_idle_ns", prefix.device_idle);
-  AddMap(object, "compiles", prefix.compiles);
-  AddMap(object, "scalars", prefix.scalars);
-}
-
-}  // namespace
 
 void AppendHeader(std::string& out, const LogHeader& header) {
   JsonObject(out)
@@ -82,45 +50,18 @@ void AppendTare(std::string& out, const TareRecord& record) {
   out += '\n';
 }
 
-void AppendSnapshot(std::string& out, const Snapshot& snapshot, const Snapshot& before,
-                    UnixTime now) {
+void AppendSnapshot(std::string& out, Snapshot snapshot, const Snapshot& before, UnixTime now) {
+  const bool end = std::exchange(snapshot.finished, false);
+  std::erase_if(snapshot.prefixes, [&](const PrefixTotals& prefix) {
+    return !end && std::ranges::count(before.prefixes, prefix) > 0;
+  });
+  std::erase_if(snapshot.events, [&](const Event& event) {
+    return !before.events.empty() && event.number <= before.events.back().number;
+  });
   JsonObject object(out);
-  object.Add("type", snapshot.finished ? "end" : "snapshot")
-      .Add("unix_ns", now.time_since_epoch())
-      .Add("wall_ns", snapshot.wall)
-      .AddIfSet("pending_ns", snapshot.pending)
-      .AddIfSet("last_step_age_ns", snapshot.last_step_age)
-      .AddIfSet("first_step", snapshot.first_step)
-      .Add("global_step", snapshot.global_step)
-      .AddIfSet("background_compile_ns", snapshot.background_compile)
-      .AddIfSet("late_compile_ns", snapshot.late_compile)
-      .AddIfSet("compiling", snapshot.compiling)
-      .AddIfSet("recompile_limit_reached", snapshot.recompile_limit_reached);
-  if (snapshot.global_step_prefix != "train") {
-    object.Add("global_step_prefix", snapshot.global_step_prefix);
-  }
-  if (snapshot.total_steps) object.Add("total_steps", *snapshot.total_steps);
-  if (snapshot.peak_flops_per_second) {
-    object.Add("peak_flops_per_second", *snapshot.peak_flops_per_second);
-  }
-  object.Object("detectors", [&](JsonObject& detectors) {
-    for (const auto& [name, quality] : snapshot.detectors) detectors.Add(name, Name(quality));
-  });
-  object.Object("errors", [&](JsonObject& errors) {
-    for (std::size_t i = 0; i < kErrorKindNames.size(); ++i) {
-      errors.AddIfSet(kErrorKindNames[i], snapshot.errors.at(i));
-    }
-  });
-  object.Raw("prefixes", [&] {
-    out += '[';
-    for (const PrefixTotals& prefix : snapshot.prefixes) {
-      const PrefixTotals* earlier = before.Find(prefix.name);
-      if (!snapshot.finished && earlier != nullptr && *earlier == prefix) continue;
-      if (out.back() != '[') out += ',';
-      AppendPrefix(out, prefix);
-    }
-    out += ']';
-  });
+  object.Add("type", end ? "end" : "snapshot").Add("unix_ns", now.time_since_epoch());
+  AddFields(object, snapshot);
+  object.Add("prefixes", snapshot.prefixes);
   out += '\n';
 }
 

@@ -45,8 +45,7 @@ void AppendHeader(std::string& out, const LogHeader& header);
 
 void AppendTare(std::string& out, const TareRecord& record);
 
-// Leaves out the prefixes that are as in `before`, unless the run has finished.
-void AppendSnapshot(std::string& out, const Snapshot& snapshot, const Snapshot& before,
-                    UnixTime now);
+// Leaves out the events that `before` has and, unless the run has finished, the prefixes.
+void AppendSnapshot(std::string& out, Snapshot snapshot, const Snapshot& before, UnixTime now);
 
 }  // namespace steptare::internal

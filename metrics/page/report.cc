@@ -129,14 +129,7 @@ std::string JsonReport(const JobFigures& job) {
     values.emplace("repeated_steps", job.RepeatedSteps());
   }
   AddRankKeys(job, values);
-  std::string out = "{";
-  for (const auto& [key, value] : values) {
-    out += out.size() > 1 ? ",\n  " : "\n  ";
-    internal::AppendJson(out, key);
-    out += ": ";
-    internal::AppendJson(out, value);
-  }
-  return out + "\n}\n";
+  return internal::IndentedJson(values);
 }
 
 }  // namespace steptare::reports

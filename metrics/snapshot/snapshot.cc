@@ -3,29 +3,10 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "metrics/snapshot/fields.h"
+
 namespace steptare {
 namespace {
-
-// Calls `combine(mine, theirs)` on each pair of counters.
-template <typename Combine>
-void ForEachCounter(PrefixTotals& mine, const PrefixTotals& theirs, Combine combine) {
-  for (Category category : kCategories) combine(mine.time[category], theirs.time[category]);
-  for (WorkKind kind : kWorkKinds) {
-    combine(mine.work[kind], theirs.work[kind]);
-    combine(mine.steady_work[kind], theirs.steady_work[kind]);
-  }
-  for (std::size_t i = 0; i < mine.step_buckets.size(); ++i) {
-    combine(mine.step_buckets[i], theirs.step_buckets[i]);
-  }
-  for (const auto& [backend, count] : theirs.compiles) combine(mine.compiles[backend], count);
-  combine(mine.gross, theirs.gross);
-  combine(mine.steady, theirs.steady);
-  combine(mine.steps, theirs.steps);
-  combine(mine.steady_steps, theirs.steady_steps);
-  combine(mine.step_sum, theirs.step_sum);
-  combine(mine.device_busy, theirs.device_busy);
-  combine(mine.device_idle, theirs.device_idle);
-}
 
 std::optional<double> PerSecond(const PrefixTotals& prefix, double amount, Basis basis) {
   const Duration time = prefix.Time(basis);
@@ -94,23 +75,18 @@ Snapshot operator-(const Snapshot& later, const Snapshot& earlier) {
   for (const PrefixTotals& before : earlier.prefixes) {
     const auto found = std::ranges::find(difference.prefixes, before.name, &PrefixTotals::name);
     if (found == difference.prefixes.end()) RefuseDifference();
-    ForEachCounter(*found, before, subtract);
+    internal::Combine(*found, before, subtract);
   }
-  difference.wall -= later.pending;
+  difference.wall += earlier.pending - later.pending;
   difference.pending = {};
-  subtract(difference.wall, earlier.wall - earlier.pending);
-  subtract(difference.background_compile, earlier.background_compile);
-  subtract(difference.late_compile, earlier.late_compile);
-  for (std::size_t i = 0; i < later.errors.size(); ++i) {
-    subtract(difference.errors.at(i), earlier.errors.at(i));
-  }
+  internal::Combine(difference, earlier, subtract);
   difference.first_step = earlier.global_step;
   difference.world = nullptr;
   return difference;
 }
 
 PrefixTotals& operator+=(PrefixTotals& totals, const PrefixTotals& more) {
-  ForEachCounter(totals, more, [](auto& mine, const auto& theirs) { mine += theirs; });
+  internal::Combine(totals, more, [](auto& mine, const auto& theirs) { mine += theirs; });
   for (const auto& [name, value] : more.scalars) totals.scalars[name] = value;
   return totals;
 }

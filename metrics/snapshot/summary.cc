@@ -6,6 +6,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "metrics/snapshot/fields.h"
 #include "metrics/snapshot/table.h"
 #include "metrics/text/json_writer.h"
 #include "steptare/text.h"
@@ -23,17 +24,20 @@ Figures FiguresOf(const Snapshot& snapshot, const PrefixTotals& prefix) {
   const bool on_device = prefix.device_busy > Duration::zero();
   Figures figures = {
       {"runtime", Seconds(prefix.Net())},
-      {"gross_runtime", Seconds(prefix.gross)},
       {"jit_compilation_time", Seconds(prefix.time[Category::kCompile])},
       {"compiles", static_cast<double>(prefix.Compiles())},
       {"data_wait_time", Seconds(prefix.time[Category::kDataWait])},
       {"checkpoint_time", Seconds(prefix.time[Category::kCheckpoint])},
       {"model_preparation_time", Seconds(prefix.time[Category::kPrepare])},
-      {"steps", static_cast<double>(prefix.steps)},
       {"mfu", snapshot.Mfu(prefix)},
-      {"device_busy_time", given(on_device, Seconds(prefix.device_busy))},
-      {"device_idle_time", given(on_device, Seconds(prefix.device_idle))},
   };
+  internal::ForEachField<PrefixTotals>([&](const auto& field) {
+    if constexpr (requires { internal::Shown(prefix.*field.member); }) {
+      const bool has = on_device || !field.Is(internal::kOnDevice);
+      if (!field.summary.empty())
+        figures.emplace_back(field.summary, given(has, internal::Shown(prefix.*field.member)));
+    }
+  });
   for (WorkKind kind : kWorkKinds) {
     const bool always = kind == WorkKind::kSamples || kind == WorkKind::kTokens;
     figures.emplace_back(Name(kind), given(always || prefix.work[kind] > 0, prefix.work[kind]));
@@ -71,12 +75,12 @@ std::string SummaryName(std::string_view prefix, const std::vector<std::string>&
   return name;
 }
 
-Summary::Summary(Snapshot snapshot) : snapshot_(std::move(snapshot)) {
-  values_["wall_time"] = Seconds(snapshot_.wall);
+Summary::Summary(Snapshot snapshot) : snapshot_(std::make_shared<Snapshot>(std::move(snapshot))) {
+  values_["wall_time"] = Seconds(snapshot_->wall);
   std::vector<std::string> names;
-  for (const PrefixTotals& prefix : snapshot_.prefixes) {
+  for (const PrefixTotals& prefix : snapshot_->prefixes) {
     names.push_back(SummaryName(prefix.name, names));
-    for (const auto& [key, value] : FiguresOf(snapshot_, prefix)) {
+    for (const auto& [key, value] : FiguresOf(*snapshot_, prefix)) {
       if (value) values_[names.back() + "_" + key] = *value;
     }
   }
@@ -91,17 +95,9 @@ double Summary::at(std::string_view key) const {
   return found->second;
 }
 
-std::string Summary::Json() const {
-  std::string out = "{";
-  for (const auto& [key, value] : values_) {
-    out += out.size() > 1 ? ",\n  " : "\n  ";
-    internal::AppendJson(out, key);
-    out += ": " + Shortest(value);
-  }
-  return out + "\n}\n";
-}
+std::string Summary::Json() const { return internal::IndentedJson(values_); }
 
-std::string Summary::Table() const { return FormatTable(snapshot_); }
+std::string Summary::Table() const { return FormatTable(*snapshot_); }
 
 std::ostream& operator<<(std::ostream& out, const Summary& summary) {
   return out << summary.Table();

@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include "steptare/clock.h"
+#include "metrics/snapshot/fields.h"
 #include "steptare/text.h"
 
 namespace steptare::internal {
@@ -53,35 +53,25 @@ void AppendJson(std::string& out, Integer value) {
 
 inline void AppendJson(std::string& out, Duration time) { AppendJson(out, time.count()); }
 
-template <typename Value, std::size_t N>
-void AppendJson(std::string& out, const std::array<Value, N>& values) {
-  for (std::size_t i = 0; i < N; ++i) {
-    out += i == 0 ? '[' : ',';
-    AppendJson(out, values[i]);
-  }
-  out += ']';
-}
+// Also maps, lists, optional values and the records of metrics/snapshot/fields.h.
+template <typename Value>
+  requires(!std::is_arithmetic_v<Value> && !std::convertible_to<Value, std::string_view>)
+void AppendJson(std::string& out, const Value& value);
 
 class JsonObject {
  public:
   explicit JsonObject(std::string& out) : out_(out) { out_ += "{}"; }
 
-  // Calls `write`, which appends the value to the string.
-  template <std::invocable Write>
-  JsonObject& Raw(std::string_view key, const Write& write) {
-    out_.pop_back();
-    if (!empty_) out_ += ',';
-    empty_ = false;
-    AppendJson(out_, key);
-    out_ += ':';
-    write();
-    out_ += '}';
-    return *this;
-  }
-
+  // A function that takes a JsonObject& stands for the object that it fills.
   template <typename Value>
   JsonObject& Add(std::string_view key, const Value& value) {
-    return Raw(key, [&] { AppendJson(out_, value); });
+    out_.pop_back();
+    if (out_.back() != '{') out_ += ',';
+    AppendJson(out_, key);
+    out_ += ':';
+    AppendJson(out_, value);
+    out_ += '}';
+    return *this;
   }
 
   // Leaves out a value that is zero, false or empty.
@@ -90,18 +80,64 @@ class JsonObject {
     return value == Value{} ? *this : Add(key, value);
   }
 
-  // Calls `fill` with the inner object.
-  template <std::invocable<JsonObject&> Fill>
-  JsonObject& Object(std::string_view key, const Fill& fill) {
-    return Raw(key, [&] {
-      JsonObject inner(out_);
-      fill(inner);
-    });
-  }
-
  private:
   std::string& out_;
-  bool empty_ = true;
 };
+
+template <Record Owner>
+void AddFields(JsonObject& object, const Owner& owner) {
+  static const Owner& usual = *new Owner;
+  ForEachField<Owner>([&](const auto& field) {
+    const auto& value = owner.*field.member;
+    if (field.Is(kAlways) || value != usual.*field.member) object.Add(field.key, value);
+  });
+}
+
+template <typename Value>
+  requires(!std::is_arithmetic_v<Value> && !std::convertible_to<Value, std::string_view>)
+void AppendJson(std::string& out, const Value& value) {
+  if constexpr (std::invocable<Value, JsonObject&>) {
+    JsonObject object(out);
+    value(object);
+  } else if constexpr (Record<Value>) {
+    AppendJson(out, [&](JsonObject& object) { AddFields(object, value); });
+  } else if constexpr (Map<Value> || ByEnum<Value>) {
+    JsonObject object(out);
+    ForEachEntry(value, [&](std::string_view name, const auto& entry) {
+      ByEnum<Value> ? object.AddIfSet(name, entry) : object.Add(name, entry);
+    });
+  } else if constexpr (std::is_enum_v<Value>) {
+    AppendJson(out, Name(value));
+  } else if constexpr (Optional<Value>) {
+    value ? AppendJson(out, *value) : void(out += "null");
+  } else {
+    out += '[';
+    for (const auto& item : value) {
+      if (out.back() != '[') out += ',';
+      AppendJson(out, item);
+    }
+    out += ']';
+  }
+}
+
+// For people too: an entry on each line.
+template <typename Value>
+[[gnu::visibility("hidden")]] std::string IndentedJson(const Value& value) {
+  std::string json;
+  std::string out;
+  AppendJson(json, value);
+  std::string line = "\n";
+  for (std::size_t i = 0, quoted = 0; i < json.size(); ++i) {
+    const char c = json[i];
+    if (quoted == 0 && (c == '}' || c == ']')) out += line.erase(line.size() - 2);
+    out += c;
+    if (c == '\\') out += json[++i];
+    if (c == '"') quoted ^= 1;
+    if (quoted != 0) continue;
+    if (c == '{' || c == '[') line += "  ";
+    if (c == '{' || c == '[' || c == ',' || c == ':') out += c == ':' ? " " : line;
+  }
+  return out + '\n';
+}
 
 }  // namespace steptare::internal

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "metrics/snapshot/fields.h"
+
 namespace steptare::internal {
 namespace {
 
@@ -74,6 +76,7 @@ void PrefixMerger::Add(int rank, const PrefixTotals& totals, std::int64_t steps_
   if (reading.steps > track.latest.steps) track.ended_tare = Total(track.latest.Tare());
   if (finished) track.ended_tare = Total(reading.Tare());
   track.latest = reading;
+  Combine(track.own, totals, [](auto& own, auto now) { own = now; }, kMeanOfRanks);
   for (const auto& [backend, count] : totals.compiles) {
     compiles_[backend] = std::max(compiles_[backend], count);
   }
@@ -136,6 +139,7 @@ MergedPrefix PrefixMerger::Merge(std::span<const Member> members) {
   std::map<int, WorkTotals> by_replica;
   merged.shares.reserve(tracks_.size());
   for (auto& [rank, track] : tracks_) {
+    Combine(merged.totals, track.own, [](auto& sum, auto own) { sum += own; }, kMeanOfRanks);
     const bool is_lead = rank == lead_rank;
     const Reading aligned = is_lead ? mark : AlignedWith(mark, track.marks);
     // The ranks of a replica report the same batch; some, such as later pipeline stages, none.
@@ -155,6 +159,8 @@ MergedPrefix PrefixMerger::Merge(std::span<const Member> members) {
       share.unmatched = std::max(track.ended_tare - track.matched, Duration{});
     }
   }
+  const auto divide = [&](auto& sum, auto /*same*/) { sum /= std::ssize(tracks_); };
+  Combine(merged.totals, merged.totals, divide, kMeanOfRanks);
   for (const auto& [replica, work] : by_replica) {
     for (WorkKind kind : kWorkKinds) merged.totals.work[kind] += work[kind];
   }

@@ -57,6 +57,7 @@ class PrefixMerger {
     std::vector<Reading> marks = {Reading{.first_round = -1, .last_round = -1}};
     Reading latest;
     Reading earlier_processes;
+    PrefixTotals own;  // The fields whose mean is the job's.
     // The tare that came as events, and that which should have.
     Duration matched{};
     Duration ended_tare{};

@@ -4,6 +4,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "metrics/snapshot/fields.h"
 #include "metrics/world/prefix_merger.h"
 #include "steptare/text.h"
 
@@ -103,18 +104,6 @@ void AddLostTime(const std::vector<MergedPrefix>& prefixes, WorldView& view) {
     causes[Cause::kNested] = std::max(in_phases - in_own_phases - lost[Cause::kNested], Duration{});
     const TimeByCause more = internal::Apportion(std::min(surplus, Total(causes)), causes);
     for (Cause cause : kCauses) lost[cause] += more[cause];
-  }
-}
-
-void RaiseTo(const PrefixTotals& now, PrefixTotals& counters) {
-  counters.name = now.name;
-  counters.gross = std::max(counters.gross, now.gross);
-  counters.steps = std::max(counters.steps, now.steps);
-  for (Category category : kCategories) {
-    counters.time[category] = std::max(counters.time[category], now.time[category]);
-  }
-  for (WorkKind kind : kWorkKinds) {
-    counters.work[kind] = std::max(counters.work[kind], now.work[kind]);
   }
 }
 
@@ -251,7 +240,11 @@ class WorldMerger::State {
 
   void RaiseCounters(WorldView& view) {
     counters_.resize(view.job.prefixes.size());
-    for (std::size_t i = 0; i < counters_.size(); ++i) RaiseTo(view.job.prefixes[i], counters_[i]);
+    for (std::size_t i = 0; i < counters_.size(); ++i) {
+      counters_[i].name = view.job.prefixes[i].name;
+      internal::Combine(counters_[i], view.job.prefixes[i],
+                        [](auto& most, auto now) { most = std::max(most, now); });
+    }
     for (Cause cause : kCauses) {
       // Over all ranks, so that the mean does not fall when a late one joins.
       std::chrono::duration<long double, std::nano> sum{};

@@ -1,8 +1,7 @@
 // The torch-free part of `steptare bench`, as steptare._core._bench. Paths and arguments come as
 // bytes, since they need not be UTF-8.
-#include "python/binding/bench.h"
-
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -132,6 +131,11 @@ void BindBench(nb::module_& module) {
   bench.attr("TIMEOUT") = Seconds(defaults.timeout);
   bench.def("printable", [](const nb::str& text) { return Printable(Utf8(text)); });
   bench.def("fail", Fail);
+  bench.def("own_loss", [](const std::vector<std::pair<bool, bool>>& given) {
+    std::vector<internal::Output> outputs(given.size());
+    for (std::size_t i = 0; i < given.size(); ++i) outputs[i] = {given[i].first, given[i].second};
+    return internal::OwnLoss(outputs);
+  });
   nb::class_<Benchmark>(bench, "Benchmark")
       .def("__init__", Plan, "name"_a, "modes"_a, "tasks"_a, "batch_sizes"_a, "world_sizes"_a,
            "threads"_a.none(), "warmup_steps"_a, "min_steps"_a, "seconds"_a, "timeout"_a,

@@ -4,12 +4,45 @@
 #include <cmath>
 #include <cstdint>
 #include <utility>
+#include <vector>
+
+#include "steptare/logging.h"
 
 namespace steptare::python {
 namespace {
 
 // torch's set_eval_frame, once its compiler has been imported. Kept until the process ends.
 nb::handle set_frame_hook;
+nb::handle describe_fault;
+nb::handle read_value;
+// The types that read_value has met and that need none of its checks: NumPy's numbers, and Tensor.
+std::vector<nb::handle> number_types;
+nb::handle tensor_type;
+thread_local PyObject* held = nullptr;
+
+PyObject* Release() {
+  --threads_holding;
+  return std::exchange(held, nullptr);
+}
+
+void Hold(PyObject* exception) {
+  if (held != nullptr) PyException_SetContext(exception, Release());
+  ++threads_holding;
+  held = exception;
+  Py_AddPendingCall([](void*) { return RaiseHeld() ? -1 : 0; }, nullptr);
+}
+
+PyObject* Finalize(PyObject* self, PyObject* /*nothing*/) {
+  PyObject* result = PyObject_CallMethod(self, "_finalize", nullptr);
+  if (result != nullptr) return result;
+  const nb::python_error error;
+  try {
+    HoldOrThrow(error);
+  } catch (const std::runtime_error& fault) {
+    Log(LogLevel::kWarning, std::string("a finaliser failed with ") + fault.what());
+  }
+  return Py_NewRef(Py_None);
+}
 
 nb::object SwapFrameHook(nb::handle hook) {
   nb::object prior =
@@ -19,16 +52,16 @@ nb::object SwapFrameHook(nb::handle hook) {
 }
 
 // A reference that may be dropped without the GIL, or after the interpreter has gone.
-class Held {
+class Kept {
  public:
-  explicit Held(nb::handle object) : object_(object.inc_ref()) {}
-  ~Held() {
+  explicit Kept(nb::handle object) : object_(object.inc_ref()) {}
+  ~Kept() {
     if (!nb::is_alive()) return;
     const nb::gil_scoped_acquire gil;
-    object_.dec_ref();
+    Drop(object_);
   }
-  Held(const Held&) = delete;
-  Held& operator=(const Held&) = delete;
+  Kept(const Kept&) = delete;
+  Kept& operator=(const Kept&) = delete;
 
   const nb::handle* operator->() const { return &object_; }
 
@@ -79,7 +112,7 @@ class PythonDevice final : public Device {
     return in_use_;
   }
 
-  Held device_;
+  Kept device_;
   std::atomic<bool> in_use_{false};
   std::int64_t calls_ = 0;
   std::int64_t next_look_ = 0;
@@ -98,7 +131,7 @@ class PythonLateValue final : public LateValue {
   }
 
  private:
-  Held value_;
+  Kept value_;
 };
 
 }  // namespace
@@ -111,35 +144,63 @@ InPython::~InPython() {
   if (frame_hook_.is_valid() && !frame_hook_.is_none()) SwapFrameHook(frame_hook_);
 }
 
-bool PassOn(const nb::python_error& error) {
-  if (error.matches(PyExc_Exception)) return false;
-  const auto raise = [](void* exception) {
-    PyErr_SetRaisedException(static_cast<PyObject*>(exception));
-    return -1;
-  };
-  if (Py_AddPendingCall(raise, error.value().inc_ref().ptr()) != 0) error.value().dec_ref();
+bool Holding() { return held != nullptr; }
+
+void HoldOrThrow(const nb::python_error& error) {
+  try {
+    throw std::runtime_error(Utf8(describe_fault(error.value())));
+  } catch (const nb::python_error& the_programs) {
+    Hold(the_programs.value().inc_ref().ptr());
+  }
+}
+
+bool SetHeldAsError() {
+  if (held == nullptr) return false;
+  PyErr_SetRaisedException(Release());
   return true;
 }
 
-std::string Describe(const nb::python_error& error) {
-  std::string text = nb::inst_name(error.value()).c_str();
-  if (const nb::object message = nb::steal(PyObject_Str(error.value().ptr())); message.is_valid()) {
-    return text + ": " + Utf8(message);
-  }
-  PyErr_Clear();
-  return text;
+void Drop(nb::handle object) {
+  PyObject* exception = held != nullptr ? Release() : nullptr;
+  object.dec_ref();
+  if (exception != nullptr) Hold(exception);
 }
 
 std::shared_ptr<Device> MakeDevice(nb::handle device) {
   return std::make_shared<PythonDevice>(device);
 }
 
-std::unique_ptr<LateValue> MakeLateValue(nb::handle value) {
-  return std::make_unique<PythonLateValue>(value);
+Reading Read(PyObject* value) {
+  if (PyFloat_CheckExact(value)) return {PyFloat_AsDouble(value)};
+  if (PyLong_CheckExact(value)) {
+    int overflow = 0;
+    const long long number = PyLong_AsLongLongAndOverflow(value, &overflow);
+    if (overflow == 0) return {static_cast<double>(number)};
+  }
+  const nb::handle object(value);
+  const auto is_its_type = [&](nb::handle type) { return object.type().is(type); };
+  if (std::ranges::any_of(number_types, is_its_type)) return {PyFloat_AsDouble(value)};
+  return CallPython(Reading{}, [&]() -> Reading {
+    static const nb::handle kIsCpu = PyUnicode_InternFromString("is_cpu");
+    static const nb::handle kItem = PyUnicode_InternFromString("item");
+    const bool on_cpu = is_its_type(tensor_type) && object.attr(kIsCpu).is(nb::handle(Py_True));
+    nb::object read = on_cpu ? object.attr(kItem)() : nb::borrow(object);
+    if (!on_cpu || !(PyLong_CheckExact(read.ptr()) || PyFloat_CheckExact(read.ptr())))
+      read = read_value(object);
+    if (on_cpu || PyFloat_Check(read.ptr())) return {PyFloat_AsDouble(read.ptr())};
+    return {.late = std::make_unique<PythonLateValue>(read)};
+  });
 }
 
 void BindCallbacks(nb::module_& module) {
   module.attr("DEVICE_SLOTS") = Device::kSlots;
+  // As a class's __del__, it calls _finalize. One in Python would swallow a handler's exception.
+  static PyMethodDef finalize{"__del__", Finalize, METH_NOARGS, nullptr};
+  module.attr("finalizer") = nb::steal(PyDescr_NewMethod(&PyBaseObject_Type, &finalize));
+  module.def("set_fault_describer", [](nb::handle call) { describe_fault = call.inc_ref(); });
+  module.def("set_value_reader", [](nb::handle reader) { read_value = reader.inc_ref(); });
+  module.def("add_number_type", [](nb::handle type) { number_types.push_back(type.inc_ref()); });
+  module.def("set_tensor_type", [](nb::handle type) { tensor_type = type.inc_ref(); });
   module.def("set_frame_hook_setter", [](nb::handle setter) { set_frame_hook = setter.inc_ref(); });
 }
 

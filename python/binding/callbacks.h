@@ -26,28 +26,52 @@ class InPython {
   nb::object frame_hook_;
 };
 
-// Ctrl-C or sys.exit() in a signal handler can surface inside any call of ours. It belongs to the
-// program, so this has it raised again there, and returns true.
-bool PassOn(const nb::python_error& error);
+// An exception of the program's, such as one from a signal handler, can surface inside any call of
+// ours. It cannot pass through the account, so it is held for the thread, and no further call into
+// Python is made until it has been raised again: as our function returns or, from a destructor, by
+// the interpreter as a signal's would be.
+inline int threads_holding = 0;
+bool Holding();
+// Holds the exception if it is the program's. Otherwise throws it as a std::runtime_error.
+void HoldOrThrow(const nb::python_error& error);
+// Sets the held exception as Python's error, if there is one.
+bool SetHeldAsError();
+inline bool RaiseHeld() { return threads_holding > 0 && SetHeldAsError(); }
 
-// As "ValueError: its message".
-std::string Describe(const nb::python_error& error);
+struct RaisesHeld {
+  static void precall(PyObject** /*arguments*/, std::size_t /*count*/, void* /*cleanup*/) {}
+  static void postcall(PyObject** /*arguments*/, std::size_t /*count*/, nb::handle /*result*/) {
+    if (RaiseHeld()) throw nb::python_error();
+  }
+};
+// For each bound function that may call back.
+inline constexpr nb::call_policy<RaisesHeld> kCallsBack;
 
-// Gives what `call` gives, or `interrupted`. Throws std::runtime_error for Python's exceptions.
+// Gives what `call` gives, or `interrupted`. Throws std::runtime_error for a fault.
 template <typename Result, typename Call>
 Result CallPython(Result interrupted, Call call) {
-  if (!nb::is_alive()) return interrupted;
+  if (!nb::is_alive() || Holding()) return interrupted;
   const InPython in_python;
   try {
     return call();
   } catch (const nb::python_error& error) {
-    if (PassOn(error)) return interrupted;
-    throw std::runtime_error(Describe(error));
+    HoldOrThrow(error);
+    return interrupted;
   }
 }
 
-// Over the protocols Device and LateValue of steptare/_devices/device.py.
+// Drops a reference. That may run finalisers, which would swallow a held exception.
+void Drop(nb::handle object);
+
+// Over the protocol Device of steptare/_devices/device.py.
 std::shared_ptr<Device> MakeDevice(nb::handle device);
-std::unique_ptr<LateValue> MakeLateValue(nb::handle value);
+
+// An amount or a scalar: a number, or one that is still on its way.
+struct Reading {
+  double number = 0;
+  std::unique_ptr<LateValue> late;
+};
+// Throws std::runtime_error for what is no number.
+Reading Read(PyObject* value);
 
 }  // namespace steptare::python

@@ -53,7 +53,7 @@ void BindCompiles(nb::module_& module) {
           [](const CompileSink& sink, const nb::str& backend, std::optional<bool> blocking) {
             return sink.Begin(Utf8(backend), ToBlocking(blocking));
           },
-          "backend"_a, "blocking"_a = nb::none(),
+          "backend"_a, "blocking"_a = nb::none(), kCallsBack,
           "Starts a span. By default it blocks on the loop's thread and on autograd's.")
       .def(
           "report",
@@ -77,11 +77,13 @@ void BindCompiles(nb::module_& module) {
           "message"_a, "Counts a detector's fault, and logs the first.");
 
   nb::class_<TorchScriptHooks>(module, "TorchScriptHooks")
-      .def("__init__",
-           [](TorchScriptHooks* self, const CompileSink& sink, nb::handle self_test) {
-             new (self) TorchScriptHooks(
-                 sink, [&] { CallPython(false, [&] { return self_test().is_valid(); }); });
-           })
+      .def(
+          "__init__",
+          [](TorchScriptHooks* self, const CompileSink& sink, nb::handle self_test) {
+            new (self) TorchScriptHooks(
+                sink, [&] { CallPython(false, [&] { return self_test().is_valid(); }); });
+          },
+          kCallsBack)
       .def_prop_ro("failure",
                    [](const TorchScriptHooks& hooks) { return nb::str(hooks.failure().c_str()); });
 }

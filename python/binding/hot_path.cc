@@ -13,20 +13,16 @@
 namespace steptare::python {
 namespace {
 
-constexpr std::array kFields = {&Work::samples, &Work::tokens, &Work::padded_tokens,
-                                &Work::loss_tokens, &Work::flops};
-
 // These are kept until the process ends.
 std::array<PyObject*, kWorkKinds.size()> work_names;
 std::array<PyObject*, 2> record_names;
-PyObject* read_value = nullptr;
 PyTypeObject* iterator_type = nullptr;
 
 struct LoopIterator {
   PyObject base;
   PyObject* source;  // Null once it has ended.
   iternextfunc next;
-  PyObject* scope_object;
+  PyObject* scope_object;  // Kept once it has ended, for a call that is still inside the scope.
   LoopScope* scope;
   bool in_body;
 };
@@ -34,9 +30,9 @@ struct LoopIterator {
 int ClearIterator(PyObject* object) {
   auto* self = reinterpret_cast<LoopIterator*>(object);
   if (self->source == nullptr) return 0;
-  const nb::object scope = nb::steal(std::exchange(self->scope_object, nullptr));
-  const nb::object source = nb::steal(std::exchange(self->source, nullptr));
+  PyObject* source = std::exchange(self->source, nullptr);
   self->scope->Close();
+  Drop(source);
   return 0;
 }
 
@@ -45,9 +41,9 @@ PyObject* Next(PyObject* object) {
   if (self->source == nullptr) [[unlikely]]
     return nullptr;
   if (std::exchange(self->in_body, false)) self->scope->EndBody();
-  // Either call may let another thread in, which may end this iterator.
+  // Either call may let a signal handler or another thread in, which may end this iterator.
   PyObject* source = self->source;
-  if (source == nullptr) [[unlikely]]
+  if ((RaiseHeld()) || source == nullptr) [[unlikely]]
     return nullptr;
   Py_INCREF(source);
   PyObject* item = self->next(source);
@@ -59,8 +55,15 @@ PyObject* Next(PyObject* object) {
   } else if (self->source != nullptr && !std::exchange(self->in_body, true)) {
     self->scope->BeginBody();
   }
-  Py_DECREF(source);
-  return item;
+  if (threads_holding == 0) [[likely]] {
+    Py_DECREF(source);
+    return item;
+  }
+  Drop(source);
+  if (!Holding()) return item;
+  Drop(item);
+  RaiseHeld();
+  return nullptr;
 }
 
 int VisitIterator(PyObject* object, visitproc visit, void* arg) {
@@ -74,6 +77,7 @@ void DeleteIterator(PyObject* object) {
   PyTypeObject* type = Py_TYPE(object);
   PyObject_GC_UnTrack(object);
   ClearIterator(object);
+  Drop(reinterpret_cast<LoopIterator*>(object)->scope_object);
   PyObject_GC_Del(object);
   nb::handle(type).dec_ref();
 }
@@ -100,10 +104,7 @@ nb::object Iterate(nb::handle scope_object, nb::handle iterable) {
   nb::object source = nb::steal(PyObject_GetIter(iterable.ptr()));
   nb::object object =
       nb::steal(source.is_valid() ? PyType_GenericAlloc(iterator_type, 0) : nullptr);
-  if (!object.is_valid()) {
-    scope.Close();
-    throw nb::python_error();
-  }
+  if (!object.is_valid()) throw nb::python_error();
   auto* self = reinterpret_cast<LoopIterator*>(object.ptr());
   self->next =
       reinterpret_cast<iternextfunc>(PyType_GetSlot(Py_TYPE(source.ptr()), Py_tp_iternext));
@@ -160,26 +161,6 @@ bool SortArguments(const char* function, const std::array<PyObject*, N>& names,
   return true;
 }
 
-struct Reading {
-  double number = 0;
-  std::unique_ptr<LateValue> late;
-};
-
-// Throws std::runtime_error for what is no number.
-Reading Read(PyObject* value) {
-  if (PyFloat_CheckExact(value)) return {PyFloat_AsDouble(value)};
-  if (PyLong_CheckExact(value)) {
-    int overflow = 0;
-    const long long number = PyLong_AsLongLongAndOverflow(value, &overflow);
-    if (overflow == 0) return {static_cast<double>(number)};
-  }
-  return CallPython(Reading{}, [&]() -> Reading {
-    const nb::object read = nb::handle(read_value)(nb::handle(value));
-    if (PyFloat_Check(read.ptr())) return {PyFloat_AsDouble(read.ptr())};
-    return {.late = MakeLateValue(read)};
-  });
-}
-
 [[gnu::noinline]] PyObject* AddAnything(Run& run, PyObject* const* values, Py_ssize_t positional,
                                         PyObject* keywords) {
   std::array<PyObject*, kWorkKinds.size()> given{};
@@ -190,7 +171,8 @@ Reading Read(PyObject* value) {
     if (given[kind] == nullptr || given[kind] == Py_None) continue;
     try {
       Reading reading = Read(given[kind]);
-      work.*kFields[kind] = reading.number;
+      if (RaiseHeld()) return nullptr;
+      work[kWorkKinds[kind]] = reading.number;
       late[kind] = std::move(reading.late);
     } catch (const std::exception& error) {
       run.snapshots().ReportError(
@@ -203,7 +185,7 @@ Reading Read(PyObject* value) {
   for (std::size_t kind = 0; kind < late.size(); ++kind) {
     if (late[kind] != nullptr) run.Add(kWorkKinds[kind], std::move(late[kind]));
   }
-  Py_RETURN_NONE;
+  return RaiseHeld() ? nullptr : Py_NewRef(Py_None);
 }
 
 [[gnu::always_inline]] inline PyObject* Add(PyObject* self, PyObject* const* values,
@@ -254,7 +236,9 @@ PyObject* Record(PyObject* self, PyObject* const* values, Py_ssize_t positional,
       PyErr_Clear();
       name = spelt_out = Utf8(given[0]);
     }
-    if (Reading reading = Read(given[1]); reading.late != nullptr) {
+    Reading reading = Read(given[1]);
+    if (RaiseHeld()) return nullptr;
+    if (reading.late != nullptr) {
       run->Record(name, std::move(reading.late));
     } else {
       run->Record(name, reading.number);
@@ -263,7 +247,7 @@ PyObject* Record(PyObject* self, PyObject* const* values, Py_ssize_t positional,
     run->snapshots().ReportError(ErrorKind::kBadScalar,
                                  "scalar '" + std::string(name) + "' was dropped: " + error.what());
   }
-  Py_RETURN_NONE;
+  return RaiseHeld() ? nullptr : Py_NewRef(Py_None);
 }
 
 using Method = PyObject* (*)(PyObject*, PyObject* const*, Py_ssize_t, PyObject*);
@@ -309,13 +293,11 @@ void BindHotPath(nb::module_& module) {
     work_names[kind] = PyUnicode_InternFromString(std::string(Name(kWorkKinds[kind])).c_str());
   }
   record_names = {PyUnicode_InternFromString("name"), PyUnicode_InternFromString("value")};
-  read_value = Py_NewRef(reinterpret_cast<PyObject*>(&PyFloat_Type));
   iterator_type = MakeIteratorType();
   AddMethod<Add>(nb::type<RunObject>(), "_add");
   AddMethod<Record>(nb::type<RunObject>(), "_record");
   module.def("iterate", Iterate, nb::arg("scope"), nb::arg("iterable").none());
   module.def("short_circuit", ShortCircuit);
-  module.def("set_value_reader", [](nb::handle reader) { read_value = reader.inc_ref().ptr(); });
 }
 
 }  // namespace steptare::python

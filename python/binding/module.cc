@@ -1,5 +1,4 @@
 // The extension steptare._core. The package's Python files check arguments and document it.
-#include "python/binding/bench.h"
 #include "python/binding/binding.h"
 #include "steptare/logging.h"
 #include "steptare/version.h"
@@ -27,12 +26,11 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
     steptare::Log(steptare::ParseLogLevel(Utf8(level)), Utf8(message));
   });
   steptare::python::BindReadings(module);
-  steptare::python::BindRanks(module);
   steptare::python::BindCompiles(module);
   steptare::python::BindRun(module);
   steptare::python::BindExporters(module);
   steptare::python::BindHotPath(module);
   steptare::python::BindCallbacks(module);
-  steptare::python::BindHostCopy(module);
+  steptare::python::BindState(module);
   steptare::python::BindBench(module);
 }

@@ -4,7 +4,6 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
-#include <algorithm>
 #include <stdexcept>
 
 #include "python/binding/binding.h"
@@ -14,7 +13,6 @@ namespace steptare::python {
 namespace {
 
 using nb::literals::operator""_a;
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 // The account's threads read the clock, so it must not be a Python object's to free.
 struct ClockObject {
@@ -29,12 +27,6 @@ Category ToCategory(const nb::str& text) {
     known += (known.empty() ? "" : ", ") + std::string(Name(category));
   }
   throw std::invalid_argument("the category is '" + name + "': give one of " + known);
-}
-
-ErrorKind ToErrorKind(const std::string& name) {
-  const auto* found = std::ranges::find(kErrorKindNames, name);
-  if (found == kErrorKindNames.end()) throw std::invalid_argument("no kind of error is " + name);
-  return static_cast<ErrorKind>(found - kErrorKindNames.begin());
 }
 
 void Start(RunObject* self, const nb::str& name, const ClockObject* clock, bool progress,
@@ -57,18 +49,28 @@ void Start(RunObject* self, const nb::str& name, const ClockObject* clock, bool 
                         .device = device.is_none() ? nullptr : MakeDevice(device)});
 }
 
+// The account ends under the GIL, which keeps the loop's thread out of it.
+void Finish(RunObject& self) {
+  self.core.End();
+  const nb::gil_scoped_release released;
+  self.core.Finish();
+}
+
 void BindScopes(nb::module_& module) {
-  nb::class_<Scope>(module, "Scope").def("close", &Scope::Close).def("abandon", &Scope::Abandon);
+  nb::class_<Scope>(module, "Scope")
+      .def("close", &Scope::Close, kCallsBack)
+      .def("abandon", &Scope::Abandon, kCallsBack);
   nb::class_<LoopScope>(module, "LoopScope", nb::is_weak_referenceable(),
                         "A loop driven by hand: begin_fetching once, then begin_body and end_body "
                         "in turn, then close.")
       .def("begin_fetching", &LoopScope::BeginFetching,
            "The iterator has been made, and the first fetch starts.")
-      .def("begin_body", &LoopScope::BeginBody, "A batch has arrived.")
-      .def("end_body", &LoopScope::EndBody, "The next fetch starts.")
-      .def("close", &LoopScope::Close, "Ends the loop. Inside a body, this is a `break`.")
+      .def("begin_body", &LoopScope::BeginBody, kCallsBack, "A batch has arrived.")
+      .def("end_body", &LoopScope::EndBody, kCallsBack, "The next fetch starts.")
+      .def("close", &LoopScope::Close, kCallsBack,
+           "Ends the loop. Inside a body, this is a `break`.")
       .def("__enter__", [](nb::handle self) { return nb::borrow(self); })
-      .def("__exit__", [](LoopScope& loop, const nb::args&) { loop.Close(); });
+      .def("__exit__", [](LoopScope& loop, const nb::args&) { loop.Close(); }, kCallsBack);
 }
 
 }  // namespace
@@ -99,31 +101,33 @@ void BindRun(nb::module_& module) {
           "_open_loop",
           [](RunObject& self, const nb::str& prefix, std::int64_t batches_per_step,
              std::optional<std::int64_t> batches) {
-            return self.Opening().OpenLoop(Utf8(prefix), {batches_per_step, batches});
+            return self.run.OpenLoop(Utf8(prefix), {batches_per_step, batches});
           },
-          "prefix"_a, "batches_per_step"_a, "batches"_a.none())
-      .def("_phase", [](RunObject& self,
-                        const nb::str& prefix) { return self.Opening().Phase(Utf8(prefix)); })
-      .def("_step", [](RunObject& self) { return self.Opening().Step(); })
-      .def("_time", [](RunObject& self,
-                       const nb::str& name) { return self.Opening().Time(ToCategory(name)); })
-      .def("_preparing",
-           [](RunObject& self) {
-             const bool here = self.loop_thread == std::this_thread::get_id();
-             return here ? self.run.Time(Category::kPrepare) : Scope();
-           })
+          "prefix"_a, "batches_per_step"_a, "batches"_a.none(), kCallsBack)
+      .def(
+          "_phase",
+          [](RunObject& self, const nb::str& prefix) { return self.run.Phase(Utf8(prefix)); },
+          kCallsBack)
+      .def(
+          "_step", [](RunObject& self) { return self.run.Step(); }, kCallsBack)
+      .def(
+          "_time",
+          [](RunObject& self, const nb::str& name) { return self.run.Time(ToCategory(name)); },
+          kCallsBack)
+      .def(
+          "_preparing",
+          [](RunObject& self) {
+            return self.core.account->OnLoopThread() ? self.run.Time(Category::kPrepare) : Scope();
+          },
+          kCallsBack)
       .def("_set_global_step",
            [](RunObject& self, std::int64_t step) { self.run.SetGlobalStep(step); })
       .def("_set_total_steps",
            [](RunObject& self, std::int64_t steps) { self.run.SetTotalSteps(steps); })
       .def("_compiles", [](RunObject& self) { return self.run.compiles(); })
-      .def("_report_error",
-           [](RunObject& self, const std::string& kind, const nb::str& message) {
-             self.run.snapshots().ReportError(ToErrorKind(kind), Utf8(message));
-           })
       .def("_snapshot", [](RunObject& self) { return self.run.Snapshot(); })
       .def("_metrics_text", [](RunObject& self) { return self.run.MetricsText(); })
-      .def("_finish", [](RunObject& self) { self.run.Finish(); }, WithoutGil());
+      .def("_finish", Finish, kCallsBack);
 }
 
 }  // namespace steptare::python

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sized
 from typing import Any, Self, cast
 
 from steptare import _core
+from steptare._hooks import faults
 
 
 class Loop[T]:
@@ -23,13 +24,17 @@ class Loop[T]:
 
     def __iter__(self) -> Iterator[T]:
         scope = self._run._open_loop(self._prefix, self._batches_per_step, self._expected_batches())
-        self._scopes = [*(older for older in self._scopes if older() is not None), weakref.ref(scope)]
-        return _core.iterate(scope, self._iterable)
+        try:
+            self._scopes = [older for older in self._scopes if older() is not None] + [weakref.ref(scope)]
+            return _core.iterate(scope, self._iterable)
+        except BaseException:
+            scope.close()  # A traceback would keep it open.
+            raise
 
     def close(self) -> None:
         """Closes the phase of each iterator that is still held. What they give from here on is not booked."""
-        while self._scopes:
-            if (scope := self._scopes.pop()()) is not None:
+        for reference in reversed(self._scopes):
+            if (scope := reference()) is not None:
                 scope.close()
 
     def __enter__(self) -> Self:
@@ -60,5 +65,6 @@ class SizedLoop[T](Loop[T]):
     def _expected_batches(self) -> int | None:
         try:
             return len(self)
-        except Exception:  # A loader over a stream has __len__, and it raises.
+        except Exception as error:  # A loader over a stream has __len__, and it raises.
+            faults.pass_on(error)
             return None

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self, SupportsFloat, Unpack
 from steptare import _arguments, _core, _detectors, _world
 from steptare._core import CompileSink, LoopScope, ManualClock, Snapshot
 from steptare._devices import device, values
-from steptare._hooks import tracing
+from steptare._hooks import faults, tracing
 from steptare._loop import Loop, SizedLoop
 from steptare._process import exporting, lifetime, ranks
 from steptare._scope import OpenCompile, Scope
@@ -21,8 +21,9 @@ type Destination = str | os.PathLike[str] | Literal[False] | None
 class Run(_core.Run):
     """The account of one training process. It starts at once, and ends with finish() or its `with` block.
 
-    The thread that first records owns the run; any thread may read it. A wrong argument here raises TypeError or
-    ValueError. A bad value while recording, or an exporter's fault, is counted and logged once, and never raises.
+    One thread at a time records, and the run passes to another between loops and steps. Any thread, and any signal
+    handler, may read or finish it. A wrong argument here raises TypeError or ValueError. A bad value while recording,
+    or an exporter's fault, is counted and logged once, and never raises.
 
     Args:
         name: The label `run` of every metric, and the name under which logs are joined.
@@ -45,6 +46,8 @@ class Run(_core.Run):
         peak_flops_per_second: Of this rank's device, for MFU.
         finer: The exporters' other settings, such as push_interval and serve_auth.
     """
+
+    _process = 0  # Until it has started, nothing is to be ended.
 
     def __init__(
         self,
@@ -91,10 +94,10 @@ class Run(_core.Run):
             _arguments.real("peak_flops_per_second", peak_flops_per_second),
             device.choose(fence),
         )
-        self._process = os.getpid()
         self._finished = False
         self._sink = self._compiles()
         self._stop_detectors: list[_detectors.Stop] = []
+        self._process = os.getpid()
         if in_worker:
             return  # The port and the files are the parent's.
         try:
@@ -237,24 +240,25 @@ class Run(_core.Run):
         return self.summary()
 
     def _end(self) -> None:
-        if self._finished or os.getpid() != self._process:
+        """Every call does all of it, since an earlier one may have been interrupted, or be so still."""
+        if os.getpid() != self._process:
             return
-        self._finished = True
         try:
-            while self._stop_detectors:
-                self._stop_detectors.pop()()
+            self._finished = True
+            for stop in reversed(self._stop_detectors):
+                stop()
+            self._stop_detectors = []
         finally:
             self._finish()
+
+    _finalize = _end
+    __del__ = _core.finalizer
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._end()
-
-    def __del__(self) -> None:
-        if hasattr(self, "_stop_detectors"):
-            self._end()
 
     def __copy__(self) -> Self:
         return self
@@ -285,5 +289,6 @@ def _detached(name: str) -> Run:
 
 
 tracing.never_compile(Run, Loop, SizedLoop, Scope, OpenCompile)
+_core.set_fault_describer(faults.describe)
 _core.set_value_reader(values.read)
 _core.short_circuit(Run.add, Run.record)

@@ -26,15 +26,15 @@ class Scope:
 
     def close(self) -> None:
         """Ends it, if it has not ended."""
-        if self._open is not None:
-            self._open.close()
+        if (opened := self._open) is not None:
             self._open = None
+            opened.close()
 
     def abandon(self) -> None:
         """Ends it as an exception would: a step with no work keeps its time, and is not counted."""
-        if self._open is not None:
-            self._open.abandon()
+        if (opened := self._open) is not None:
             self._open = None
+            opened.abandon()
 
     def __enter__(self) -> Self:
         if self._open is None:
@@ -52,10 +52,4 @@ class OpenCompile:
     """A compile span, as a scope needs it."""
 
     def __init__(self, span: CompileSpan) -> None:
-        self._span = span
-
-    def close(self) -> None:
-        self._span.end()
-
-    def abandon(self) -> None:
-        self._span.end()
+        self.close = self.abandon = span.end

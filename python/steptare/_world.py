@@ -33,10 +33,9 @@ class WorldSummary(Summary):
 def summarise_world(snapshot: _core.Snapshot) -> WorldSummary | None:
     if (world := _core.world(snapshot)) is None:
         return None
-    summary = WorldSummary(summarise(world["job"]))
-    summary._table = world["table"].rstrip("\n")
-    summary.ranks = [Rank(*rank) for rank in world["ranks"]]
-    summary.lagging_in_data_wait = world["lagging_in_data_wait"]
-    summary.lagging_in_compile = world["lagging_in_compile"]
-    summary.attempt = world["attempt"]
+    job, table, ranks, *more = world
+    summary = WorldSummary(summarise(job))
+    summary._table = table.rstrip("\n")
+    summary.ranks = [Rank(*rank) for rank in ranks]
+    summary.lagging_in_data_wait, summary.lagging_in_compile, summary.attempt = more
     return summary

@@ -10,6 +10,7 @@ steptare_library(
 steptare_benchmark(
     name = "accuracy_bench",
     srcs = ["accuracy_bench.cc"],
+    torch = True,
     deps = [
         ":targets",
         "//compile:torchscript",
@@ -24,6 +25,7 @@ steptare_benchmark(
         "overhead_bench.cc",
         "scraper.h",
     ],
+    torch = True,
     deps = [
         ":targets",
         "//compile:torchscript",

@@ -6,7 +6,7 @@
 
 #include <csignal>
 #include <filesystem>
-#include <numeric>
+#include <sstream>
 
 #include "examples/demo_model.h"
 #include "metrics/export/server/listen_address.h"
@@ -72,8 +72,12 @@ class Training {
       run.Add({.samples = batch.data.size(0), .tokens = batch.data.numel()});
     }
     const double seconds = Seconds(SteadyClock::now() - start);
-    const auto errors = run.Finish().snapshot().errors;
-    faults += std::reduce(errors.begin(), errors.end());
+    run.Finish();
+    std::istringstream page(run.MetricsText());
+    for (std::string line; std::getline(page, line);) {
+      if (line.starts_with("steptare_errors_total"))
+        faults += std::stoll(line.substr(line.rfind(' ')));
+    }
     return seconds;
   }
 

@@ -51,6 +51,16 @@ class TorchScript : public testing::Test {
   double Compiles(const std::string& prefix = "train") {
     return run.Summary()[prefix + "_compiles"];
   }
+  // The value of the first series that holds `labels`.
+  double Metric(const std::string& name, std::string_view labels = "") const {
+    std::istringstream page(run.MetricsText());
+    for (std::string line; std::getline(page, line);) {
+      if (line.starts_with("steptare_" + name + "{") && line.find(labels) != line.npos) {
+        return std::stod(line.substr(line.rfind(' ')));
+      }
+    }
+    throw std::out_of_range("no such series of " + name);
+  }
   // Ends the run.
   std::set<std::int64_t> StepsThatCompiled() {
     run.Finish();
@@ -70,7 +80,7 @@ class TorchScript : public testing::Test {
 TEST_F(TorchScript, TheSelfTestPassesAndIsNotBooked) {
   const TorchScriptWatch watch(run.compiles());
   EXPECT_EQ(watch.quality(), Quality::kExact);
-  EXPECT_EQ(run.Snapshot().detectors.at("torchscript"), Quality::kExact);
+  EXPECT_EQ(Metric("detector_info", R"(backend="torchscript",quality="exact")"), 1);
   EXPECT_EQ(Compiles("none"), 0);
 }
 
@@ -118,13 +128,13 @@ TEST_F(TorchScript, ACompileOnALoadersThreadIsBackground) {
   const Scope phase = run.Phase("train");
   std::thread([&] { Forward(); }).join();
   EXPECT_EQ(Compiles(), 0);
-  EXPECT_GT(run.Snapshot().background_compile, Duration::zero());
+  EXPECT_GT(Metric("unbooked_compile_seconds_total", "background"), 0);
 }
 
 TEST_F(TorchScript, AnExceptionInTheModelPassesThrough) {
   const TorchScriptWatch watch(run.compiles());
   EXPECT_THROW(cell.forward({torch::randn({2, 3}), 1}), std::exception);
-  EXPECT_FALSE(run.Snapshot().compiling);
+  EXPECT_EQ(Metric("compiling"), 0);
 }
 
 TEST_F(TorchScript, WatchesEndOneByOneAndTheLastUndoesThePatch) {
@@ -140,7 +150,7 @@ TEST_F(TorchScript, WatchesEndOneByOneAndTheLastUndoesThePatch) {
   cell = MakeCell();
   Train(3);
   EXPECT_EQ(Compiles(), seen);
-  EXPECT_EQ(run.Snapshot().detectors.at("torchscript"), Quality::kOff);
+  EXPECT_EQ(Metric("detector_info", R"(backend="torchscript",quality="off")"), 1);
 }
 
 TEST_F(TorchScript, WhereItMayNotPatchItSeesPartAndSaysSo) {
@@ -161,7 +171,7 @@ TEST_F(TorchScript, AFailedSelfTestFallsBack) {
   const bool before = torch::jit::getExecutorMode().exchange(false);
   const TorchScriptWatch watch(run.compiles());
   torch::jit::getExecutorMode() = before;
-  EXPECT_EQ(run.Snapshot().detectors.at("torchscript"), Quality::kPartial);
+  EXPECT_EQ(Metric("detector_info", R"(backend="torchscript",quality="partial")"), 1);
   EXPECT_THAT(log.lines(), Contains(HasSubstr("only in part")));
 }
 
@@ -171,7 +181,7 @@ TEST_F(TorchScript, ATensorCanBeWorkOrAScalar) {
   run.Record("loss", Later(torch::full({1}, 0.5).requires_grad_()));
   run.Record("loss", Later(torch::ones({2})));
   EXPECT_EQ(run.Summary()["train_tokens"], 12);
-  EXPECT_EQ(run.Snapshot().Find("train")->scalars.at("loss"), 0.5);
+  EXPECT_EQ(Metric("scalar", R"(prefix="train",name="loss")"), 0.5);
   EXPECT_THAT(log.lines(), Contains(HasSubstr("exactly one element")));
 }
 

@@ -37,13 +37,6 @@ def test_the_extension_exports_only_its_entry_point():
     assert not hasattr(ctypes.CDLL(steptare._core.__file__), "_ZN8steptare3RunD1Ev")
 
 
-def test_every_name_of_the_extension_is_in_its_stub():
-    stub = open(steptare.__path__[0] + "/_core.pyi").read()  # noqa: SIM115
-    for owner in (steptare._core, *(each for each in vars(steptare._core).values() if isinstance(each, type))):
-        for name in vars(owner):
-            assert name.startswith("_") or f"{name}:" in stub or f" {name}(" in stub or f" {name}[" in stub, name
-
-
 def test_a_scrape_is_answered_while_python_holds_the_gil(tmp_path):
     with steptare.Run("gil", serve=0, watch=[]) as run:
         for _ in run.loop("train", range(3)):

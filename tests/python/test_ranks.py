@@ -128,16 +128,8 @@ def test_a_job_of_one_rank_needs_no_torch(script):
     assert script(source).stdout == "6 False\n"
 
 
-def eight_free_ports():
-    base = free_port()
-    with contextlib.ExitStack() as held:
-        for port in range(base, base + 8):
-            held.enter_context(socket.create_server(("127.0.0.1", port)))
-    return base
-
-
 def test_eight_ranks_given_one_port_are_all_found_and_scraped_by_prometheus(store, tmp_path):
-    base = wait_for(eight_free_ports)
+    base = free_port(8)
     targets = tmp_path / "targets" / "job.json"
     options = {"serve": base, "merge_ranks": store, "merge_interval": 0.1, "targets_file": targets}
     scrape = {"job_name": "ranks", "scrape_interval": "1s", "file_sd_configs": [{"files": [str(targets)]}]}

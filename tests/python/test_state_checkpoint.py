@@ -1,6 +1,7 @@
 """Asynchronous saves, in one process."""
 
 import contextlib
+import fcntl
 import gc
 import os
 import resource
@@ -14,7 +15,7 @@ import pytest
 import steptare
 import torch
 import torch.distributed.checkpoint as dcp
-from steptare.state import Checkpointer, CheckpointError, Shard, _atomic, _staging, load
+from steptare.state import Checkpointer, CheckpointError, Shard, _folders, _staging, load
 from tensors import awkward_tensors, same_bits
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is")
@@ -52,9 +53,9 @@ def full_disk():
 
 @pytest.fixture
 def slow_disk(monkeypatch):
-    """Holds every sync until it is set."""
-    go, sync = threading.Event(), os.fsync
-    monkeypatch.setattr(os, "fsync", lambda descriptor: go.wait(60) and sync(descriptor))
+    """Holds every file back until it is set."""
+    go, replace = threading.Event(), steptare._core.replace_file
+    monkeypatch.setattr(steptare._core, "replace_file", lambda *arguments: go.wait(60) and replace(*arguments))
     yield go
     go.set()
 
@@ -143,10 +144,12 @@ def test_a_full_disk_reaches_the_caller_and_keeps_the_previous_checkpoint(tmp_pa
 
 
 KILLED_WHILE_SAVING = """
-import os, signal, sys, threading, torch
+import os, signal, steptare, sys, threading, torch
 from steptare.state import Checkpointer
 written = threading.Barrier(2, action=lambda: os.kill(os.getpid(), signal.SIGKILL))
-os.fsync = lambda descriptor: written.wait()
+replace = steptare._core.replace_file
+halt = lambda write: lambda sink: (write(sink), sink.write(bytes(1 << 20)), written.wait())
+steptare._core.replace_file = lambda path, write: replace(path, halt(write))
 for format in ("torch", "distributed"):
     Checkpointer(format=format).save({"step": 2, "weight": torch.full((100_000,), 2.0)}, f"{sys.argv[1]}/{format}")
 """
@@ -190,16 +193,18 @@ def test_a_failed_write_ends_the_block_but_hides_no_other_exception(tmp_path):
 
 
 def test_a_second_writer_of_one_path_is_refused(tmp_path):
-    with _atomic.replacing(tmp_path / "state.pt") as first:
+    def write(first):
         torch.save(state_at(1), first)
         with pytest.raises(CheckpointError, match="each rank its own path"), Checkpointer() as second:
             second.save(state_at(2), tmp_path / "state.pt")
+
+    steptare._core.replace_file(bytes(tmp_path / "state.pt"), write)
     assert step_in(tmp_path / "state.pt") == 1
 
 
 def test_a_second_job_cannot_clear_away_a_save_in_progress(tmp_path):
     in_progress = tmp_path / f"save-{'0' * 32}"
-    with _atomic.only_writer(tmp_path):
+    with _folders.only_writer(tmp_path):
         in_progress.mkdir()
         with pytest.raises(CheckpointError, match="its own folder"), Checkpointer(format="distributed") as second:
             second.save(state_at(2), tmp_path)
@@ -207,8 +212,8 @@ def test_a_second_job_cannot_clear_away_a_save_in_progress(tmp_path):
 
 
 def test_a_process_that_inherits_the_lock_does_not_keep_it(tmp_path, monkeypatch):
-    inherited, lock = [], _atomic._lock
-    monkeypatch.setattr(_atomic, "_lock", lambda fd, path: (inherited.append(os.dup(fd)), lock(fd, path))[1])
+    inherited, lock = [], fcntl.flock
+    monkeypatch.setattr(fcntl, "flock", lambda fd, how: (inherited.append(os.dup(fd)), lock(fd, how))[1])
     with Checkpointer(format="distributed") as checkpointer:
         for step in (1, 2):
             checkpointer.save(state_at(step), tmp_path)

@@ -88,7 +88,9 @@ class ManualRun {
   Batches Fetches(int count, double seconds_each = 0) {
     return {count, [this, seconds_each] { Pass(seconds_each); }};
   }
+#ifndef STEPTARE_OPAQUE_SNAPSHOT
   std::int64_t Errors(ErrorKind kind) const { return run.Snapshot().errors[kind]; }
+#endif
 
   CapturedLog log;
   std::shared_ptr<ManualClock> clock = std::make_shared<ManualClock>();

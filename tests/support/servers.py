@@ -11,10 +11,21 @@ import urllib.request
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+_claims = []
+
+
+def free_port(count=1):
+    """The first of `count` ports that no other test gets, below those that the system gives out by itself."""
+    for first in range(20_000, 32_000, 8):
+        # The claim is a name that one process at a time can hold, and that goes with it.
+        with contextlib.suppress(OSError), contextlib.ExitStack() as probes:
+            claim = probes.enter_context(socket.socket(socket.AF_UNIX))
+            claim.bind(f"\0steptare-test-port-{first}")
+            for port in range(first, first + count):
+                probes.enter_context(socket.socket()).bind(("127.0.0.1", port))
+            _claims.append(claim.dup())
+            return first
+    raise OSError("no port is free")
 
 
 def get(url, timeout=10):

@@ -2,33 +2,26 @@ load("//tools/bazel:defs.bzl", "steptare_library")
 
 package(default_visibility = ["//tools/bazel:above_toolkit"])
 
+_WITH_TORCH = [
+    "ddp_reducer.h",
+    "gloo_backend.h",
+    "module_bench.cc",
+]
+
 # Cases, processes, timing and the report. It needs no torch, and serves C++ and Python alike.
 steptare_library(
     name = "cases",
-    srcs = [
-        "bench_report.cc",
-        "case_progress.h",
-        "child_process.cc",
-        "driver.cc",
-        "figures.cc",
-        "job.cc",
-        "json.cc",
-        "measure.cc",
-        "plan.cc",
-        "resident_memory.h",
-    ],
-    hdrs = [
-        "child_process.h",
-        "driver.h",
-        "figures.h",
-        "include/steptare/bench_options.h",
-        "include/steptare/bench_report.h",
-        "job.h",
-        "json.h",
-        "measure.h",
-        "plan.h",
-    ],
-    implementation_deps = ["@steptare_json"],
+    srcs = glob(
+        ["*.cc"],
+        exclude = _WITH_TORCH,
+    ),
+    hdrs = glob(
+        [
+            "*.h",
+            "include/steptare/bench_*.h",
+        ],
+        exclude = _WITH_TORCH,
+    ),
     includes = ["include"],
     deps = [
         "//metrics:snapshot",
@@ -38,13 +31,10 @@ steptare_library(
 
 steptare_library(
     name = "bench",
-    srcs = [
-        "ddp_reducer.h",
-        "gloo_backend.h",
-        "module_bench.cc",
-    ],
+    srcs = _WITH_TORCH,
     hdrs = ["include/steptare/module_bench.h"],
     linkopts = ["-ldl"],
+    torch = True,
     deps = [
         ":cases",
         "//compile:torchscript",

@@ -6,9 +6,28 @@
 #include <sstream>
 #include <stdexcept>
 
+#include "metrics/process/replace_file.h"
+#include "metrics/text/wire.h"
 #include "steptare/text.h"
 
+namespace steptare {
+
+static auto Parts(BenchFailure& of) { return std::tie(of.cause, of.message, of.details); }
+static auto Parts(Recompile& of) {
+  return std::tie(of.rank, of.step, of.duration, of.details.function, of.details.reason,
+                  of.details.cache_hit);
+}
+
+}  // namespace steptare
+
 namespace steptare::internal {
+
+static auto Parts(RankResult& of) {
+  return std::tie(of.setup.batch_size, of.setup.device, of.setup.threads, of.setup.warnings,
+                  of.compile, of.settled, of.recompile_limit_reached, of.detectors, of.steps,
+                  of.gross, of.recompiles, of.peak_memory.host_bytes, of.peak_memory.device_bytes);
+}
+
 namespace {
 
 constexpr const char* kVariable = "STEPTARE_BENCH_JOB";
@@ -40,16 +59,14 @@ std::filesystem::path RankJob::OutputPath() const {
   return folder / (std::to_string(rank) + ".txt");
 }
 std::filesystem::path RankJob::OutcomePath() const {
-  return folder / (std::to_string(rank) + ".json");
+  return folder / (std::to_string(rank) + ".outcome");
 }
 
 void RankJob::WriteOutcome(const RankOutcome& outcome) const {
-  const std::filesystem::path aside = OutcomePath() += ".part";
-  std::ofstream out(aside);
-  out << ToJson(outcome);
-  out.close();
-  if (!out) throw std::runtime_error("cannot write " + aside.string() + ": is the disk full?");
-  std::filesystem::rename(aside, OutcomePath());
+  std::string bytes;
+  Put(bytes, outcome.index());
+  std::visit([&](const auto& value) { Put(bytes, value); }, outcome);
+  ReplaceFile(OutcomePath(), [&](std::ostream& out) { out << bytes; });
 }
 
 std::optional<RankOutcome> RankJob::ReadOutcome() const {
@@ -57,7 +74,12 @@ std::optional<RankOutcome> RankJob::ReadOutcome() const {
   if (!in) return std::nullopt;
   std::ostringstream text;
   text << in.rdbuf();
-  return OutcomeFromJson(text.str());
+  std::string_view bytes = text.view();
+  bool failed = false;
+  Take(bytes, failed);
+  RankOutcome outcome = failed ? RankOutcome(BenchFailure{}) : RankResult{};
+  std::visit([&](auto& value) { Take(bytes, value); }, outcome);
+  return outcome;
 }
 
 std::string RunName(const BenchOptions& options, const BenchCase& bench_case) {

@@ -7,11 +7,14 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <variant>
 
 #include "toolkit/bench/child_process.h"
-#include "toolkit/bench/json.h"
+#include "toolkit/bench/measure.h"
 
 namespace steptare::internal {
+
+using RankOutcome = std::variant<RankResult, BenchFailure>;
 
 struct RankJob {
   int benchmark = 0;  // Among those of one program, from 0.

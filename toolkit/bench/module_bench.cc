@@ -161,33 +161,31 @@ Group JoinRanks(const RankJob& job, int world_size, c10::Device device, Duration
   return group;
 }
 
-void CollectOutputs(const c10::IValue& value, Tensors& outputs) {
-  if (value.isTensor()) {
-    if (value.toTensor().defined() && value.toTensor().requires_grad()) {
-      outputs.push_back(value.toTensor());
-    }
-  } else if (value.isTuple()) {
-    for (const c10::IValue& item : value.toTupleRef().elements()) CollectOutputs(item, outputs);
-  } else if (value.isList()) {
-    for (const c10::IValue& item : value.toListRef()) CollectOutputs(item, outputs);
-  } else if (value.isGenericDict()) {
-    for (const auto& item : value.toGenericDict()) CollectOutputs(item.value(), outputs);
-  }
-}
-
-// The module's own loss if it returns a scalar, otherwise the mean square of its outputs.
 at::Tensor Loss(const c10::IValue& output) {
-  Tensors outputs;
-  CollectOutputs(output, outputs);
-  at::Tensor loss;
-  for (const at::Tensor& tensor : outputs) {
-    if (tensor.dim() == 0) return tensor;
+  Tensors tensors;
+  std::vector<internal::Output> outputs;
+  const auto collect = [&](const auto& self, const c10::IValue& value, bool named) -> void {
+    if (value.isTensor() && value.toTensor().defined() && value.toTensor().requires_grad()) {
+      outputs.push_back({named, tensors.emplace_back(value.toTensor()).dim() == 0});
+    } else if (value.isTuple()) {
+      const auto names = value.toTupleRef().type<c10::TupleType>()->names();
+      for (std::size_t i = 0; const c10::IValue& item : value.toTupleRef().elements()) {
+        self(self, item, &value == &output && names && (*names)[i++] == "loss");
+      }
+    } else if (value.isList()) {
+      for (const c10::IValue& item : value.toListRef()) self(self, item, false);
+    } else if (value.isGenericDict()) {
+      for (const auto& item : value.toGenericDict()) {
+        self(self, item.value(), &value == &output && item.key() == c10::IValue("loss"));
+      }
+    }
+  };
+  collect(collect, output, false);
+  if (const auto own = internal::OwnLoss(outputs)) {
+    return outputs[*own].scalar ? tensors[*own] : tensors[*own].mean();
   }
-  for (const at::Tensor& tensor : outputs) {
-    loss = loss.defined() ? loss + tensor.square().mean() : tensor.square().mean();
-  }
-  if (!loss.defined())
-    throw std::runtime_error("no output has a gradient, so it cannot be trained");
+  at::Tensor loss = tensors.front().square().mean();
+  for (std::size_t i = 1; i < tensors.size(); ++i) loss = loss + tensors[i].square().mean();
   return loss;
 }
 

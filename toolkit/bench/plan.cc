@@ -87,5 +87,15 @@ std::vector<BenchCase> PlanCases(const BenchOptions& options, const ModelKind& k
   return cases;
 }
 
+std::optional<std::size_t> OwnLoss(const std::vector<Output>& outputs) {
+  if (outputs.empty())
+    throw std::runtime_error("its output holds no tensor with a gradient to train on");
+  for (const auto sign : {&Output::named_loss, &Output::scalar}) {
+    const auto found = std::ranges::find_if(outputs, sign);
+    if (found != outputs.end()) return found - outputs.begin();
+  }
+  return std::nullopt;
+}
+
 }  // namespace internal
 }  // namespace steptare

@@ -19,4 +19,13 @@ struct ModelKind {
 // conditions. Throws std::invalid_argument for a bad option, or one that does not apply to `kind`.
 std::vector<BenchCase> PlanCases(const BenchOptions& options, const ModelKind& kind);
 
+// A tensor of a module's output that has a gradient.
+struct Output {
+  bool named_loss = false;
+  bool scalar = false;
+};
+// The one whose mean is the loss: the first that is named `loss`, or else the first scalar. Empty
+// where the loss is the sum of all their mean squares. Throws std::runtime_error if there are none.
+std::optional<std::size_t> OwnLoss(const std::vector<Output>& outputs);
+
 }  // namespace steptare::internal

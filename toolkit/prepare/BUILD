@@ -25,6 +25,7 @@ steptare_library(
         "include/steptare/prepare.h",
     ],
     includes = ["include"],
+    torch = True,
     deps = [
         ":text",
         "//metrics:snapshot",

@@ -6,16 +6,16 @@ package(default_visibility = ["//tools/bazel:above_toolkit"])
 steptare_library(
     name = "bytes",
     srcs = [
-        "atomic_file.cc",
         "host_copy.cc",
         "slabs.cc",
     ],
     hdrs = [
-        "atomic_file.h",
+        "background_write.h",
         "checksum.h",
         "host_copy.h",
         "slabs.h",
     ],
+    deps = ["//metrics:snapshot"],
 )
 
 steptare_library(
@@ -28,6 +28,7 @@ steptare_library(
     ],
     hdrs = glob(["include/steptare/*.h"]),
     includes = ["include"],
+    torch = True,
     deps = [
         ":bytes",
         "//metrics:snapshot",

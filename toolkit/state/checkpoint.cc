@@ -6,16 +6,15 @@
 #include <torch/csrc/jit/serialization/import_read.h>
 #include <torch/csrc/jit/serialization/pickler.h>
 
-#include <chrono>
 #include <fstream>
-#include <iostream>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "metrics/process/replace_file.h"
+#include "steptare/logging.h"
 #include "steptare/run.h"
-#include "steptare/text.h"
-#include "toolkit/state/atomic_file.h"
+#include "toolkit/state/background_write.h"
 #include "toolkit/state/checksum.h"
 #include "toolkit/state/deferred_state.h"
 
@@ -117,12 +116,11 @@ std::pair<std::string, std::vector<at::Tensor>> Pickle(const StateDict& state) {
 }
 
 // The format of torch.save, streamed: torch::pickle_save would build the whole file in memory.
-void Write(const StateDict& state, const std::filesystem::path& path) {
+void Write(const StateDict& state, std::ostream& file) {
   const auto [pickle, tensors] = Pickle(state);
-  AtomicFile file(path);
   caffe2::serialize::PyTorchStreamWriter zip([&](const void* data, size_t size) {
     // A null pointer stands for a run of bytes to skip, which only torch.save's skip_data asks for.
-    if (data) file.Write(data, size);
+    if (data) file.write(static_cast<const char*>(data), static_cast<std::streamsize>(size));
     return size;
   });
   std::vector<uint64_t> sums;
@@ -136,7 +134,6 @@ void Write(const StateDict& state, const std::filesystem::path& path) {
   }
   zip.writeRecord(kSumsRecord, sums.data(), sums.size() * sizeof(uint64_t));
   zip.writeEndOfFile();
-  file.Commit();
 }
 
 void Verify(caffe2::serialize::PyTorchStreamReader& zip) {
@@ -157,12 +154,7 @@ std::string Cause(const std::exception& error) {
   return from_torch ? from_torch->what_without_backtrace() : error.what();
 }
 
-template <typename Work>
-void Booked(Run* run, const Work& work) {
-  if (!run) return work();
-  const auto scope = run->Time(Category::kCheckpoint);
-  work();
-}
+Scope Booked(Run* run) { return run != nullptr ? run->Time(Category::kCheckpoint) : Scope(); }
 
 }  // namespace
 
@@ -171,36 +163,40 @@ Checkpointer::Checkpointer(CheckpointerOptions options)
 
 Checkpointer::~Checkpointer() {
   try {
-    if (write_.valid()) write_.get();
+    Collect();
   } catch (const std::exception& error) {
-    std::cerr << "steptare: " << Printable(error.what()) << '\n';
+    Log(LogLevel::kError, error.what());
   }
 }
 
 void Checkpointer::Save(StateDict state, const std::filesystem::path& path) {
   if (path.empty()) throw std::invalid_argument("the checkpoint's path is empty; name a file");
-  Booked(run_, [&] {
-    if (write_.valid()) write_.get();
-    internal::DeferredState copy(std::move(state), staging_);
-    write_ = std::async(std::launch::async, [copy = std::move(copy),
-                                             path = std::filesystem::absolute(path)]() mutable {
-      try {
-        // Taken, so that the buffers are free by the time the next save sees this one end.
-        Write(std::move(copy).Take(), path);
-      } catch (const std::exception& error) {
-        throw CheckpointError("cannot write the checkpoint " + path.string() + ": " + Cause(error));
-      }
-    });
+  const Scope booked = Booked(run_);
+  Collect();
+  auto copy = std::make_shared<internal::DeferredState>(std::move(state), staging_);
+  write_ = std::make_unique<internal::BackgroundWrite>([copy,
+                                                        path = std::filesystem::absolute(path)] {
+    try {
+      // Taken, so that the buffers are free by the time the next save sees this one end.
+      const StateDict taken = std::move(*copy).Take();
+      internal::ReplaceFile(path, [&](std::ostream& file) { Write(taken, file); },
+                            {.durable = true, .errors_name_the_file = false});
+    } catch (const std::exception& error) {
+      throw CheckpointError("cannot write the checkpoint " + path.string() + ": " + Cause(error));
+    }
   });
 }
 
 void Checkpointer::Wait() {
-  if (write_.valid()) Booked(run_, [&] { write_.get(); });
+  const Scope booked = Booked(write_ ? run_ : nullptr);
+  Collect();
 }
 
-bool Checkpointer::writing() const {
-  return write_.valid() && write_.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
+void Checkpointer::Collect() {
+  if (const auto write = std::move(write_)) write->Wait();
 }
+
+bool Checkpointer::writing() const { return write_ && write_->running(); }
 
 StateDict LoadCheckpoint(const std::filesystem::path& path) {
   const std::string preface = "cannot read the checkpoint " + path.string() + ": ";

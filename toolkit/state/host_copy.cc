@@ -1,5 +1,7 @@
 #include "toolkit/state/host_copy.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
@@ -10,6 +12,8 @@
 
 namespace steptare {
 namespace {
+
+const pid_t kLoadedIn = getpid();
 
 // Writes past the cache. An ordinary store first reads the line that it replaces, and evicts the
 // job's own data for bytes that only the disk will want.
@@ -32,6 +36,8 @@ void Stream(char* to, const char* from, size_t bytes) {
 }
 
 }  // namespace
+
+bool HostCopy::HasThreadPool() { return getpid() == kLoadedIn; }
 
 void HostCopy::Reserve(size_t ranges) {
   ranges_.reserve(ranges);

@@ -8,6 +8,9 @@ namespace steptare {
 
 class HostCopy {
  public:
+  // False in the child of a fork, where OpenMP may wait for good for threads that stayed behind.
+  static bool HasThreadPool();
+
   void Reserve(size_t ranges);
   void Add(void* to, const void* from, size_t bytes);
   size_t bytes() const { return ends_.empty() ? 0 : ends_.back(); }

@@ -96,6 +96,7 @@ void PrefetchAhead(const std::vector<at::Tensor>& tensors, size_t i) {
 void RunOnTorchThreads(const HostCopy& copy) {
   constexpr int64_t kPart = 256 << 10;  // The least work, in bytes, that is worth a thread.
   const auto bytes = static_cast<int64_t>(copy.bytes());
+  if (!HostCopy::HasThreadPool()) return copy.Run(0, copy.bytes());
   const at::Tensor starts = at::arange(0, bytes, kPart, at::kLong);
   at::TensorIteratorConfig().add_input(starts).build().for_each(
       [&](char** data, const int64_t* /*strides*/, int64_t parts, int64_t /*rows*/) {

@@ -30,3 +30,10 @@ package_group(
     includes = [":above_compile"],
     packages = ["//metrics/..."],
 )
+
+# .bazelrc sets this, so no other workspace has it.
+config_setting(
+    name = "checkout",
+    define_values = {"steptare_checkout": "1"},
+    visibility = [":above_metrics"],
+)

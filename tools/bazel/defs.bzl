@@ -1,26 +1,56 @@
-"""The rules of this project: rules_cc with our language level and warnings."""
+"""The rules of this project: rules_cc with our language level and warnings.
+
+A target whose sources include libtorch says `torch = True`.
+"""
 
 load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
 
 _COPTS = ["-std=c++20", "-Wall", "-Wextra", "-Wno-missing-field-initializers"]
 
-def steptare_library(name, copts = [], **kwargs):
-    cc_library(name = name, copts = _COPTS + copts, linkstatic = True, **kwargs)
+# The least that the precompiled header, which is made with -O2, fits.
+_BARELY_OPTIMISED = ["-Og", "-munroll-only-small-loops", "-mvzeroupper"]
 
-def steptare_binary(name, copts = [], **kwargs):
-    cc_binary(name = name, copts = _COPTS + copts, **kwargs)
+def _in_checkout(value, otherwise = []):
+    return select({Label("//tools/bazel:checkout"): value, "//conditions:default": otherwise})
 
-def steptare_test(name, deps = [], copts = [], torch = False, tags = [], **kwargs):
+def _target(rule, name, srcs = [], deps = [], copts = [], torch = False, **kwargs):
+    copts = _COPTS + copts
+    if torch:
+        copts += ["-DSTEPTARE_OPAQUE_SNAPSHOT"] + _in_checkout(["-Winvalid-pch", "-include", "$(BINDIR)/tools/precompiled/libtorch.h"])
+        deps += _in_checkout([Label("//tools/precompiled:libtorch")])
+    sources = [file for file in srcs if file.endswith(".cc")]
+    if len(sources) > 1:
+        # Most of the time goes to headers and their templates, which one file has only once.
+        native.genrule(
+            name = name + "_joined",
+            srcs = sources,
+            outs = [name + "_joined.cc"],
+            cmd = """for file in $(SRCS); do echo "#line 1 \\"$$file\\"" && cat $$file; done > $@""",
+            tags = ["manual"],
+        )
+        copts += _in_checkout(["-Wno-subobject-linkage"])
+        srcs = _in_checkout([name + "_joined.cc"], sources) + [file for file in srcs if file not in sources]
+    rule(name = name, srcs = srcs, deps = deps, copts = copts, **kwargs)
+
+def steptare_library(name, **kwargs):
+    _target(cc_library, name, linkstatic = True, **kwargs)
+
+def steptare_binary(name, testonly = False, copts = [], **kwargs):
+    _target(cc_binary, name, testonly = testonly, copts = copts + (_BARELY_OPTIMISED if testonly else []), **kwargs)
+
+def steptare_test(name, deps = [], torch = False, tags = [], **kwargs):
     """A GoogleTest program. Unless it links libtorch, it also runs under the sanitizers."""
-    cc_test(
-        name = name,
-        copts = _COPTS + copts,
+    _target(
+        cc_test,
+        name,
+        copts = _BARELY_OPTIMISED if torch else ["-O0"],
+        deps = deps + [Label("//tests:main")],
         linkstatic = True,
         tags = tags + (["torch"] if torch else []),
-        deps = deps + [Label("//tests:main")],
+        torch = torch,
         **kwargs
     )
 
 def steptare_benchmark(name, **kwargs):
     """A program that ./dev bench runs. Its exit status is 1 if it misses a target."""
-    steptare_binary(name = name, tags = ["bench"], testonly = True, **kwargs)
+    _target(cc_binary, name, tags = ["bench"], testonly = True, **kwargs)

@@ -9,7 +9,6 @@ _LIBRARIES = {
     # Headers alone: the library is loaded when a push is set up.
     "steptare_curl": dict(headers = ["curl"]),
     "steptare_gtest": dict(headers = ["gmock", "gtest"], libraries = ["gmock", "gtest"]),
-    "steptare_json": dict(headers = ["nlohmann"]),
     "steptare_libtorch": dict(
         headers = ["ATen", "c10", "caffe2", "fmt", "torch"],
         includes = ["include/torch/csrc/api/include"],

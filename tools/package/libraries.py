@@ -61,9 +61,10 @@ def _parse(line: str) -> Library:
         given = [attributes.get(name, {}) for name in names]
         return [label for each in given for label in each.get("stringListValue", [each.get("stringValue")]) if label]
 
+    files = [label.lstrip("/:").replace(":", "/") for label in labels("srcs", "hdrs", "textual_hdrs")]
     return Library(
         label=rule["name"],
-        files=[label.lstrip("/:").replace(":", "/") for label in labels("srcs", "hdrs", "textual_hdrs")],
-        deps=labels("deps", "implementation_deps", "actual"),
+        files=[file for file in files if not file.endswith("_joined.cc")],
+        deps=[label for label in labels("deps", "implementation_deps", "actual") if not label.startswith("//tools/")],
         alwayslink=attributes.get("alwayslink", {}).get("booleanValue", False),
     )

@@ -5,6 +5,7 @@ steptare_library(
     srcs = ["torch_device.cc"],
     hdrs = ["include/steptare/torch_device.h"],
     includes = ["include"],
+    torch = True,
     visibility = ["//tools/bazel:above_trainer"],
     deps = [
         "//trainer:run",

@@ -32,6 +32,7 @@ steptare_library(
     srcs = ["torch_store.cc"],
     hdrs = ["include/steptare/torch_store.h"],
     includes = ["include"],
+    torch = True,
     deps = [
         ":ranks",
         "@steptare_libtorch",

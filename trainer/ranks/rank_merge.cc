@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "metrics/process/environment.h"
+#include "metrics/process/replace_file.h"
 #include "steptare/logging.h"
 #include "steptare/text.h"
 #include "trainer/ranks/collector.h"
@@ -177,7 +178,7 @@ class RankMerge::State {
     addresses[0] = options.address;
     std::string text = internal::TargetsText(addresses);
     if (text == targets_) return;
-    internal::WriteTargets(options.targets_file, text);
+    internal::ReplaceFile(options.targets_file, [&](std::ostream& out) { out << text; });
     targets_ = std::move(text);
   }
 

@@ -1,165 +1,32 @@
 #include "trainer/ranks/report.h"
 
 #include <algorithm>
-#include <cstring>
 #include <map>
 #include <stdexcept>
 #include <tuple>
 
 #include "metrics/account/limits.h"
+#include "metrics/text/wire.h"
 
 namespace steptare::internal {
 namespace {
 
 constexpr std::size_t kMaxTare = 512;
 constexpr std::ptrdiff_t kLatestTare = 32;
-constexpr std::string_view kFormat = "ST\x01";
+// A new field, kind of work or kind of error needs no new format.
+constexpr std::string_view kMark = "ST";
+constexpr char kFormat = 2;
 
-// Whole numbers take seven bits a byte, the lowest first.
-struct Writer {
-  std::string bytes{kFormat};
+// The index of its prefix, its sequence and step, its category and its duration.
+using SentTare = std::vector<
+    std::tuple<std::uint64_t, std::int64_t, std::int64_t, std::optional<Category>, Duration>>;
 
-  void operator()(std::int64_t number) {
-    auto rest = static_cast<std::uint64_t>(number);
-    for (; rest >= 0x80; rest >>= 7) bytes += static_cast<char>(rest | 0x80);
-    bytes += static_cast<char>(rest);
-  }
-  void operator()(int number) { (*this)(std::int64_t{number}); }
-  void operator()(bool flag) { (*this)(std::int64_t{flag}); }
-  void operator()(Duration time) { (*this)(std::int64_t{time.count()}); }
-  // With its bytes reversed, a round number is short.
-  void operator()(double amount) {
-    std::uint64_t bits = 0;
-    std::memcpy(&bits, &amount, sizeof(bits));
-    (*this)(static_cast<std::int64_t>(__builtin_bswap64(bits)));
-  }
-  void operator()(const std::optional<double>& amount) { (*this)(amount.value_or(0.0)); }
-  void operator()(const std::optional<Category>& category) {
-    (*this)(category ? static_cast<int>(*category) : 0);
-  }
-  void operator()(const std::string& text) {
-    (*this)(std::int64_t{std::ssize(text)});
-    bytes += text;
-  }
-  void operator()(const std::map<std::string, std::int64_t>& counts) {
-    (*this)(std::int64_t{std::ssize(counts)});
-    for (const auto& [name, count] : counts) {
-      (*this)(name);
-      (*this)(count);
-    }
-  }
-  template <typename T>
-  void Size(const std::vector<T>& list, std::size_t /*limit*/) {
-    (*this)(std::int64_t{std::ssize(list)});
-  }
-  // Step numbers may be anything that the user has set.
-  void Signed(std::int64_t number) { (*this)(number); }
-  void Prefix(const std::string& name, const std::vector<PrefixTotals>& prefixes) {
-    (*this)(
-        std::int64_t{std::ranges::find(prefixes, name, &PrefixTotals::name) - prefixes.begin()});
-  }
-};
-
-struct Reader {
-  std::string_view bytes;
-
-  static void Require(bool holds) {
-    if (!holds) throw std::invalid_argument("it is no report of this version of Steptare");
-  }
-  std::uint64_t Bits() {
-    std::uint64_t bits = 0;
-    for (int shift = 0;; shift += 7) {
-      Require(!bytes.empty() && shift < 64);
-      const auto byte = static_cast<unsigned char>(bytes.front());
-      bytes.remove_prefix(1);
-      bits |= std::uint64_t{byte & 0x7Fu} << shift;
-      if (byte < 0x80) return bits;
-    }
-  }
-  std::int64_t AtMost(std::uint64_t limit) {
-    const std::uint64_t number = Bits();
-    Require(number <= limit);
-    return static_cast<std::int64_t>(number);
-  }
-
-  // As a time, nine years: sums of a few such numbers cannot overflow.
-  void operator()(std::int64_t& number) { number = AtMost(std::uint64_t{1} << 58); }
-  void operator()(int& number) { number = static_cast<int>(AtMost(INT32_MAX)); }
-  void operator()(bool& flag) { flag = AtMost(1) != 0; }
-  void operator()(Duration& time) {
-    std::int64_t count = 0;
-    (*this)(count);
-    time = Duration(count);
-  }
-  void operator()(double& amount) {
-    const std::uint64_t bits = __builtin_bswap64(Bits());
-    std::memcpy(&amount, &bits, sizeof(bits));
-    Require(amount >= 0 && amount < kMaxAmount * kMaxAmount);
-  }
-  void operator()(std::optional<double>& amount) {
-    (*this)(amount.emplace());
-    if (*amount == 0) amount.reset();
-  }
-  void operator()(std::optional<Category>& category) {
-    const std::int64_t index = AtMost(kCategories.size() - 1);
-    if (index != 0) category = kCategories[index];
-    Require(!category || IsTare(*category));
-  }
-  void operator()(std::string& text) {
-    const auto size = static_cast<std::size_t>(AtMost(1024));
-    Require(size <= bytes.size());
-    text = bytes.substr(0, size);
-    bytes.remove_prefix(size);
-  }
-  void operator()(std::map<std::string, std::int64_t>& counts) {
-    for (std::int64_t left = AtMost(kMaxBackends); left > 0; --left) {
-      std::string name;
-      (*this)(name);
-      (*this)(counts[name]);
-    }
-  }
-  template <typename T>
-  void Size(std::vector<T>& list, std::size_t limit) {
-    list.resize(AtMost(limit));
-  }
-  void Signed(std::int64_t& number) {
-    constexpr std::int64_t kLimit = std::int64_t{1} << 58;
-    number = std::clamp(static_cast<std::int64_t>(Bits()), -kLimit, kLimit);
-  }
-  void Prefix(std::string& name, const std::vector<PrefixTotals>& prefixes) {
-    const auto index = static_cast<std::size_t>(AtMost(kMaxPrefixes));
-    Require(index < prefixes.size());
-    name = prefixes[index].name;
-  }
-};
-
-// The format: one list of fields for both directions.
-template <typename AnyReport, typename Field>
-void Fields(AnyReport& report, Field& field) {
-  const auto each = [&](auto&... values) { (field(values), ...); };
-  const auto all = [&](auto& values) {
-    for (auto& value : values) field(value);
-  };
-  auto& snapshot = report.snapshot;
-  auto& identity = snapshot.identity;
-  each(report.process, report.attempt, report.sequence, report.address);
-  each(identity.run, identity.rank, identity.world_size, identity.replica);
-  each(snapshot.wall, snapshot.global_step_prefix, snapshot.peak_flops_per_second);
-  each(snapshot.compiling, snapshot.recompile_limit_reached, snapshot.finished);
-  field.Signed(snapshot.first_step);
-  all(snapshot.errors);
-  field.Size(snapshot.prefixes, kMaxPrefixes);
-  for (auto& prefix : snapshot.prefixes) {
-    each(prefix.name, prefix.gross, prefix.steps, prefix.step_sum, prefix.compiles);
-    all(prefix.time);
-    all(prefix.work);
-    all(prefix.step_buckets);
-  }
-  field.Size(report.tare, kMaxTare);
-  for (auto& tare : report.tare) {
-    field.Prefix(tare.prefix, snapshot.prefixes);
-    each(tare.sequence, tare.step, tare.category, tare.duration);
-  }
+template <typename AnyReport>
+auto SentParts(AnyReport& report, SentTare& tare) {
+  auto& identity = report.snapshot.identity;
+  return std::tie(report.process, report.attempt, report.sequence, report.address, identity.run,
+                  identity.rank, identity.world_size, identity.replica, report.snapshot,
+                  report.snapshot.prefixes, tare);
 }
 
 }  // namespace
@@ -195,17 +62,38 @@ void Report::MarkSent() {
 }
 
 std::string Encode(const Report& report) {
-  Writer writer;
-  Fields(report, writer);
-  return std::move(writer.bytes);
+  const std::vector<PrefixTotals>& prefixes = report.snapshot.prefixes;
+  SentTare sent;
+  for (const ReportedTare& tare : report.tare) {
+    const auto prefix = std::ranges::find(prefixes, tare.prefix, &PrefixTotals::name);
+    sent.emplace_back(prefix - prefixes.begin(), tare.sequence, tare.step, tare.category,
+                      tare.duration);
+  }
+  std::string bytes = std::string(kMark) + kFormat;
+  Put(bytes, SentParts(report, sent));
+  return bytes;
 }
 
 Report Decode(std::string_view bytes) {
-  Reader::Require(bytes.starts_with(kFormat));
-  Reader reader{bytes.substr(kFormat.size())};
+  RequireOnWire(bytes.starts_with(kMark) && bytes.size() > kMark.size());
+  if (const char format = bytes[kMark.size()]; format != kFormat) {
+    throw std::invalid_argument(
+        std::string("it is from ") + (format < kFormat ? "an earlier" : "a later") +
+        " release of Steptare, in format " + std::to_string(format) + ", and rank 0 reads format " +
+        std::to_string(kFormat) +
+        ": install one release on all ranks, or merge their logs with `steptare report`");
+  }
+  bytes.remove_prefix(kMark.size() + 1);
   Report report;
-  Fields(report, reader);
-  Reader::Require(reader.bytes.empty());
+  SentTare sent;
+  auto parts = SentParts(report, sent);
+  Take(bytes, parts);
+  const std::vector<PrefixTotals>& prefixes = report.snapshot.prefixes;
+  RequireOnWire(bytes.empty() && prefixes.size() <= kMaxPrefixes && sent.size() <= kMaxTare);
+  for (const auto& [prefix, sequence, step, category, duration] : sent) {
+    RequireOnWire(prefix < prefixes.size() && (!category || IsTare(*category)));
+    report.tare.push_back({sequence, prefixes[prefix].name, step, category, duration});
+  }
   return report;
 }
 

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "steptare/tare_event.h"
+#include "steptare/snapshot.h"
 
 namespace steptare::internal {
 
@@ -30,7 +30,7 @@ struct Report {
   int attempt = 1;           // As its node's launcher counts, which is never too high.
   std::int64_t sequence = 0;
   std::string address;  // Of its endpoint, if it has one.
-  Snapshot snapshot;    // Only what the merger reads is sent.
+  Snapshot snapshot;    // Without its local fields.
   std::vector<ReportedTare> tare;
 
   // Makes this the next report. Nothing is acknowledged, so tare is repeated for kPatience reports
@@ -40,7 +40,7 @@ struct Report {
 };
 
 std::string Encode(const Report& report);
-// Throws std::invalid_argument for what no Encode of this version wrote.
+// Throws std::invalid_argument for damage or another format, and says which.
 Report Decode(std::string_view bytes);
 
 }  // namespace steptare::internal

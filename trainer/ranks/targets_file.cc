@@ -3,8 +3,6 @@
 #include <unistd.h>
 
 #include <array>
-#include <fstream>
-#include <stdexcept>
 
 namespace steptare::internal {
 
@@ -24,17 +22,6 @@ std::string TargetsText(std::span<const std::string> addresses) {
     list += (list.empty() ? "\n  \"" : ",\n  \"") + address + '"';
   }
   return "[{\"targets\": [" + list + "\n]}]\n";
-}
-
-void WriteTargets(const std::filesystem::path& file, const std::string& text) {
-  std::filesystem::create_directories(file.parent_path());
-  std::filesystem::path aside = file;
-  aside += ".new";
-  std::ofstream out(aside);
-  out << text;
-  out.close();
-  if (!out) throw std::runtime_error("cannot write " + aside.string());
-  std::filesystem::rename(aside, file);
 }
 
 }  // namespace steptare::internal

@@ -1,7 +1,6 @@
 // The ranks' endpoints in the format of Prometheus's file-based service discovery.
 #pragma once
 
-#include <filesystem>
 #include <span>
 #include <string>
 
@@ -12,8 +11,5 @@ std::string ReachableAddress(const std::string& bound);
 
 // JSON. What is no HOST:PORT is left out.
 std::string TargetsText(std::span<const std::string> addresses);
-
-// Replaces the file in one step. Throws if it cannot.
-void WriteTargets(const std::filesystem::path& file, const std::string& text);
 
 }  // namespace steptare::internal

@@ -6,7 +6,6 @@
 #include <memory>
 #include <string_view>
 
-#include "steptare/snapshot.h"
 #include "steptare/tare_event.h"
 
 namespace steptare {

@@ -1,14 +1,12 @@
 #include "steptare/textfile.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstdlib>
 #include <stdexcept>
 #include <system_error>
 
+#include "metrics/process/replace_file.h"
 #include "steptare/metrics_text.h"
 #include "steptare/text.h"
 
@@ -33,36 +31,6 @@ std::string FileNamePart(std::string_view name) {
     }
   }
   return ValidUtf8(part, kMaxRunBytes);
-}
-
-// Returns 0 or an errno.
-int WriteAndClose(int descriptor, std::string_view text) {
-  // node-exporter is another user, whatever our umask. Some file systems have no modes.
-  fchmod(descriptor, 0644);
-  int error = 0;
-  while (!text.empty() && error == 0) {
-    const ssize_t written = write(descriptor, text.data(), text.size());
-    if (written >= 0) {
-      text.remove_prefix(written);
-    } else if (errno != EINTR) {
-      error = errno;
-    }
-  }
-  // A network file system may report a full disk only now.
-  if (close(descriptor) != 0 && error == 0) error = errno;
-  return error;
-}
-
-void Replace(const std::filesystem::path& file, std::string_view text) {
-  std::filesystem::create_directories(file.parent_path());
-  // The collector reads only names that end in .prom.
-  std::string aside = (file.parent_path() / ".steptare-XXXXXX").string();
-  const int descriptor = mkostemp(aside.data(), O_CLOEXEC);
-  int error = descriptor < 0 ? errno : WriteAndClose(descriptor, text);
-  if (error == 0 && rename(aside.c_str(), file.c_str()) != 0) error = errno;
-  if (error == 0) return;
-  if (descriptor >= 0) unlink(aside.c_str());
-  throw std::system_error(error, std::generic_category(), "cannot write " + file.string());
 }
 
 }  // namespace
@@ -96,7 +64,9 @@ std::filesystem::path Textfile::File(const Identity& identity) const {
 void Textfile::Export(const Snapshot& snapshot, std::span<const TareEvent> /*events*/) {
   const std::filesystem::path file = File(snapshot.identity);
   if (!snapshot.finished || !options_.delete_at_end) {
-    Replace(file, MetricsText(snapshot));
+    // node-exporter is another user, whatever our umask.
+    internal::ReplaceFile(file, [&](std::ostream& out) { out << MetricsText(snapshot); },
+                          {.mode = 0644});
   } else if (unlink(file.c_str()) != 0 && errno != ENOENT) {
     const int error = errno;
     throw std::system_error(error, std::generic_category(), "cannot remove " + file.string());

@@ -6,7 +6,7 @@
 #include <span>
 #include <string>
 
-#include "steptare/snapshot.h"
+#include "steptare/snapshot_source.h"
 #include "steptare/tare_event.h"
 
 namespace steptare {

@@ -26,7 +26,7 @@ struct MetricFamily {
   std::vector<Series> series;  // Empty while the metric has no value.
 };
 
-// Every metric, in the order of docs/metrics.md. Label values are valid UTF-8.
+// Every metric of docs/metrics.md. Label values are valid UTF-8.
 std::vector<MetricFamily> MetricFamilies(const Snapshot& snapshot);
 
 }  // namespace steptare

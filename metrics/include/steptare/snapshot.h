@@ -12,24 +12,10 @@
 
 #include "steptare/clock.h"
 #include "steptare/error_kind.h"
+#include "steptare/tare_event.h"
 #include "steptare/work.h"
 
 namespace steptare {
-
-enum class Category { kStep, kDataWait, kCompile, kCheckpoint, kPrepare, kOther };
-inline constexpr std::array kCategories = {Category::kStep,    Category::kDataWait,
-                                           Category::kCompile, Category::kCheckpoint,
-                                           Category::kPrepare, Category::kOther};
-
-constexpr std::string_view Name(Category category) {
-  constexpr std::array kNames = {"step", "data_wait", "compile", "checkpoint", "prepare", "other"};
-  return kNames[static_cast<std::size_t>(category)];
-}
-
-constexpr bool IsTare(Category category) {
-  return category == Category::kCompile || category == Category::kCheckpoint ||
-         category == Category::kPrepare;
-}
 
 enum class Basis { kGross, kNet, kSteady };
 inline constexpr std::array kBases = {Basis::kGross, Basis::kNet, Basis::kSteady};
@@ -37,14 +23,6 @@ inline constexpr std::array kBases = {Basis::kGross, Basis::kNet, Basis::kSteady
 constexpr std::string_view Name(Basis basis) {
   constexpr std::array kNames = {"gross", "net", "steady"};
   return kNames[static_cast<std::size_t>(basis)];
-}
-
-// How well a detector sees, so that zero compiles differ from unwatched ones.
-enum class Quality { kExact, kPartial, kOff };
-
-constexpr std::string_view Name(Quality quality) {
-  constexpr std::array kNames = {"exact", "partial", "off"};
-  return kNames[static_cast<std::size_t>(quality)];
 }
 
 // The prefix of time outside every phase.
@@ -64,6 +42,7 @@ inline constexpr auto kStepBounds = [] {
 // An array with one entry for each value of an enumeration.
 template <typename Key, typename Value, std::size_t N>
 struct EnumArray : std::array<Value, N> {
+  using KeyType = Key;
   constexpr Value& operator[](Key key) { return this->data()[static_cast<std::size_t>(key)]; }
   constexpr const Value& operator[](Key key) const {
     return this->data()[static_cast<std::size_t>(key)];
@@ -116,6 +95,17 @@ struct Identity {
   bool operator==(const Identity&) const = default;
 };
 
+// Something that happened and is no tare: see SnapshotSource::Announce.
+struct Event {
+  std::int64_t number = 0;  // Counted from 1 in each run.
+  Duration at{};            // Since its start.
+  std::string kind;
+  std::string text;
+  std::map<std::string, double> figures;
+
+  bool operator==(const Event&) const = default;
+};
+
 struct WorldView;
 
 struct Snapshot {
@@ -142,6 +132,9 @@ struct Snapshot {
   bool finished = false;
   std::map<std::string, Quality> detectors;
   EnumArray<ErrorKind, std::int64_t, kErrorKindNames.size()> errors{};
+  // The latest value of each gauge, and the latest events, oldest first.
+  std::map<std::string, double> gauges;
+  std::vector<Event> events;
   // The whole job's figures: on rank 0, while ranks are merged.
   std::shared_ptr<const WorldView> world;
 

@@ -5,9 +5,21 @@
 #include <memory>
 #include <string_view>
 
+#include "steptare/error_kind.h"
+#include "steptare/work.h"
+
+// The project's own sources that include libtorch do without the definition of a snapshot, so that
+// a new field does not compile them again.
+#ifndef STEPTARE_OPAQUE_SNAPSHOT
 #include "steptare/snapshot.h"
+#endif
 
 namespace steptare {
+
+struct Event;
+struct Identity;
+struct Snapshot;
+struct WorldView;
 
 namespace internal {
 class Account;
@@ -22,6 +34,11 @@ class SnapshotSource {
 
   // Counts a fault in steptare_errors_total, and logs the first of its kind.
   void ReportError(ErrorKind kind, std::string_view message) const noexcept;
+
+  // Sets a gauge of the whole run, such as a watcher's reading. A run keeps at most 64.
+  void SetGauge(std::string_view name, double value) const noexcept;
+  // Gives the event its number and time. Snapshots carry the latest 64, and the run log keeps them.
+  void Announce(const Event& event) const noexcept;
 
   // Sets the world view that later snapshots carry.
   void PublishWorld(std::shared_ptr<const WorldView> world) const;

@@ -5,11 +5,12 @@
 #include <functional>
 #include <iosfwd>
 #include <map>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "steptare/snapshot.h"
+#include "steptare/snapshot_source.h"
 
 namespace steptare {
 
@@ -27,14 +28,14 @@ class Summary {
   Values::const_iterator end() const { return values_.end(); }
 
   const Values& values() const { return values_; }
-  const Snapshot& snapshot() const { return snapshot_; }
+  const Snapshot& snapshot() const { return *snapshot_; }
 
   // One JSON object, with values that read back exactly.
   std::string Json() const;
   std::string Table() const;
 
  private:
-  Snapshot snapshot_;
+  std::shared_ptr<const Snapshot> snapshot_;
   Values values_;
 };
 

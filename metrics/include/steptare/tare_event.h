@@ -1,13 +1,38 @@
-// One unbroken piece of tare, as exporters receive it. Plain values.
+// The categories of time, and one unbroken piece of tare as exporters receive it. Plain values.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 
-#include "steptare/snapshot.h"
+#include "steptare/clock.h"
 
 namespace steptare {
+
+enum class Category { kStep, kDataWait, kCompile, kCheckpoint, kPrepare, kOther };
+inline constexpr std::array kCategories = {Category::kStep,    Category::kDataWait,
+                                           Category::kCompile, Category::kCheckpoint,
+                                           Category::kPrepare, Category::kOther};
+
+constexpr std::string_view Name(Category category) {
+  constexpr std::array kNames = {"step", "data_wait", "compile", "checkpoint", "prepare", "other"};
+  return kNames[static_cast<std::size_t>(category)];
+}
+
+constexpr bool IsTare(Category category) {
+  return category == Category::kCompile || category == Category::kCheckpoint ||
+         category == Category::kPrepare;
+}
+
+// How well a detector sees, so that zero compiles differ from unwatched ones.
+enum class Quality { kExact, kPartial, kOff };
+
+constexpr std::string_view Name(Quality quality) {
+  constexpr std::array kNames = {"exact", "partial", "off"};
+  return kNames[static_cast<std::size_t>(quality)];
+}
 
 // What a detector knows of a compile. Free text: it goes to logs, never to a label.
 struct CompileDetails {

@@ -19,15 +19,21 @@ struct Amount {
   double value = 0;
 };
 
+enum class WorkKind { kSamples, kTokens, kPaddedTokens, kLossTokens, kFlops };
+
 struct Work {
   Amount samples;
   Amount tokens;         // Real ones.
   Amount padded_tokens;  // All positions.
   Amount loss_tokens;    // Those that the loss is taken over.
   Amount flops;
+
+  Amount& operator[](WorkKind kind) {
+    return *std::array{&samples, &tokens, &padded_tokens, &loss_tokens,
+                       &flops}[static_cast<std::size_t>(kind)];
+  }
 };
 
-enum class WorkKind { kSamples, kTokens, kPaddedTokens, kLossTokens, kFlops };
 inline constexpr std::array kWorkKinds = {WorkKind::kSamples, WorkKind::kTokens,
                                           WorkKind::kPaddedTokens, WorkKind::kLossTokens,
                                           WorkKind::kFlops};

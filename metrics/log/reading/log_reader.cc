@@ -7,6 +7,7 @@
 #include <limits>
 #include <utility>
 
+#include "metrics/snapshot/fields.h"
 #include "steptare/text.h"
 #include "steptare/version.h"
 
@@ -220,78 +221,74 @@ void ParseTare(const Value& record, TareRecord& tare) {
   tare.pieces = std::max<std::int64_t>(1, record["pieces"].Integer(1, 1 << 30));
 }
 
-// The names seldom change from one snapshot to the next, so the map's nodes are used again.
-template <typename Map, typename Read>
-void ParseMap(const Value& object, Map& map, const Read& read) {
-  Map old = std::exchange(map, {});
-  object.ForEachField([&](const Value& field) {
-    if (old.empty() || old.begin()->first != field.key()) {
-      map.insert_or_assign(map.end(), std::string(field.key()), read(field));
-    } else {
-      map.insert(map.end(), old.extract(old.begin()))->second = read(field);
-    }
-  });
+template <typename Owner>
+void ParseFields(const Value& record, Owner& owner);
+
+// `value` is there.
+template <typename Target>
+void Parse(const Value& value, unsigned traits, Target& target) {
+  if constexpr (std::same_as<Target, bool>) {
+    target = value.Flag();
+  } else if constexpr (std::same_as<Target, std::int64_t>) {
+    // Counters are added up over ranks and attempts.
+    target = value.Integer((traits & kSigned) != 0 ? -kMaxCount : 0,
+                           (traits & kCounter) != 0 ? kMaxCount >> 13 : kMaxCount << 2);
+  } else if constexpr (std::same_as<Target, Duration>) {
+    target = value.Time();
+  } else if constexpr (std::same_as<Target, double>) {
+    target = (traits & kCounter) != 0 ? value.Amount() : value.Scalar();
+  } else if constexpr (std::same_as<Target, std::string>) {
+    target = value.Text();
+  } else if constexpr (std::same_as<Target, Quality>) {
+    target = value.OneOf(std::array{Quality::kExact, Quality::kPartial, Quality::kOff},
+                         "exact, partial or off");
+  } else if constexpr (std::same_as<Target, std::optional<double>>) {
+    target = value.Amount() > 0 ? std::optional(value.Amount()) : std::nullopt;
+  } else if constexpr (Optional<Target>) {
+    Parse(value, traits, target.emplace());
+  } else if constexpr (ByEnum<Target>) {
+    target = {};
+    value.ForEachField([&](const Value& field) {
+      ForEachEntry(target, [&](std::string_view name, auto& entry) {
+        if (name == field.key()) Parse(field, traits, entry);
+      });
+    });
+  } else if constexpr (Map<Target>) {
+    // The names seldom change from one snapshot to the next, so the map's nodes are used again.
+    Target old = std::exchange(target, {});
+    value.ForEachField([&](const Value& field) {
+      const bool known = !old.empty() && old.begin()->first == field.key();
+      const auto entry = known ? target.insert(target.end(), old.extract(old.begin()))
+                               : target.try_emplace(target.end(), std::string(field.key()));
+      Parse(field, traits, entry->second);
+    });
+  } else if constexpr (Array<Target>) {
+    target = {};
+    std::size_t next = 0;
+    value.ForEachItem([&](const Value& item) {
+      if (next == target.size()) value.Refuse("an array of " + std::to_string(next) + " counts");
+      Parse(item, traits, target[next++]);
+    });
+  } else {
+    target.clear();
+    value.ForEachItem([&](const Value& item) { ParseFields(item, target.emplace_back()); });
+  }
 }
 
-void ParseWork(const Value& object, WorkTotals& work) {
-  for (WorkKind kind : kWorkKinds) work[kind] = object[Name(kind)].Amount();
-}
-
-void ParsePrefix(const Value& record, PrefixTotals& prefix) {
-  constexpr std::int64_t kMaxEvents = std::int64_t{1} << 40;
-  prefix.gross = record.Required("gross_ns").Time();
-  const Value times = record.Required("time_ns");
-  for (Category category : kCategories) prefix.time[category] = times[Name(category)].Time();
-  prefix.steps = record.Required("steps").Integer(0, kMaxEvents);
-  ParseWork(record.Required("work"), prefix.work);
-  prefix.steady = record["steady_ns"].Time();
-  prefix.steady_steps = record["steady_steps"].Integer(0, kMaxEvents);
-  ParseWork(record["steady_work"], prefix.steady_work);
-  prefix.step_sum = record["step_sum_ns"].Time();
-  prefix.step_buckets = {};
-  std::size_t bucket = 0;
-  const Value buckets = record["step_buckets"];
-  buckets.ForEachItem([&](const Value& count) {
-    if (bucket == prefix.step_buckets.size()) buckets.Refuse("an array of 23 counts");
-    prefix.step_buckets[bucket++] = count.Integer(0, kMaxEvents);
+template <typename Owner>
+void ParseFields(const Value& record, Owner& owner) {
+  static const Owner kUsual;
+  ForEachField<Owner>([&](const auto& field) {
+    const Value value = field.Is(kRequired) ? record.Required(field.key) : record[field.key];
+    value ? Parse(value, field.traits, owner.*field.member)
+          : void(owner.*field.member = kUsual.*field.member);
   });
-  prefix.device_busy = record["device_busy_ns"].Time();
-  prefix.device_idle = record["device_idle_ns"].Time();
-  ParseMap(record["compiles"], prefix.compiles,
-           [&](const Value& count) { return count.Integer(0, kMaxEvents); });
-  ParseMap(record["scalars"], prefix.scalars, [](const Value& value) { return value.Scalar(); });
 }
 
 // Brings `snapshot` up to date; the prefixes that the record leaves out stay as they are.
 UnixTime ParseSnapshot(const Value& record, bool finished, Snapshot& snapshot) {
+  ParseFields(record, snapshot);
   snapshot.finished = finished;
-  snapshot.wall = record.Required("wall_ns").Time();
-  snapshot.pending = record["pending_ns"].Time();
-  snapshot.last_step_age = record["last_step_age_ns"].Time();
-  snapshot.first_step = record["first_step"].Integer(-kMaxCount);
-  snapshot.global_step = record.Required("global_step").Integer();
-  snapshot.background_compile = record["background_compile_ns"].Time();
-  snapshot.late_compile = record["late_compile_ns"].Time();
-  snapshot.compiling = record["compiling"].Flag();
-  snapshot.recompile_limit_reached = record["recompile_limit_reached"].Flag();
-  const Value global_prefix = record["global_step_prefix"];
-  snapshot.global_step_prefix = global_prefix ? global_prefix.Text() : "train";
-  const Value total = record["total_steps"];
-  snapshot.total_steps =
-      total ? std::optional(total.Integer(0, std::numeric_limits<std::int64_t>::max()))
-            : std::nullopt;
-  const double peak = record["peak_flops_per_second"].Amount();
-  snapshot.peak_flops_per_second = peak > 0 ? std::optional(peak) : std::nullopt;
-  ParseMap(record["detectors"], snapshot.detectors, [](const Value& quality) {
-    return quality.OneOf(std::array{Quality::kExact, Quality::kPartial, Quality::kOff},
-                         "exact, partial or off");
-  });
-  snapshot.errors = {};
-  record["errors"].ForEachField([&](const Value& count) {
-    const auto kind = std::ranges::find(kErrorKindNames, count.key());
-    if (kind == kErrorKindNames.end()) return;
-    snapshot.errors.at(kind - kErrorKindNames.begin()) = count.Integer();
-  });
   record.Required("prefixes").ForEachItem([&](const Value& prefix) {
     const std::string_view name = prefix.Required("name").Text();
     auto found = std::ranges::find(snapshot.prefixes, name, &PrefixTotals::name);
@@ -302,7 +299,7 @@ UnixTime ParseSnapshot(const Value& record, bool finished, Snapshot& snapshot) {
       }
       found = snapshot.prefixes.insert(found, {.name = std::string(name)});
     }
-    ParsePrefix(prefix, *found);
+    ParseFields(prefix, *found);
   });
   return record.Required("unix_ns").Date();
 }

@@ -45,7 +45,8 @@ class LogReader {
   // Gives kNone at the end of the file. Throws BadLog.
   Record Next();
 
-  // The latest of each. The snapshot is whole, and at zero before the first is read.
+  // The latest of each. The snapshot is at zero before the first is read, and whole, but that it
+  // has only the events since the one before.
   const TareRecord& tare() const { return tare_; }
   const Snapshot& snapshot() const { return snapshot_; }
   UnixTime written() const { return written_; }

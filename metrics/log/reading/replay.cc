@@ -4,6 +4,7 @@
 #include <memory>
 #include <utility>
 
+#include "metrics/snapshot/fields.h"
 #include "steptare/world_merger.h"
 
 namespace steptare::internal {
@@ -147,13 +148,10 @@ Snapshot JoinAttempts(const std::vector<Snapshot>& attempts) {
       *found += more;
     }
     total.prefixes = std::move(before.prefixes);
-    total.wall += before.wall;
+    Combine(total, before, [](auto& sum, auto more) { sum += more; });
     total.pending += before.pending;
-    total.background_compile += before.background_compile;
-    total.late_compile += before.late_compile;
     total.first_step = before.first_step;
     total.recompile_limit_reached = total.recompile_limit_reached || before.recompile_limit_reached;
-    for (std::size_t i = 0; i < total.errors.size(); ++i) total.errors.at(i) += before.errors.at(i);
     // The totals are as good as the worst view that any attempt had.
     for (const auto& [backend, quality] : before.detectors) {
       Quality& joined = total.detectors.try_emplace(backend, quality).first->second;

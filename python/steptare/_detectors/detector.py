@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 from steptare import _core
+from steptare._hooks import faults
 
 type Quality = Literal["exact", "partial", "off"]
 
@@ -21,7 +22,7 @@ class Detector:
 
     def __init__(self, backend: str, package: str) -> None:
         self.backend = backend
-        self.sinks: list[_core.CompileSink] = []
+        self.sinks: dict[_core.CompileSink, None] = {}
         self._package = package
         self._quality: Quality = "exact"
         self._why = ""
@@ -31,15 +32,15 @@ class Detector:
         return is_installed(self._package)
 
     def add(self, run: _core.Run) -> Callable[[], object]:
-        """Returns what ends that."""
+        """Returns what ends that, which may be called again."""
         sink = run._compiles()
         if not self.installed():
             sink.set_quality(self.backend, "off")
             _core.log("warning", f"watch has '{self.backend}', but {self._package} is not installed")
             return bool
-        self.sinks.append(sink)
+        self.sinks[sink] = None
         self._state(sink)
-        return lambda: self.sinks.remove(sink)
+        return lambda: self.sinks.pop(sink, None)
 
     def degrade(self, quality: Quality, why: str) -> None:
         if self._quality not in (quality, "off"):
@@ -56,6 +57,7 @@ class Detector:
         try:
             yield
         except Exception as error:
+            faults.pass_on(error)
             for sink in tuple(self.sinks):
                 sink.report_error(f"the detector {self.backend} failed: {error!r}")
 

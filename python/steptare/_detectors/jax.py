@@ -15,7 +15,7 @@ from typing import Any
 
 from steptare import _core
 from steptare._detectors.detector import Detector, replace
-from steptare._hooks import imports
+from steptare._hooks import faults, imports
 
 detector = Detector("jax", "jax")
 
@@ -111,6 +111,7 @@ def _install(jax: Any) -> None:
         monitoring = importlib.import_module("jax.monitoring")
         _listen(monitoring)
     except Exception as error:
+        faults.pass_on(error)
         detector.degrade("off", f"this version of JAX has no jax.monitoring that we know ({error!r})")
         return
     try:
@@ -118,7 +119,8 @@ def _install(jax: Any) -> None:
         replace(monitoring, "clear_event_listeners", wrap_clear)
         constants = vars(importlib.import_module("jax._src.dispatch")).values()
         known = _STAGES.keys() <= {value for value in constants if isinstance(value, str)}
-    except Exception:
+    except Exception as error:
+        faults.pass_on(error)
         known = False
     if not known:
         detector.degrade("partial", "this version of JAX may not name its events as we expect")

@@ -56,7 +56,8 @@ def watch(run: _core.Run) -> Callable[[], object]:
         for (owner, name), wrapper in tuple(_wrapped.items()):
             # One that somebody has wrapped in turn stays, and does nothing.
             if not _runs and getattr(owner, name) is wrapper:
-                setattr(owner, name, _wrapped.pop((owner, name)).__wrapped__)
+                _wrapped.pop((owner, name), None)
+                setattr(owner, name, wrapper.__wrapped__)
 
     reference = weakref.ref(run)
     _runs.append(reference)

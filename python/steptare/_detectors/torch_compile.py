@@ -18,7 +18,7 @@ from typing import Any
 from steptare import _core
 from steptare._detectors import preparation
 from steptare._detectors.detector import Detector, replace
-from steptare._hooks import imports
+from steptare._hooks import faults, imports
 
 detector = Detector("torch_compile", "torch")
 
@@ -274,6 +274,7 @@ def _install(dynamo: Any) -> None:
             if not hook(dynamo.utils):
                 failed[hook] = purpose
         except Exception as error:
+            faults.pass_on(error)
             failed[hook] = f"{purpose} ({error!r})"
     if failed.keys() - {_hook_callbacks}:
         blind = failed.keys() >= {_hook_metrics, _hook_wait_counter, _hook_callbacks}

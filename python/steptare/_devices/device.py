@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from steptare import _arguments, _core
+from steptare._hooks import faults
 
 
 class Device(Protocol):
@@ -32,7 +33,8 @@ def _backend_of(torch: Any) -> tuple[str, Any] | None:
     """The kind of accelerator that torch was built for, and its module, such as torch.cuda."""
     try:
         accelerator = torch.accelerator.current_accelerator()
-    except (AttributeError, RuntimeError):  # Before 2.6 there is no such interface, and 2.6 raises for none.
+    except (AttributeError, RuntimeError) as error:  # Before 2.6 there is no such interface; 2.6 raises for none.
+        faults.pass_on(error)
         return None
     return None if accelerator is None else (accelerator.type, getattr(torch, accelerator.type))
 
@@ -99,7 +101,8 @@ class TorchDevice:
         others = [index for index in range(torch.accelerator.device_count()) if index not in self._used]
         try:
             holding = [index for index in others if backend.memory_reserved(index) > 0]
-        except (AttributeError, RuntimeError):  # A plugged-in allocator keeps no figures.
+        except (AttributeError, RuntimeError) as error:  # A plugged-in allocator keeps no figures.
+            faults.pass_on(error)
             holding = [current] if current in others else []
         self._used += tuple(sorted(holding, key=lambda index: index != current))
 

@@ -5,6 +5,7 @@ import reprlib
 import sys
 from typing import Any
 
+from steptare import _core
 from steptare._devices.device import LateValue, TensorOnDevice
 
 
@@ -28,16 +29,19 @@ def read(value: Any) -> float | LateValue:
     """Raises for what is not one real number. The caller counts that, and drops the value."""
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
+        _core.set_tensor_type(torch.Tensor)
         _check_one(value.numel())
         if value.is_complex():
             raise TypeError("it is complex")
         return float(value.item()) if value.is_cpu else TensorOnDevice(torch, value)
+    numpy = sys.modules.get("numpy")
+    if numpy is not None and type(value) in numpy.sctypeDict.values() and value.dtype.kind in "iuf":
+        _core.add_number_type(type(value))
     if isinstance(value, numbers.Real):
         return float(value)
     if hasattr(value, "copy_to_host_async") and hasattr(value, "is_ready"):
         _check_one(value.size)
         return _ArrayInFlight(value)
-    numpy = sys.modules.get("numpy")
     if numpy is not None and isinstance(value, numpy.ndarray | numpy.generic):
         _check_one(value.size)
         value = value.item()

@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from steptare import _core
+from steptare._hooks import faults
 
 type Callback = Callable[[Any], object]
 
@@ -19,6 +20,7 @@ def _call(callback: Callback, module: ModuleType) -> None:
     try:
         callback(module)
     except Exception as error:  # The program's import must not fail for our sake.
+        faults.pass_on(error)
         _core.log("warning", f"could not hook into {module.__name__}: {error!r}")
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from steptare import _core
+from steptare._hooks import faults
 
 _reported: set[tuple[str, type]] = set()
 
@@ -17,6 +18,7 @@ def warn(message: str) -> None:
 
 
 def report_fault(where: object, error: Exception) -> None:
+    faults.pass_on(error)
     name = getattr(where, "__qualname__", type(where).__name__)
     if (name, type(error)) not in _reported:
         _reported.add((name, type(error)))
@@ -24,7 +26,7 @@ def report_fault(where: object, error: Exception) -> None:
 
 
 def guarded[**P](function: Callable[P, None]) -> Callable[P, None]:
-    """Makes a function report its exceptions instead of raising them."""
+    """Makes a function report its faults instead of raising them."""
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> None:

@@ -5,6 +5,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
+from steptare import _core
 from steptare._frameworks.batch_work import WorkReader
 from steptare._frameworks.run_holder import RunHolder
 from steptare._hooks.imports import when_imported
@@ -135,5 +136,8 @@ class _WatchedIterator(StandIn):
     def __bool__(self) -> bool:
         return bool(self._original)
 
-    def __del__(self) -> None:
-        self._loops.on_dropped(self._feed)
+    def _finalize(self) -> None:
+        if "_loops" in vars(self):
+            self._loops.on_dropped(self._feed)
+
+    __del__ = _core.finalizer

@@ -1,9 +1,11 @@
 """What one step of inference or of training does."""
 
+import functools
 from collections.abc import Callable, Mapping
 
 import torch
 
+from ._arguments import native
 from ._errors import CaseError
 from ._models import Model
 from ._trees import leaves
@@ -31,19 +33,14 @@ def training_step(model: Model, optimizer_name: str) -> Callable[[], object]:
 
 
 def loss_of(output: object) -> torch.Tensor:
-    """The module's own loss if it returns one, by that name or as a scalar; otherwise its outputs' mean square."""
-    if not isinstance(output, torch.Tensor):
-        named = output.get("loss") if isinstance(output, Mapping) else getattr(output, "loss", None)
-        if isinstance(named, torch.Tensor):
-            return named.mean()
-    loss = None
-    tensors = [output] if isinstance(output, torch.Tensor) else leaves(output)
+    """The module's own loss if it returns one; otherwise its outputs' mean square."""
+    named = output.get("loss") if isinstance(output, Mapping) else getattr(output, "loss", None)
+    tensors = [output] if isinstance(output, torch.Tensor) else leaves([named, output])
     tensors = [tensor for tensor in tensors if tensor.requires_grad]
-    for tensor in tensors:
-        if tensor.dim() == 0:
-            return tensor
-    for tensor in tensors:
-        loss = tensor.square().mean() if loss is None else loss + tensor.square().mean()
-    if loss is None:
-        raise CaseError(f"its output, of type {type(output).__name__}, holds no tensor with a gradient to train on")
-    return loss
+    try:
+        own = native.own_loss([(tensor is named, tensor.dim() == 0) for tensor in tensors])
+    except RuntimeError as error:
+        raise CaseError(f"{error}: it is of type {type(output).__name__}") from None
+    if own is None:
+        return functools.reduce(torch.add, (tensor.square().mean() for tensor in tensors))
+    return tensors[own].mean() if tensors[own].dim() else tensors[own]

@@ -2,22 +2,23 @@
 
 import contextlib
 import functools
-import logging
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Literal, Protocol, cast
 
 import torch.distributed as dist
 
+from steptare._hooks import faults
+
 from . import _torch_format
 from ._cpu_state import stage
 from ._outline import Outline
 from ._shard import Shard
 from ._staging import DEFAULT_PINNED_LIMIT, Staging
+from ._writes import Write, writes_of
 
 
 class CheckpointError(RuntimeError):
@@ -29,7 +30,7 @@ class _Run(Protocol):
 
 
 class Checkpointer:
-    """Saves from the loop's thread, and writes on a thread of its own.
+    """Copies a state, and writes it on a thread of its own. A signal handler may call it, whatever it interrupts.
 
     The time that save() and wait() block is booked in `run` as `checkpoint`. The format "torch" is
     one file of torch.save for this rank. "distributed" is a folder of torch.distributed.checkpoint:
@@ -47,7 +48,9 @@ class Checkpointer:
     ) -> None:
         self._run = run
         self._staging = Staging(pinned_limit=pinned_limit)
-        self._pending: Future[None] | None = None
+        self._pinned_limit = pinned_limit
+        self._free = [self._staging]  # Empty while a save has it.
+        self._failures: list[CheckpointError] = []
         self._encode: Callable[[Shard], Any] = _torch_format.encode_shard
         self._write: Callable[[Any, Path], None] = _torch_format.write
         if format == "distributed":
@@ -66,7 +69,7 @@ class Checkpointer:
     @property
     def writing(self) -> bool:
         """Whether save() or wait() would have to wait for a write."""
-        return self._pending is not None and not self._pending.done()
+        return bool(writes_of(self))
 
     @property
     def staging_bytes(self) -> int:
@@ -86,32 +89,33 @@ class Checkpointer:
         with self._booked():
             self._collect()
             outline = Outline(state, self._encode)
-            batch = stage(outline, self._staging)
-            done: Future[None] = Future()
+            try:
+                staging = self._free.pop()
+            except IndexError:
+                staging = Staging(pinned_limit=self._pinned_limit)
+            self._staging, free = staging, self._free
+            batch = stage(outline, staging)
 
-            def write() -> None:
+            def write() -> CheckpointError | None:
                 try:
                     # torch.save leaves its tensors to the garbage collector, so a lease would outlast the write.
                     self._write(outline.build(batch.tensors(borrowed=True)), target)
                 except BaseException as cause:
+                    if threading.get_ident() == threading.main_thread().ident:  # No thread could be had.
+                        faults.pass_on(cause)
                     error = CheckpointError(f"cannot write the checkpoint {target}: {cause}")
                     error.__cause__ = cause
-                    # At once, since the next save may be an hour away, or never come.
-                    logging.getLogger("steptare").error("%s", error)
-                    done.set_exception(error)
-                else:
-                    done.set_result(None)
+                    self._failures.append(error)
+                    return error
+                finally:
+                    free[:] = [staging]
+                return None
 
-            try:
-                # Not a daemon, so the interpreter waits for it at exit.
-                threading.Thread(target=write, name="steptare-checkpoint", daemon=False).start()
-            except RuntimeError:
-                write()
-            self._pending = done
+            Write(self, target, write)
 
     def wait(self) -> None:
         """Returns once the last save is on disk, or raises its CheckpointError."""
-        if self._pending is not None:
+        if self.writing or self._failures:
             with self._booked():
                 self._collect()
 
@@ -120,7 +124,8 @@ class Checkpointer:
         try:
             self.wait()
         finally:
-            self._staging.release()
+            self._staging = Staging(pinned_limit=self._pinned_limit)
+            self._free = []
 
     def __enter__(self) -> "Checkpointer":
         return self
@@ -134,11 +139,13 @@ class Checkpointer:
         return contextlib.nullcontext() if self._run is None else self._run.time("checkpoint")
 
     def _collect(self) -> None:
-        if self._pending is not None:
-            error = self._pending.exception()
-            self._pending = None
-            if error:
-                raise error
+        for write in writes_of(self):
+            write.wait()
+        try:
+            failure = self._failures.pop(0)
+        except IndexError:
+            return
+        raise failure
 
 
 def load(path: str | os.PathLike[str], *, weights_only: bool = True) -> Any:
@@ -151,5 +158,6 @@ def load(path: str | os.PathLike[str], *, weights_only: bool = True) -> Any:
             raise ValueError("it is a folder; torch.distributed.checkpoint.load reads the format 'distributed'")
         return _torch_format.read(Path(path), weights_only)
     except Exception as cause:
+        faults.pass_on(cause)
         reason = getattr(cause, "strerror", None) or cause
         raise CheckpointError(f"cannot read the checkpoint {os.fspath(path)}: {reason}") from cause

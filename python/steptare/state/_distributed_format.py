@@ -22,7 +22,9 @@ from torch.distributed.checkpoint.metadata import ChunkStorageMetadata, Metadata
 from torch.distributed.checkpoint.planner import SavePlan, SavePlanner, TensorWriteData, WriteItem, WriteItemType
 from torch.distributed.checkpoint.state_dict_saver import save
 
-from ._atomic import only_writer, replacing, sync_folder
+from steptare import _core
+
+from ._folders import only_writer, sync_folder
 from ._shard import Shard
 
 _PLACE = "steptare_place"
@@ -78,8 +80,8 @@ class _Writer(FileSystemWriter):
             index: dataclasses.replace(info, relative_path=f"{self._folder.name}/{info.relative_path}")
             for index, info in metadata.storage_data.items()
         }
-        with replacing(self._folder.parent / ".metadata") as sink:
-            pickle.dump(dataclasses.replace(metadata, storage_data=moved), sink)
+        committed = dataclasses.replace(metadata, storage_data=moved)
+        _core.replace_file(bytes(self._folder.parent / ".metadata"), lambda sink: pickle.dump(committed, sink))
 
 
 def _prune(path: Path) -> None:

@@ -8,6 +8,8 @@ from typing import Literal, NamedTuple
 
 import torch
 
+from steptare import _core
+
 from ._guard import Guard
 
 _ALIGNMENT = 64
@@ -121,26 +123,12 @@ def pack(stacks: list[Stack], kind: Kind) -> list[Slab]:
 
 
 def pack_pinned(stacks: list[Stack], limit: int) -> list[Slab]:
-    """Slabs whose sizes are powers of two, up to the limit, and pageable ones for the rest.
-
-    Torch rounds each pinned allocation up to such a size, so one for each tensor could lock twice the state.
-    """
-    slabs: list[Slab] = []
-    left_over = []
-    remaining = sum(stack.size for stack in stacks)
-    for stack in sorted(stacks, key=lambda stack: -stack.size):
-        slab = next((slab for slab in slabs if slab.size - slab.used >= stack.size), None)
-        least = 1 << (stack.size - 1).bit_length()
-        if slab is None and least <= limit:
-            slab = Slab("pinned", max(least, 1 << (min(remaining, limit).bit_length() - 1)))
-            slabs.append(slab)
-            limit -= slab.size
-        if slab is None:
-            left_over.append(stack)
-        else:
-            slab.add(stack)
-        remaining -= stack.size
-    return slabs + pack(left_over, "device")
+    """Pinned slabs up to the limit, and pageable ones for the rest."""
+    sizes, places = _core.plan_slabs([stack.size for stack in stacks], limit)
+    slabs = [Slab("pinned", size) for size in sizes]
+    for (index, _), at in sorted((place, at) for at, place in enumerate(places) if place):
+        slabs[index].add(stacks[at])
+    return slabs + pack([stack for stack, place in zip(stacks, places, strict=True) if not place], "device")
 
 
 class Layout:

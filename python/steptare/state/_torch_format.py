@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from ._atomic import replacing
+from steptare import _core
+
 from ._shard import Shard
 
 # torch.load admits only plain containers, so these two are dictionaries with a telling key.
@@ -32,9 +33,7 @@ def _decode(value: Any) -> Any:
 
 
 def write(state: Any, path: Path) -> None:
-    with replacing(path) as sink:
-        file: Any = sink
-        torch.save(state, file)
+    _core.replace_file(bytes(path), lambda sink: torch.save(state, sink))
 
 
 def read(path: Path, weights_only: bool) -> Any:

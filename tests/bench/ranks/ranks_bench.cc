@@ -2,11 +2,11 @@
 // each round every rank does 1,000 steps, evaluates and saves, and one of them compiles.
 #include <malloc.h>
 
-#include "examples/ranks/host_store.h"
 #include "steptare/metric_families.h"
 #include "steptare/rank_merge.h"
 #include "steptare/run.h"
 #include "steptare/torch_store.h"
+#include "tests/bench/ranks/store_server.h"
 #include "tests/bench/targets.h"
 #include "trainer/ranks/collector.h"
 
@@ -21,7 +21,7 @@ class SimulatedJob {
  public:
   explicit SimulatedJob(int size)
       : run_({.name = "bench", .rank = 0, .world_size = size}),
-        merge_(run_.snapshots(), TcpStore("127.0.0.1", server_->getPort()), {.key = "job"}),
+        merge_(run_.snapshots(), TcpStore("127.0.0.1", server_.port()), {.key = "job"}),
         reports_(size) {
     for (int rank = 0; rank < size; ++rank) {
       reports_[rank].snapshot = {
@@ -37,10 +37,10 @@ class SimulatedJob {
       internal::Report& report = reports_[rank];
       const std::vector<TareEvent> events = Train(report.snapshot);
       report.Advance(Snapshot(report.snapshot), events);
-      server_->Store::set(internal::RankKey("steptare/job/", rank), Encode(report));
+      server_.Set(internal::RankKey("steptare/job/", rank), Encode(report));
       report.MarkSent();
     }
-    server_->getNumKeys();  // Setting does not wait for the store; this does.
+    server_.Keys();  // Setting does not wait for the store; this does.
     const std::vector<TareEvent> events = Train(reports_[0].snapshot);
     const auto start = std::chrono::steady_clock::now();
     merge_.Export(reports_[0].snapshot, events);
@@ -52,15 +52,8 @@ class SimulatedJob {
   }
 
   double interval() const { return Seconds(merge_.options().interval); }
-  double KeysPerRank() { return static_cast<double>(server_->getNumKeys()) / size(); }
-
-  double BytesPerRank() {
-    double bytes = 0;
-    for (const std::string& key : server_->listKeys()) {
-      bytes += static_cast<double>(key.size() + server_->get(key).size());
-    }
-    return bytes / size();
-  }
+  double KeysPerRank() { return server_.Keys() / size(); }
+  double BytesPerRank() { return server_.Bytes() / size(); }
 
   double WorldSeries() const {
     double count = 0;
@@ -108,7 +101,7 @@ class SimulatedJob {
     return events;
   }
 
-  c10::intrusive_ptr<c10d::TCPStore> server_ = demo::HostStore("127.0.0.1", 0);
+  StoreServer server_;
   Run run_;
   RankMerge merge_;
   std::vector<internal::Report> reports_;

@@ -15,5 +15,6 @@ steptare_binary(
     name = "scenarios",
     testonly = True,
     srcs = ["scenarios.cc"],
+    torch = True,
     deps = ["//toolkit/bench"],
 )

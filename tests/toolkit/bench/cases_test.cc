@@ -222,15 +222,45 @@ TEST(Payback, IsTheCompileOverTheGainAndNeverWithoutAMeasurableGain) {
   EXPECT_THAT(report.Json(), HasSubstr("\"cold_payback_steps\": \"never\""));
 }
 
+// The file that a rank writes for it.
+std::string FileOf(const RankOutcome& outcome) {
+  const RankJob job{.rank = static_cast<int>(outcome.index()), .folder = testing::TempDir()};
+  job.WriteOutcome(outcome);
+  return job.OutcomePath();
+}
+
+TEST(Outcome, ComesBackAsItWasWritten) {
+  RankResult sent = Rank(1s, 10ms);
+  sent.setup.warnings = {"one", "\xff"};
+  sent.detectors = {{"jit", Quality::kPartial}};
+  sent.recompiles = {{.rank = 1, .step = 7, .duration = 2s, .details = {"f", "why", false}}};
+  sent.peak_memory = {5, 6};
+  FileOf(sent);
+  const auto read = std::get<RankResult>(*RankJob{.folder = testing::TempDir()}.ReadOutcome());
+  EXPECT_EQ(read.setup.warnings, sent.setup.warnings);
+  EXPECT_EQ(read.detectors, sent.detectors);
+  EXPECT_EQ(read.steps, sent.steps);
+  EXPECT_EQ(read.recompiles.at(0).details, sent.recompiles[0].details);
+  EXPECT_EQ(read.peak_memory.device_bytes, 6);
+}
+
+TEST(Loss, IsTheOutputOfThatNameOrElseTheFirstScalar) {
+  EXPECT_EQ(OwnLoss({{}, {.scalar = true}, {.named_loss = true}}), 2);
+  EXPECT_EQ(OwnLoss({{}, {.scalar = true}, {.scalar = true}}), 1);
+  EXPECT_EQ(OwnLoss({{}, {}}), std::nullopt);
+  EXPECT_THROW(OwnLoss({}), std::runtime_error);
+}
+
 // Ranks are shell scripts here, in which $folder is the job's and `succeed` writes a result.
 BenchReport RunScript(const std::string& script, BenchOptions options, const char* extra = "") {
   options.progress = false;
   const std::string prologue =
       "result=$1 extra=$2; set -- $STEPTARE_BENCH_JOB; index=$2 timed=$4 folder=$5\n"
-      "succeed() { echo \"$result\" > $folder/$RANK.json; }\n";
+      "succeed() { cp \"$result\" $folder/$RANK.part && mv $folder/$RANK.part "
+      "$folder/$RANK.outcome; }\n";
   return RunCases(
       PlanCases(options, {"", {BenchMode::kEager, BenchMode::kCompile}, false}), options,
-      {{"/bin/sh", {"sh", "-c", prologue + script, "sh", ToJson(Rank(1s, 10ms)), extra}}});
+      {{"/bin/sh", {"sh", "-c", prologue + script, "sh", FileOf(Rank(1s, 10ms)), extra}}});
 }
 
 TEST(Driver, TheColdStartHasAnEmptyCacheAndTheWarmStartHasWhatItLeft) {
@@ -261,8 +291,8 @@ TEST(Driver, ARankThatHangsIsStoppedAtTheTimeout) {
 
 TEST(Driver, BadInputIsToldFromAFailingCase) {
   const auto fail = [](BenchFailure::Cause cause) {
-    return RunScript("echo \"$extra\" > $folder/0.json", {},
-                     ToJson(BenchFailure{cause, "because"}).c_str());
+    return RunScript("cp \"$extra\" $folder/0.outcome", {},
+                     FileOf(BenchFailure{cause, "because"}).c_str());
   };
   EXPECT_EQ(fail(BenchFailure::Cause::kCase).ExitStatus(), 1);
   EXPECT_EQ(fail(BenchFailure::Cause::kInputs).ExitStatus(), 2);

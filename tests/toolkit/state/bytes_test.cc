@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 
 #include <algorithm>
 #include <bit>
@@ -9,9 +10,10 @@
 #include <thread>
 #include <vector>
 
+#include "metrics/process/replace_file.h"
 #include "tests/support/full_disk.h"
 #include "tests/toolkit/state/scratch.h"
-#include "toolkit/state/atomic_file.h"
+#include "toolkit/state/background_write.h"
 #include "toolkit/state/checksum.h"
 #include "toolkit/state/host_copy.h"
 #include "toolkit/state/slabs.h"
@@ -23,25 +25,59 @@ using testing::HasSubstr;
 using testing::ThrowsMessage;
 namespace fs = std::filesystem;
 
-void Replace(const fs::path& path, const std::string& text) {
-  AtomicFile file(path);
-  file.Write(text.data(), text.size());
-  file.Commit();
+void Replace(
+    const fs::path& path, const std::string& text, const std::function<void()>& meanwhile = [] {}) {
+  internal::ReplaceFile(path, [&](std::ostream& out) { out << text, meanwhile(); },
+                        {.durable = true});
 }
 
-using AtomicFileTest = ScratchTest;
+using ReplacingAFile = ScratchTest;
 
-TEST_F(AtomicFileTest, ShowsTheOldContentsUntilTheCommit) {
+TEST_F(ReplacingAFile, ShowsTheOldContentsUntilTheEnd) {
   Replace(path_, "old");
-  AtomicFile file(path_);
-  file.Write("newer", 5);
-  EXPECT_EQ(Contents(path_), "old");
-  file.Commit();
+  Replace(path_, "newer", [&] { EXPECT_EQ(Contents(path_), "old"); });
   EXPECT_EQ(Contents(path_), "newer");
   EXPECT_EQ(Files(), 1);
 }
 
-TEST_F(AtomicFileTest, AFullDiskKeepsTheOldFileAndLeavesNothing) {
+TEST_F(ReplacingAFile, AnExceptionOfTheWriterPassesThroughAndLeavesNothing) {
+  Replace(path_, "old");
+  const auto fail = [](std::ostream& out) { out << "new", throw std::out_of_range("mine"); };
+  EXPECT_THROW(internal::ReplaceFile(path_, fail), std::out_of_range);
+  EXPECT_EQ(Contents(path_), "old");
+  EXPECT_EQ(Files(), 1);
+}
+
+TEST_F(ReplacingAFile, ExitWaitsForAWriteInTheBackground) {
+  const auto write_and_exit = [&] {
+    const internal::BackgroundWrite write([&] { Replace(path_, "whole", [] { usleep(50'000); }); });
+    std::exit(3);
+  };
+  EXPECT_EXIT(write_and_exit(), testing::ExitedWithCode(3), "");
+  EXPECT_EQ(Contents(path_), "whole");
+}
+
+TEST_F(ReplacingAFile, AChildForkedDuringAWriteDoesNotWaitForIt) {
+  std::promise<void> begun;
+  std::promise<void> forked;
+  internal::BackgroundWrite write(
+      [&] { Replace(path_, "parent's", [&] { begun.set_value(), forked.get_future().wait(); }); });
+  begun.get_future().wait();
+  const pid_t child = fork();
+  if (child == 0) {
+    write.Wait();
+    _exit(write.running() ? 1 : 0);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+  EXPECT_TRUE(write.running());
+  forked.set_value();
+  write.Wait();
+  EXPECT_EQ(Contents(path_), "parent's");
+}
+
+TEST_F(ReplacingAFile, AFullDiskKeepsTheOldFileAndLeavesNothing) {
   Replace(path_, "old");
   EXPECT_THAT(
       [&] {
@@ -53,14 +89,10 @@ TEST_F(AtomicFileTest, AFullDiskKeepsTheOldFileAndLeavesNothing) {
   EXPECT_EQ(Files(), 1);
 }
 
-TEST_F(AtomicFileTest, AKilledWriterKeepsTheOldFileAndTheNextOneClearsUp) {
+TEST_F(ReplacingAFile, AKilledWriterKeepsTheOldFileAndTheNextOneClearsUp) {
   Replace(path_, "old");
   EXPECT_EXIT(
-      {
-        AtomicFile file(path_);
-        file.Write("half of a long", 14);
-        raise(SIGKILL);
-      },
+      { Replace(path_, std::string(2 << 20, 'x'), [] { raise(SIGKILL); }); },
       testing::KilledBySignal(SIGKILL), "");
   EXPECT_EQ(Contents(path_), "old");
   EXPECT_EQ(Files(), 2);
@@ -69,16 +101,15 @@ TEST_F(AtomicFileTest, AKilledWriterKeepsTheOldFileAndTheNextOneClearsUp) {
   EXPECT_EQ(Files(), 1);
 }
 
-TEST_F(AtomicFileTest, ASecondWriterIsRefusedAndHarmsNothing) {
-  AtomicFile first(path_);
-  first.Write("first", 5);
-  EXPECT_THAT([&] { Replace(path_, "second"); },
-              ThrowsMessage<std::runtime_error>(HasSubstr("give each rank its own path")));
-  first.Commit();
+TEST_F(ReplacingAFile, ASecondWriterIsRefusedAndHarmsNothing) {
+  Replace(path_, "first", [&] {
+    EXPECT_THAT([&] { Replace(path_, "second"); },
+                ThrowsMessage<std::runtime_error>(HasSubstr("give each rank its own path")));
+  });
   EXPECT_EQ(Contents(path_), "first");
 }
 
-TEST_F(AtomicFileTest, KeepsALinkAndThePermissions) {
+TEST_F(ReplacingAFile, KeepsALinkAndThePermissions) {
   Replace(path_, "old");
   fs::permissions(path_, fs::perms(0600));
   fs::create_symlink(path_, folder_ / "latest");
@@ -88,7 +119,7 @@ TEST_F(AtomicFileTest, KeepsALinkAndThePermissions) {
   EXPECT_EQ(fs::status(path_).permissions(), fs::perms(0600));
 }
 
-TEST_F(AtomicFileTest, MakesFoldersButReplacesOnlyFiles) {
+TEST_F(ReplacingAFile, MakesFoldersButReplacesOnlyFiles) {
   Replace(folder_ / "a/b/state.pt", "new");
   EXPECT_EQ(Contents(folder_ / "a/b/state.pt"), "new");
   ASSERT_EQ(mkfifo((folder_ / "pipe").c_str(), 0600), 0);

@@ -7,8 +7,9 @@
 //   }
 //   std::cout << run.Finish();
 //
-// The thread that first records owns the run, and recording from any other is counted and dropped.
-// Recording never throws. Any thread may report compiles, read, add exporters and finish.
+// One thread at a time records. The run passes to another between loops and steps, or with its
+// innermost scope; what a second thread records in mid-step is counted and dropped. Recording never
+// throws. Any thread may report compiles, read, add exporters and finish.
 #pragma once
 
 #include <cstdint>
@@ -117,6 +118,8 @@ class Run {
   const CompileSink& compiles() const { return compiles_; }
 
  private:
+  friend struct internal::RunCore;
+
   Scope MakeScope(std::int64_t id, Scope::Kind kind) noexcept;
 
   std::shared_ptr<internal::RunCore> core_;

@@ -1,5 +1,5 @@
-// The open parts of a run: phases, steps, categories and loops. They belong to the loop's thread,
-// never throw, and may outlive the run.
+// The open parts of a run: phases, steps, categories and loops. Each is for one thread at a time.
+// They never throw, and may outlive the run.
 #pragma once
 
 #include <cstdint>
@@ -58,8 +58,7 @@ class [[nodiscard]] LoopScope {
  private:
   friend class Run;
 
-  void DrainBetweenBodies() noexcept;
-
+  // Kept once closed: a call of the device may close the loop under the call that made it.
   std::shared_ptr<internal::RunCore> core_;
   // Null once closed. Kept beside core_ to spare the hot path a load.
   internal::Account* account_ = nullptr;

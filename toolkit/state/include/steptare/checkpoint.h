@@ -1,9 +1,10 @@
-// Checkpoints that block the loop only while the state is copied. A Checkpointer belongs to the
-// loop's thread; it writes on a thread of its own.
+// Checkpoints that block the loop only while the state is copied. A Checkpointer is for one thread
+// at a time. It writes on a thread of its own, which exit() waits for and a forked child does not.
 #pragma once
 
 #include <filesystem>
 #include <future>
+#include <memory>
 #include <stdexcept>
 
 #include "steptare/cpu_state.h"
@@ -12,6 +13,9 @@
 namespace steptare {
 
 class Run;
+namespace internal {
+class BackgroundWrite;
+}
 
 // A checkpoint could not be written or read. The message names the file and the cause.
 class CheckpointError : public std::runtime_error {
@@ -27,7 +31,7 @@ struct CheckpointerOptions {
 class Checkpointer {
  public:
   explicit Checkpointer(CheckpointerOptions options = {});
-  // Finishes the write. A failure that Wait never delivered is printed to stderr.
+  // Finishes the write. A failure that Wait never delivered is logged.
   ~Checkpointer();
   Checkpointer(const Checkpointer&) = delete;
   Checkpointer& operator=(const Checkpointer&) = delete;
@@ -46,9 +50,11 @@ class Checkpointer {
   const Staging& staging() const { return staging_; }
 
  private:
+  void Collect();
+
   Run* run_;
   Staging staging_;
-  std::future<void> write_;
+  std::unique_ptr<internal::BackgroundWrite> write_;
 };
 
 // Reads what a Checkpointer wrote, to the CPU. Throws CheckpointError if it is missing or damaged.

@@ -1,6 +1,4 @@
-// The copy that the C++ checkpoints make, for steptare.state. It knows addresses, and no tensors.
-#include "toolkit/state/host_copy.h"
-
+// What steptare.state shares with the C++ checkpoints. It knows addresses, and no tensors.
 #include <dlfcn.h>
 #include <nanobind/stl/vector.h>
 
@@ -11,7 +9,10 @@
 #include <system_error>
 #include <thread>
 
+#include "metrics/process/replace_file.h"
 #include "python/binding/binding.h"
+#include "toolkit/state/host_copy.h"
+#include "toolkit/state/slabs.h"
 
 namespace steptare::python {
 namespace {
@@ -59,7 +60,8 @@ void CopyMemory(const Numbers& targets, const Numbers& sources, const Numbers& s
                  sizes[i]);
   }
   if (threads < 2 || job.copy.bytes() <= Job::kPart) return Job::Work(&job);
-  if (kParallel != nullptr) return kParallel(Job::Work, &job, threads, 0);
+  if (kParallel != nullptr && HostCopy::HasThreadPool())
+    return kParallel(Job::Work, &job, threads, 0);
   std::vector<std::jthread> others;
   try {
     while (others.size() + 1 < threads) others.emplace_back(Job::Work, &job);
@@ -69,8 +71,51 @@ void CopyMemory(const Numbers& targets, const Numbers& sources, const Numbers& s
   Job::Work(&job);
 }
 
+// A file as torch.save and pickle need it. A zip writer may outlive the file, and write then.
+struct Sink {
+  std::ostream* out = nullptr;
+  std::streamsize unflushed = 0;
+
+  std::size_t Write(nb::handle data) {
+    Py_buffer view;
+    if (PyObject_GetBuffer(data.ptr(), &view, PyBUF_SIMPLE) != 0) throw nb::python_error();
+    const std::unique_ptr<Py_buffer, decltype(&PyBuffer_Release)> held(&view, PyBuffer_Release);
+    if (out == nullptr) return view.len;
+    // A zip entry comes in several small pieces, and taking the GIL back can cost 5 ms.
+    std::optional<nb::gil_scoped_release> unlocked;
+    if ((unflushed += view.len) >= internal::kReplaceBuffer) unlocked.emplace(), unflushed = 0;
+    out->write(static_cast<const char*>(view.buf), view.len);
+    return view.len;
+  }
+};
+
+void Replace(const nb::bytes& path, const nb::callable& write) {
+  const nb::object sink = nb::cast(Sink{});
+  const auto forget = [](Sink* of) { of->out = nullptr; };
+  const auto fill = [&](std::ostream& out) {
+    const nb::gil_scoped_acquire gil;
+    const std::unique_ptr<Sink, decltype(forget)> open(nb::inst_ptr<Sink>(sink));
+    open->out = &out;
+    write(sink);
+  };
+  const std::filesystem::path target(path.c_str());
+  const nb::gil_scoped_release unlocked;
+  internal::ReplaceFile(target, fill, {.durable = true, .errors_name_the_file = false});
+}
+
 }  // namespace
 
-void BindHostCopy(nb::module_& module) { module.def("copy_memory", CopyMemory); }
+void BindState(nb::module_& module) {
+  module.def("copy_memory", CopyMemory);
+  module.def("replace_file", Replace);
+  nb::class_<Sink>(module, "Sink").def("write", &Sink::Write).def("flush", [](const Sink&) {});
+  module.def("plan_slabs", [](const std::vector<std::size_t>& sizes, std::size_t limit) {
+    const SlabPlan plan = PlanSlabs(sizes, limit);
+    nb::list places;
+    for (const auto& place : plan.places)
+      places.append(place ? nb::make_tuple(place->slab, place->offset) : nb::none());
+    return nb::make_tuple(plan.slabs, places);
+  });
+}
 
 }  // namespace steptare::python

@@ -1,0 +1,159 @@
+// The one table of a snapshot's fields. Sums, differences, the summary, the metrics, the run log,
+// the ranks' reports, the world view and the Python binding all go by it: see docs/internals.md.
+#pragma once
+
+#include <string_view>
+#include <tuple>
+
+#include "steptare/snapshot.h"
+
+namespace steptare::internal {
+
+enum Trait : unsigned {
+  kCounter = 1,       // It never decreases, and is summed and subtracted.
+  kAlways = 2,        // In the log even while it is empty.
+  kRequired = 4 | 2,  // And a log without it is damaged.
+  kSigned = 8,        // It may be negative.
+  kLocal = 16,        // Not sent to rank 0.
+  kOnDevice = 32,     // Shown only once a device has been timed.
+  kMeanOfRanks = 64,  // The job's figure is the mean of its ranks'.
+};
+
+template <typename Owner, typename Value>
+struct Field {
+  constexpr bool Is(Trait trait) const { return (traits & trait) == trait; }
+
+  Value Owner::* member;
+  std::string_view key;  // In the log. Without `_ns` it is the name in Python.
+  unsigned traits = 0;
+  // Each of the rest is empty where the field has none, or is shown by a rule of its own.
+  std::string_view metric = {};
+  std::string_view help = {};
+  std::string_view label = {};  // Of the entries of a map or an EnumArray.
+  std::string_view summary = {};
+};
+
+template <typename Owner>
+inline constexpr std::tuple<> kFields;
+
+// clang-format off
+template <>
+inline constexpr std::tuple kFields<PrefixTotals> = {
+    Field{&PrefixTotals::name, "name", kRequired},
+    Field{&PrefixTotals::gross, "gross_ns", kCounter | kRequired, "gross_seconds_total",
+          "Time in the phase, tare and nested phases included.", "", "gross_runtime"},
+    Field{&PrefixTotals::time, "time_ns", kCounter | kRequired, "time_seconds_total",
+          "Booked time. With the pending time it adds up to wall time.", "category"},
+    Field{&PrefixTotals::steps, "steps", kCounter | kRequired, "steps_total", "Steps ended.", "", "steps"},
+    Field{&PrefixTotals::work, "work", kCounter | kRequired},
+    Field{&PrefixTotals::steady, "steady_ns", kCounter, "steady_seconds_total",
+          "Net time of the steps that had no compile."},
+    Field{&PrefixTotals::steady_steps, "steady_steps", kCounter, "steady_steps_total",
+          "Steps that had no compile."},
+    Field{&PrefixTotals::steady_work, "steady_work", kCounter | kAlways},
+    Field{&PrefixTotals::step_sum, "step_sum_ns", kCounter},
+    Field{&PrefixTotals::step_buckets, "step_buckets", kCounter},
+    Field{&PrefixTotals::device_busy, "device_busy_ns", kCounter | kOnDevice | kMeanOfRanks,
+          "device_busy_seconds_total", "Time the accelerator took for the bodies of steps.", "",
+          "device_busy_time"},
+    Field{&PrefixTotals::device_idle, "device_idle_ns", kCounter | kOnDevice | kMeanOfRanks,
+          "device_idle_seconds_total", "Time the accelerator waited between those bodies.", "",
+          "device_idle_time"},
+    Field{&PrefixTotals::compiles, "compiles", kCounter, "compiles_total",
+          "Unbroken stretches of compiling that held up the loop.", "backend"},
+    Field{&PrefixTotals::scalars, "scalars", kLocal, "scalar",
+          "The latest value of a recorded scalar, such as the loss.", "name"},
+};
+
+// All but the identity, the prefixes and the world view, which each use treats in its own way.
+template <>
+inline constexpr std::tuple kFields<Snapshot> = {
+    Field{&Snapshot::wall, "wall_ns", kCounter | kRequired},
+    Field{&Snapshot::pending, "pending_ns", 0, "pending_seconds",
+          "Time not booked yet, mostly that of the open step."},
+    Field{&Snapshot::last_step_age, "last_step_age_ns", 0, "last_step_age_seconds",
+          "Time since the last step ended, or since the start."},
+    Field{&Snapshot::first_step, "first_step", kSigned},
+    Field{&Snapshot::global_step, "global_step", kRequired, "global_step",
+          "Training steps done, those before a resume included."},
+    Field{&Snapshot::background_compile, "background_compile_ns", kCounter},
+    Field{&Snapshot::late_compile, "late_compile_ns", kCounter},
+    Field{&Snapshot::compiling, "compiling", 0, "compiling", "1 while a compile holds up the loop."},
+    Field{&Snapshot::recompile_limit_reached, "recompile_limit_reached", 0, "recompile_limit_reached",
+          "1 once a compiler has given up on recompiling a function."},
+    Field{&Snapshot::finished, "finished", 0, "finished", "1 once the run has ended."},
+    Field{&Snapshot::global_step_prefix, "global_step_prefix"},
+    Field{&Snapshot::total_steps, "total_steps"},
+    Field{&Snapshot::peak_flops_per_second, "peak_flops_per_second", 0, "peak_flops_per_second",
+          "The peak rate that MFU is measured against."},
+    Field{&Snapshot::detectors, "detectors", kAlways | kLocal},
+    Field{&Snapshot::errors, "errors", kCounter | kAlways, "errors_total",
+          "Misuse and faults that were counted instead of thrown.", "kind"},
+    Field{&Snapshot::gauges, "gauges", 0, "gauge", "The latest value of a named gauge.", "name"},
+    Field{&Snapshot::events, "events", kLocal},
+};
+
+template <>
+inline constexpr std::tuple kFields<Event> = {
+    Field{&Event::number, "number", kRequired}, Field{&Event::at, "at_ns", kRequired},
+    Field{&Event::kind, "kind", kRequired}, Field{&Event::text, "text"}, Field{&Event::figures, "figures"},
+};
+// clang-format on
+
+template <typename Owner, typename Visit>
+constexpr void ForEachField(const Visit& visit) {
+  std::apply([&](const auto&... fields) { (visit(fields), ...); }, kFields<Owner>);
+}
+
+// What a field can hold.
+template <typename T>
+concept Record = std::tuple_size_v<decltype(kFields<T>)> > 0;
+template <typename T>
+concept Number = std::is_arithmetic_v<T> || std::same_as<T, Duration>;
+template <typename T>
+concept Optional = requires(T value) { value.has_value(); };
+template <typename T>
+concept Map = requires { typename T::mapped_type; };
+template <typename T>
+concept Array = requires(T value) { value.fill({}); };
+template <typename T>
+concept ByEnum = requires { typename T::KeyType; };
+
+// Calls `visit(name, entry)` on each entry of a map or an EnumArray.
+template <typename Entries, typename Visit>
+void ForEachEntry(Entries& entries, const Visit& visit) {
+  if constexpr (ByEnum<Entries>) {
+    for (std::size_t i = 0; i < entries.size(); ++i) {
+      visit(Name(static_cast<typename Entries::KeyType>(i)), entries.at(i));
+    }
+  } else {
+    for (auto& [name, entry] : entries) visit(std::string_view(name), entry);
+  }
+}
+
+// Calls `combine(mine, theirs)` on each pair of numbers.
+template <typename Value, typename How>
+void Combine(Value& mine, const Value& theirs, const How& combine, Trait of = kCounter) {
+  if constexpr (Record<Value>) {
+    ForEachField<Value>([&](const auto& field) {
+      if (field.Is(of)) Combine(mine.*field.member, theirs.*field.member, combine);
+    });
+  } else if constexpr (Map<Value>) {
+    for (const auto& [name, entry] : theirs) Combine(mine[name], entry, combine);
+  } else if constexpr (Array<Value>) {
+    for (std::size_t i = 0; i < mine.size(); ++i) Combine(mine.at(i), theirs.at(i), combine);
+  } else if constexpr (Number<Value> && !std::same_as<Value, bool>) {
+    combine(mine, theirs);
+  }
+}
+
+// As it is shown: a time in seconds.
+template <Number Value>
+double Shown(Value value) {
+  if constexpr (std::same_as<Value, Duration>)
+    return Seconds(value);
+  else
+    return static_cast<double>(value);
+}
+
+}  // namespace steptare::internal

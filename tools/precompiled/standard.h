@@ -1,0 +1,23 @@
+// The same for the other sources, for the lint alone: the build shows an include that is missing.
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <cmath>
+#include <filesystem>
+#include <functional>
+#include <future>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <ranges>
+#include <span>
+#include <sstream>
+#include <stdexcept>
+#include <string>
+#include <thread>
+#include <vector>
+#if __has_include(<gmock/gmock.h>)
+#include <gmock/gmock.h>
+#endif
