@@ -3,7 +3,8 @@
 usage: bazel aquery --output=jsonproto ... | clang_tidy.py EXECUTION_ROOT CACHE FILE...
 
 A clean result is remembered under a digest of the command and of every project file that the
-source includes, so a second run checks only what changed.
+source includes, so a second run checks only what changed. Each file is checked on its own, with the
+headers of tools/precompiled parsed once for all.
 """
 
 import hashlib
@@ -11,6 +12,8 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -26,11 +29,12 @@ def clang_arguments(arguments: list[str]) -> list[str]:
         for previous, argument in zip(arguments, arguments[1:], strict=False)
         if not {previous, argument} & TAKES_AN_OUTPUT
         and argument not in GCC_ONLY
-        and not argument.startswith("-frandom-seed")
+        and not argument.startswith(("-frandom-seed", "-O", "-m", "-fvisibility"))
     ]
     gcc = next((prefix / "lib/gcc" / TRIPLE).iterdir())
     return [
-        "clang++",
+        "clang",
+        "--driver-mode=g++",
         f"--target={TRIPLE}",
         f"--sysroot={prefix / TRIPLE / 'sysroot'}",
         "-nostdinc++",
@@ -40,14 +44,12 @@ def clang_arguments(arguments: list[str]) -> list[str]:
     ]
 
 
-def fingerprint(arguments: list[str]) -> str:
-    listed = subprocess.run([*arguments, "-M"], capture_output=True, text=True).stdout
-    included = [name for name in listed.split()[1:] if not name.startswith(("/", "\\"))]
+def fingerprint(arguments: list[str], included: list[str]) -> str:
     digest = hashlib.sha256(repr(arguments).encode())
     for path in [*sorted(Path().glob("*/.clang-tidy")), Path(".clang-tidy"), Path("tools/env/lint.txt")]:
         digest.update(path.read_bytes())
     for name in included:
-        digest.update(Path(name).read_bytes())
+        digest.update(b"" if name.startswith("/") else Path(name).read_bytes())
     return digest.hexdigest()
 
 
@@ -69,13 +71,29 @@ def main(root: Path, cache: Path, files: list[str]) -> int:
     Path("compile_commands.json").write_text(json.dumps(database, indent=1))
     cache.mkdir(parents=True, exist_ok=True)
 
+    scratch, lock = tempfile.TemporaryDirectory(), threading.Lock()
+
+    def precompiled(file: str, kind: str) -> str:
+        header = "tools/precompiled/" + ("libtorch.h" if kind == "libtorch" else "standard.h")
+        flags = [each for each in commands[file] if each not in ("-c", file) and not each.startswith("-D")]
+        with lock:
+            if not os.path.exists(made := f"{scratch.name}/{kind}.pch"):
+                subprocess.run([*flags, "-DNDEBUG", "-fpch-instantiate-templates", "-xc++-header", header, "-o", made])
+        return made
+
     def check(file: str) -> bool:
-        stamp = cache / fingerprint(commands[file])
+        listed = subprocess.run([*commands[file], "-M"], capture_output=True, text=True).stdout
+        kind = next((each for each in ("libtorch", "gtest") if f"steptare_{each}/include" in listed), "standard")
+        if kind == "libtorch" and "steptare/snapshot.h" in listed and not file.startswith("tests/gpu/"):
+            print(f"{file} includes both libtorch and snapshot.h, so each new field would compile it again")
+            return False
+        stamp = cache / fingerprint(commands[file], listed.replace("\\", "").split()[1:])
         if stamp.exists():
             return True
         config = next(path for folder in Path(file).parents if (path := folder / ".clang-tidy").exists())
+        flags = [*commands[file][1:], "-include-pch", precompiled(file, kind)]
         result = subprocess.run(
-            ["clang-tidy", "--quiet", f"--config-file={config.resolve()}", file, "--", *commands[file][1:]],
+            ["clang-tidy", "--quiet", f"--config-file={config.resolve()}", file, "--", *flags],
             capture_output=True,
             text=True,
         )
@@ -85,7 +103,7 @@ def main(root: Path, cache: Path, files: list[str]) -> int:
             print(result.stdout or result.stderr, flush=True)
         return result.returncode == 0
 
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
         return 0 if all(list(pool.map(check, [file for file in files if file in commands]))) else 1
 
 

@@ -2,56 +2,60 @@
 
 Each argument is REPORT=STATUS: a JUnit file or Bazel's build events, and the exit status of the
 program that wrote it. A part that failed without a failing test, as in a build error, counts as one.
+A test counts once, by its worst result in any part. A skip fails unless tests/skips.txt has it.
 """
 
 import json
 import sys
 from collections import Counter
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 from xml.etree import ElementTree
 
+RESULTS = ("skipped", "passed", "failed")
+LINES = (Path(__file__).parents[1] / "tests/skips.txt").read_text().splitlines()
+SKIPS = [line.split(None, 1) for line in LINES if line and not line.startswith("#")]
 
-def count_junit(path: Path) -> Counter[str]:
-    counts: Counter[str] = Counter()
+
+def read_junit(path: Path, lead: str = "") -> Iterator[tuple[str, str]]:
     for case in ElementTree.parse(path).iter("testcase"):
+        name = lead + f"{case.get('classname')}.{case.get('name')}".lstrip(".")
         if case.find("failure") is not None or case.find("error") is not None:
-            counts["failed"] += 1
-        elif case.find("skipped") is not None:
-            counts["skipped"] += 1
+            yield name, "failed"
+        elif (skip := case.find("skipped")) is not None:
+            why = f"{skip.get('message')} {skip.text}"
+            if not (listed := any(fnmatchcase(name, tests) and reason in why for tests, reason in SKIPS)):
+                print(f"{name} was skipped for a reason that tests/skips.txt does not give for it: {why}")
+            yield name, "skipped" if listed else "failed"
         else:
-            counts["passed"] += 1
-    return counts
+            yield name, "passed"
 
 
-def count_bazel(path: Path) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    for line in path.read_text().splitlines():
-        result = json.loads(line).get("testResult")
-        if result is None:
-            continue
-        program: Counter[str] = Counter()
-        for output in result.get("testActionOutput", []):
-            if output["name"] == "test.xml":
-                program = count_junit(Path(unquote(urlparse(output["uri"]).path)))
-        # A sanitizer can fail a program after all of its cases have passed.
-        if result["status"] != "PASSED" and not program["failed"]:
-            program["failed"] = 1
-        counts += program
-    return counts
+def read_bazel(path: Path) -> Iterator[tuple[str, str]]:
+    for event in map(json.loads, path.read_text().splitlines()):
+        if result := event.get("testResult"):
+            label = event["id"]["testResult"]["label"]
+            files = [each["uri"] for each in result.get("testActionOutput", []) if each["name"] == "test.xml"]
+            cases = [case for uri in files for case in read_junit(Path(unquote(urlparse(uri).path)), label + ".")]
+            yield from cases
+            # A sanitizer can fail a program after all of its cases have passed.
+            if result["status"] != "PASSED" and "failed" not in dict(cases).values():
+                yield label, "failed"
 
 
 def main(arguments: list[str]) -> int:
-    total: Counter[str] = Counter()
+    worst: dict[str, str] = {}
     for argument in arguments:
         name, _, status = argument.rpartition("=")
         path = Path(name)
-        counts: Counter[str] = Counter()
-        if path.exists():
-            counts = count_bazel(path) if path.suffix == ".json" else count_junit(path)
-        if status != "0" and not counts["failed"]:
-            counts["failed"] = 1
-        total += counts
+        cases = list((read_bazel if path.suffix == ".json" else read_junit)(path)) if path.exists() else []
+        if status != "0" and "failed" not in dict(cases).values():
+            cases.append((name, "failed"))
+        for test, result in cases:
+            worst[test] = max(result, worst.get(test, result), key=RESULTS.index)
+    total = Counter(worst.values())
     skipped = f", {total['skipped']} skipped" if total["skipped"] else ""
     print(f"{total['passed']} passed, {total['failed']} failed{skipped}")
     return 1 if total["failed"] else 0

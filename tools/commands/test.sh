@@ -1,30 +1,42 @@
 # shellcheck shell=bash
-# Runs all tests: C++, the torch-free ones again under the sanitizers, and Python
+# Runs all tests: C++ and Python, and again under the sanitizers what needs no libtorch
 (($# == 0)) || die "test takes no arguments; for a part use ./dev bazel test TARGET or ./dev exec pytest PATH"
 cd "${root:?}" || exit
 reports=$(mktemp -d)
 trap 'rm -rf "$reports"' EXIT
 runs=()
 
-# record NAME CMD...: a failing part does not stop the others, and is counted at the end.
+# record FILE CMD...: a failing part does not stop the others, and is counted at the end.
 record() {
-  local name=$1 status=0
+  local file=$1 status=0
   shift
-  "$@" || status=$?
-  runs+=("$reports/$name=$status")
+  stage "tests, ${file%.*}" "$@" || status=$?
+  runs+=("$reports/$file=$status")
 }
 
-for config in asan tsan; do
-  record "$config.json" bazel test --config=$config --keep_going --noshow_progress \
-    "--build_event_json_file=$reports/$config.json" //...
-done
+cpp_tests() {
+  record "$1.json" bazel test "${@:2}" --keep_going --noshow_progress "--build_event_json_file=$reports/$1.json" //...
+}
+
+# python_tests NAME CMD... : CMD starts pytest.
+python_tests() { record "$1.xml" "${@:2}" -q "--junitxml=$reports/$1.xml"; }
+
+cpp_tests cpp-tsan --config=tsan
+cpp_tests cpp-asan --config=asan
+record asan-extension.none build_quietly --config=asan --nobuild_tests_only //python:site
+sanitized=$(realpath bazel-bin/python/site)
 # This also builds the examples and benchmarks, some of which the Python tests run.
-record plain.json bazel test --keep_going --noshow_progress \
-  "--build_event_json_file=$reports/plain.json" //...
+cpp_tests cpp
 use_chromium
 use_tools
-record pytest.xml python -m pytest -q "--junitxml=$reports/pytest.xml"
+# Each worker has a core, so more threads would only spin.
+export OMP_NUM_THREADS=${OMP_NUM_THREADS:-2} OMP_WAIT_POLICY=passive KMP_BLOCKTIME=0
+python_tests python python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile --durations=10
+# Python frees little at its end, so leaks are not looked for.
+python_tests python-asan env "PYTHONPATH=$sanitized" PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
+  "LD_PRELOAD=$STEPTARE_PREFIX/lib/libasan.so:$STEPTARE_PREFIX/lib/libstdc++.so" \
+  python -m pytest --numprocesses=2 --dist=loadfile tests/python/test_{run,process,device,interruptions,threads,state_checkpoint}.py
 # JAX and this libtorch cannot share an environment.
 jax=$(conda_env jax)
-record jax.xml "$jax/bin/python" -m pytest -q "--junitxml=$reports/jax.xml" tests/python/test_jax.py
+python_tests jax "$jax/bin/python" -m pytest tests/python/test_jax.py
 python tools/count_tests.py "${runs[@]}"

@@ -9,6 +9,14 @@ die() {
   exit 2
 }
 
+# stage NAME CMD...: runs the command, and prints how long it took.
+stage() {
+  local name=$1 start=$SECONDS status=0
+  "${@:2}" || status=$?
+  echo "dev: $name: $((SECONDS - start)) s" >&2
+  return $status
+}
+
 digest() { sha256sum | cut -c1-12; }
 
 # install_once FOLDER FUNCTION ARGS...: the marker is written last and a lock is held throughout,
@@ -23,7 +31,7 @@ install_once() {
       [[ -e $folder/.complete ]] && exit 0
       echo "dev: installing $folder" >&2
       rm -rf "$folder"
-      "$@" "$folder" >&2 && touch "$folder/.complete"
+      stage "installing ${folder##*/}" "$@" "$folder" >&2 && touch "$folder/.complete"
     ) 9>"$folder.lock" || die "could not install $folder; see the messages above"
   fi
   echo "$folder"
@@ -59,7 +67,7 @@ unpack_debs() {
   rm -rf "$folder/apt"
 }
 
-# debian_env NAME PACKAGE...: the packages in the version of this machine's Debian release.
+# debian_env NAME PACKAGE...: from this machine's Debian release.
 debian_env() {
   local name=$1
   shift
@@ -70,9 +78,14 @@ has_apt() { type -P apt-get dpkg-deb >/dev/null; }
 
 # Puts prometheus, promtool, prometheus-pushgateway and prometheus-node-exporter on PATH.
 use_servers() {
-  local folder
+  local folder release packages
   if has_apt; then
-    folder=$(debian_env servers prometheus prometheus-pushgateway prometheus-node-exporter)
+    release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
+    if ! packages=$(grep "^$release " "$root/tools/env/servers.txt"); then
+      echo "dev: tools/env/servers.txt pins no servers for '$release', so they are that release's own" >&2
+      packages=$(sed -n '2s/=[^ ]*//gp' "$root/tools/env/servers.txt")
+    fi
+    folder=$(debian_env servers "${packages#* }")
     mkdir -p "$folder/servers"
     ln -sf "$folder"/usr/bin/prom* "$folder/servers/"
     PATH=$folder/servers:$PATH
