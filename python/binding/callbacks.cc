@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "python/binding/dlpack.h"
 #include "steptare/logging.h"
 
 namespace steptare::python {
@@ -15,9 +16,8 @@ namespace {
 nb::handle set_frame_hook;
 nb::handle describe_fault;
 nb::handle read_value;
-// The types that read_value has met and that need none of its checks: NumPy's numbers, and Tensor.
+// The types that read_value has met and that need none of its checks: NumPy's numbers.
 std::vector<nb::handle> number_types;
-nb::handle tensor_type;
 thread_local PyObject* held = nullptr;
 
 PyObject* Release() {
@@ -180,14 +180,19 @@ Reading Read(PyObject* value) {
   const nb::handle object(value);
   const auto is_its_type = [&](nb::handle type) { return object.type().is(type); };
   if (std::ranges::any_of(number_types, is_its_type)) return {PyFloat_AsDouble(value)};
+  if (const auto tensor = LookInto(value);
+      tensor && tensor->device_type == 1 &&
+      std::all_of(tensor->shape, tensor->shape + tensor->dimensions,
+                  [](auto size) { return size == 1; })) {
+    const auto as = [&]<typename T>(T) { return *reinterpret_cast<const T*>(tensor->data); };
+    if (tensor->kind == DlTensor::kFloat && tensor->bits >= 32)
+      return {tensor->bits == 64 ? as(0.0) : as(0.0F)};
+    if (tensor->kind == DlTensor::kInteger && tensor->bits >= 32)
+      return {static_cast<double>(tensor->bits == 64 ? as(0L) : as(0))};
+  }
   return CallPython(Reading{}, [&]() -> Reading {
-    static const nb::handle kIsCpu = PyUnicode_InternFromString("is_cpu");
-    static const nb::handle kItem = PyUnicode_InternFromString("item");
-    const bool on_cpu = is_its_type(tensor_type) && object.attr(kIsCpu).is(nb::handle(Py_True));
-    nb::object read = on_cpu ? object.attr(kItem)() : nb::borrow(object);
-    if (!on_cpu || !(PyLong_CheckExact(read.ptr()) || PyFloat_CheckExact(read.ptr())))
-      read = read_value(object);
-    if (on_cpu || PyFloat_Check(read.ptr())) return {PyFloat_AsDouble(read.ptr())};
+    const nb::object read = read_value(object);
+    if (PyFloat_Check(read.ptr())) return {PyFloat_AsDouble(read.ptr())};
     return {.late = std::make_unique<PythonLateValue>(read)};
   });
 }
@@ -200,7 +205,12 @@ void BindCallbacks(nb::module_& module) {
   module.def("set_fault_describer", [](nb::handle call) { describe_fault = call.inc_ref(); });
   module.def("set_value_reader", [](nb::handle reader) { read_value = reader.inc_ref(); });
   module.def("add_number_type", [](nb::handle type) { number_types.push_back(type.inc_ref()); });
-  module.def("set_tensor_type", [](nb::handle type) { tensor_type = type.inc_ref(); });
+  module.def("set_tensor_types",
+             [](const nb::capsule& its, nb::handle tensor, nb::handle parameter) {
+               exchange = static_cast<const DlExchange*>(its.data("dlpack_exchange_api"));
+               if (exchange->major_version != 1 || exchange->describe == nullptr) return;
+               plain_tensor_types = {tensor.inc_ref().ptr(), parameter.inc_ref().ptr()};
+             });
   module.def("set_frame_hook_setter", [](nb::handle setter) { set_frame_hook = setter.inc_ref(); });
 }
 

@@ -1,16 +1,17 @@
 // What steptare.state shares with the C++ checkpoints. It knows addresses, and no tensors.
 #include <dlfcn.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
-#include <stdexcept>
 #include <system_error>
 #include <thread>
 
 #include "metrics/process/replace_file.h"
 #include "python/binding/binding.h"
+#include "python/binding/dlpack.h"
 #include "toolkit/state/host_copy.h"
 #include "toolkit/state/slabs.h"
 
@@ -45,23 +46,22 @@ struct Job {
   std::atomic<std::size_t> next = 0;
 };
 
-void CopyMemory(const Numbers& targets, const Numbers& sources, const Numbers& sizes,
+// Each stack is a target, a size, and the sources of that size which go there end to end.
+void CopyMemory(const std::vector<std::tuple<std::uintptr_t, std::size_t, Numbers>>& stacks,
                 unsigned threads) {
-  if (targets.size() != sizes.size() || sources.size() != sizes.size()) {
-    throw std::invalid_argument("each range needs a target, a source and a size");
-  }
   static const Parallel kParallel = TorchThreads();
   const nb::gil_scoped_release unlocked;
   Job job;
-  job.copy.Reserve(sizes.size());
-  for (std::size_t i = 0; i < sizes.size(); ++i) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): torch gives Python its addresses as numbers
-    job.copy.Add(reinterpret_cast<void*>(targets[i]), reinterpret_cast<void*>(sources[i]),
-                 sizes[i]);
+  for (auto [target, size, sources] : stacks) {
+    for (const std::uintptr_t source : sources) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): torch gives Python its addresses as numbers
+      job.copy.Add(reinterpret_cast<void*>(std::exchange(target, target + size)),
+                   reinterpret_cast<void*>(source), size);
+    }
   }
+  const bool pooled = kParallel != nullptr && HostCopy::HasThreadPool();
   if (threads < 2 || job.copy.bytes() <= Job::kPart) return Job::Work(&job);
-  if (kParallel != nullptr && HostCopy::HasThreadPool())
-    return kParallel(Job::Work, &job, threads, 0);
+  if (pooled) return kParallel(Job::Work, &job, threads, 0);
   std::vector<std::jthread> others;
   try {
     while (others.size() + 1 < threads) others.emplace_back(Job::Work, &job);
@@ -69,6 +69,23 @@ void CopyMemory(const Numbers& targets, const Numbers& sources, const Numbers& s
     // Ignored: fewer threads are only slower.
   }
   Job::Work(&job);
+}
+
+// The types, devices, shapes and strides of some of the tensors, and their addresses; or None.
+nb::object Survey(const nb::sequence& tensors, const std::vector<std::size_t>& positions) {
+  std::vector<std::int64_t> traits;
+  nb::list addresses;
+  for (std::size_t next = 8; const std::size_t position : positions) {
+    if (next < positions.size()) Prefetch(nb::object(tensors[positions[next++]]).ptr());
+    const auto one = LookInto(nb::object(tensors[position]).ptr());
+    if (!one) return nb::none();
+    traits.insert(traits.end(), {one->device_type, one->device_id, one->kind, one->bits, one->lanes,
+                                 one->dimensions});
+    for (int i = 0; i < one->dimensions; ++i)
+      traits.insert(traits.end(), {one->shape[i], one->strides[i]});
+    addresses.append(reinterpret_cast<std::uintptr_t>(one->data));
+  }
+  return nb::make_tuple(nb::bytes(traits.data(), traits.size() * sizeof(traits[0])), addresses);
 }
 
 // A file as torch.save and pickle need it. A zip writer may outlive the file, and write then.
@@ -107,6 +124,7 @@ void Replace(const nb::bytes& path, const nb::callable& write) {
 
 void BindState(nb::module_& module) {
   module.def("copy_memory", CopyMemory);
+  module.def("survey", Survey);
   module.def("replace_file", Replace);
   nb::class_<Sink>(module, "Sink").def("write", &Sink::Write).def("flush", [](const Sink&) {});
   module.def("plan_slabs", [](const std::vector<std::size_t>& sizes, std::size_t limit) {

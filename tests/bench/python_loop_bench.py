@@ -19,6 +19,9 @@ from tqdm import tqdm
 ROUNDS = 31
 ITERATIONS = 100_000
 OURS = "run.loop + run.add, Python int"
+NUMPY = "run.loop + run.add, NumPy int"
+TENSOR = "run.loop + run.add, CPU tensor"
+TARGETS = ((OURS, "tqdm", 1), (OURS, "Throughput.update", 1 / 6), (NUMPY, OURS, 2), (TENSOR, OURS, 3.6))
 
 
 def bare(count: int) -> None:
@@ -58,8 +61,8 @@ def main() -> int:
             "tqdm": (with_tqdm, ITERATIONS),
             OURS: (with_steptare(run, 32), ITERATIONS),
             "Throughput.update": (with_lightning, ITERATIONS // 10),
-            "run.loop + run.add, NumPy int": (with_steptare(run, numpy.int64(32)), ITERATIONS // 10),
-            "run.loop + run.add, CPU tensor": (with_steptare(run, torch.tensor(32)), ITERATIONS // 10),
+            NUMPY: (with_steptare(run, numpy.int64(32)), ITERATIONS // 10),
+            TENSOR: (with_steptare(run, torch.tensor(32)), ITERATIONS // 10),
         }
         rounds = [{name: nanoseconds(*case) for name, case in cases.items()} for _ in range(ROUNDS)]
     steps = ROUNDS * sum(count for name, (_, count) in cases.items() if name.startswith("run."))
@@ -68,9 +71,11 @@ def main() -> int:
     for name in cases:
         print(f"{name:32} {statistics.median(each[name] for each in rounds):7.1f} ns")
     met = True
-    for peer, target in (("tqdm", 1.0), ("Throughput.update", 1 / 6)):
-        ratio = statistics.median(each[OURS] / each[peer] for each in rounds)
-        print(f"ours over {peer:22} {ratio:7.3f}    at most {target:.3f}: {'met' if ratio <= target else 'MISSED'}")
+    for case, peer, target in TARGETS:
+        ratio = statistics.median(each[case] / each[peer] for each in rounds)
+        print(
+            f"{case:32} over {peer:32} {ratio:7.3f}    at most {target:.3f}: {'met' if ratio <= target else 'MISSED'}"
+        )
         met &= ratio <= target
     return 0 if met else 1
 

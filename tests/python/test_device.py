@@ -163,3 +163,15 @@ def test_a_fence_that_fails_is_counted_and_an_exception_still_passes_through():
         for _ in run.loop("train", range(3)):
             raise KeyError
     assert (len(calls), run.snapshot().errors) == (2, {"device": 1})
+
+
+def test_a_tensor_on_the_cpu_is_read_right_whatever_its_type_and_place(run):
+    kinds = [torch.int8, torch.int32, torch.int64, torch.bfloat16, torch.float32, torch.float64, torch.bool]
+    tensors = [torch.tensor([-3, -2, -1]).to(kind)[at] for kind in kinds for at in range(3)]
+    tensors += [torch.tensor(1 + 2j).conj().imag, torch.nn.Parameter(torch.full((1, 1), 0.5)), torch.tensor(2**40)]
+    for tensor in tensors * 2:
+        run.record("value", tensor)
+        assert run.snapshot().prefixes["none"].scalars["value"] == tensor.item(), tensor
+    for bad in (torch.ones(2), torch.ones(0), torch.tensor(1j), torch.ones(1, device="meta")):
+        run.record("value", bad)
+    assert run.snapshot().errors == {"bad_scalar": 4}

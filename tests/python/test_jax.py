@@ -19,10 +19,14 @@ def ones(size):
 def test_a_jit_and_its_change_of_shape_are_taken_off(tmp_path):
     @jax.jit
     def update(x):
-        return jax.grad(lambda x: jax.numpy.tanh(x @ x).sum())(x)
+        jax.numpy.tanh(x)  # From here on, tracing is known to be no look-up.
+        start = time.perf_counter()
+        gradient = jax.grad(lambda x: jax.numpy.tanh(x @ x).sum())(x)
+        in_trace.append(time.perf_counter() - start)
+        return gradient
 
     jax.device_put(0).block_until_ready()  # Starting the backend is no compile.
-    stopwatch, booked = [], []
+    stopwatch, booked, in_trace = [], [], []
     with steptare.Run(log_dir=tmp_path) as run:
         for size in run.loop("train", [8, 8, 8, 9, 9, 8]):
             before, start = run.snapshot(), time.perf_counter()
@@ -30,7 +34,7 @@ def test_a_jit_and_its_change_of_shape_are_taken_off(tmp_path):
             stopwatch.append(time.perf_counter() - start)
             booked.append(run.summary(since=before)["train_jit_compilation_time"])
     assert [seconds > 0 for seconds in booked] == [True, False, False, True, False, False]
-    assert sum(stopwatch) / 2 < sum(booked) < sum(stopwatch)
+    assert 0 < sum(in_trace) <= sum(booked) < sum(stopwatch)
     snapshot = run.snapshot()
     assert (snapshot.detectors, snapshot.errors, snapshot.late_compile) == ({"jax": "exact"}, {}, 0)
     assert (snapshot.prefixes["train"].steady_steps, snapshot.prefixes["train"].compiles["jax"]) == (4, 6)

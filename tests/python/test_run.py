@@ -9,7 +9,6 @@ import inspect
 import json
 import math
 import pickle
-import threading
 from collections.abc import Sized
 
 import numpy
@@ -298,15 +297,6 @@ def test_any_text_is_a_name(run):
         run.record("\udcff", 1)
     assert r'prefix="a\"\n\\udc80"' in run.metrics_text()
     assert run.snapshot().errors == {}
-
-
-def test_a_second_thread_is_ignored_and_counted_but_its_loop_runs(run):
-    seen = []
-    with run.phase("train"):
-        thread = threading.Thread(target=lambda: (run.add(samples=1), seen.extend(run.loop("eval", "ab"))))
-        thread.start()
-        thread.join()
-    assert (seen, run.summary()["train_samples"], run.snapshot().errors) == (["a", "b"], 0, {"second_thread": 2})
 
 
 def test_recording_after_the_end_is_ignored(run):

@@ -10,7 +10,6 @@ import torch
 from steptare.state import (
     Shard,
     Staging,
-    _guard,
     _layout,
     assemble,
     local_shards,
@@ -20,15 +19,17 @@ from steptare.state import (
 from tensors import awkward_tensors, same_bits
 
 
-@pytest.fixture(params=["native guard", "public guard"])
+@pytest.fixture(params=["through DLPack", "through Python"])
 def staging(request, monkeypatch):
-    if request.param == "public guard":
-        monkeypatch.setattr(_guard, "native_works", lambda: False)
+    if request.param == "through Python":
+        monkeypatch.setattr(_layout._core, "survey", lambda *_: None)
     return Staging()
 
 
-def test_this_torch_has_the_fast_guard():
-    assert _guard.native_works()
+def test_this_torchs_tensors_can_be_looked_into():
+    tensor = torch.ones(3)
+    Staging().copy([tensor])
+    assert _layout._core.survey([tensor], [0])[1] == [tensor.data_ptr()]
 
 
 def test_any_type_and_stride_is_copied_bit_for_bit(staging):

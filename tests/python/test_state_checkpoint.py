@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import threading
+import types
 from pathlib import Path
 
 import pytest
@@ -260,3 +261,15 @@ def test_a_checkpoint_of_the_first_release_still_opens(name):
     assert saved["model"]["tied"].data_ptr() == saved["model"]["weight"].data_ptr()
     shard = saved["shard"]
     assert (shard.data.tolist(), shard.offsets, shard.global_shape, saved["step"]) == ([0, 1], (3,), (5,), 1 << 40)
+
+
+def test_many_tensors_come_back_with_their_ties_and_the_cycles_between_them(tmp_path):
+    cycle = types.SimpleNamespace(tensors=[torch.ones(1) for _ in range(300)])
+    cycle.itself = cycle
+    state = [torch.full((2,), float(i)) for i in range(600)]
+    with Checkpointer() as checkpointer:
+        checkpointer.save([*state[:300], cycle, *state[300:], state[0]], tmp_path / "state.pt")
+        checkpointer.save(state, tmp_path / "plain.pt")
+    loaded = load(tmp_path / "state.pt", weights_only=False)
+    assert loaded[300].itself is loaded[300] and loaded[0].data_ptr() == loaded[-1].data_ptr()
+    assert [tensor[0] for tensor in torch.load(tmp_path / "plain.pt")] == list(range(600))

@@ -331,10 +331,17 @@ def test_a_torch_without_the_known_hooks_is_seen_through_its_callbacks_and_says_
 
 def test_inductor_is_taken_off_a_real_clock_and_its_cache_is_reported(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "cache"))
-    a, stopwatch = torch.ones(4, 4), []
+    a, stopwatch, in_inductor = torch.ones(4, 4), [], []
+
+    def inductor(graph, inputs):
+        start = time.perf_counter()
+        compiled = torch._dynamo.lookup_backend("inductor")(graph, inputs)
+        in_inductor.append(time.perf_counter() - start)
+        return compiled
+
     # A matrix product is a call of a library, which spares the test a C++ compiler's half minute.
     with torch._inductor.config.patch({"compile_threads": 1, "cpp.vec_isa_ok": False}):
-        compiled = torch.compile(lambda x: x @ x)
+        compiled = torch.compile(lambda x: x @ x, backend=inductor)
         with steptare.Run(log_dir=tmp_path / "log") as run:
             for step in run.loop("train", range(4)):
                 if step == 2:
@@ -342,5 +349,5 @@ def test_inductor_is_taken_off_a_real_clock_and_its_cache_is_reported(tmp_path, 
                 start = time.perf_counter()
                 compiled(a)
                 stopwatch.append(time.perf_counter() - start)
-    assert sum(stopwatch) / 2 < run.summary()["train_jit_compilation_time"] <= stopwatch[0] + stopwatch[2]
+    assert sum(in_inductor) <= run.summary()["train_jit_compilation_time"] <= stopwatch[0] + stopwatch[2]
     assert [record["cache_hit"] for record in compile_records(tmp_path / "log")] == [False, True]

@@ -43,7 +43,7 @@ TEST_F(Misuse, AScopeLeftOpenIsClosedWithItsParent) {
   EXPECT_EQ(Errors(ErrorKind::kScopeOrder), 1);
 }
 
-TEST_F(Misuse, OnlyTheThreadThatFirstRecordsOwnsTheRun) {
+TEST_F(Misuse, ASecondThreadCannotRecordInMidStep) {
   std::thread([&] {
     for ([[maybe_unused]] const int i : run.Loop("train", Fetches(1))) {
       std::thread([&] {
@@ -87,7 +87,11 @@ TEST_F(Misuse, ASpanThatIsBackwardsOrOfAnotherClockIsDropped) {
 }
 
 TEST_F(Misuse, AMillionNamesStayWithinTheCaps) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  constexpr int kNames = 10'000;  // Those past the caps all take one path.
+#else
   constexpr int kNames = 1'000'000;
+#endif
   for (int i = 0; i < kNames; ++i) {
     const std::string name = std::to_string(i);
     if (i % 2 == 0) {

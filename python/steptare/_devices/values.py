@@ -1,5 +1,6 @@
 """Reads work and scalars that are no plain int or float, without waiting for a device."""
 
+import functools
 import numbers
 import reprlib
 import sys
@@ -20,6 +21,13 @@ class _ArrayInFlight:
         return float(self._array.item()) if wait or self._array.is_ready() else None
 
 
+@functools.cache
+def introduce(torch: Any) -> None:
+    """Lets the extension look into tensors by itself."""
+    if type(exchange := getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)).__name__ == "PyCapsule":
+        _core.set_tensor_types(exchange, torch.Tensor, torch.nn.Parameter)
+
+
 def _check_one(elements: int) -> None:
     if elements != 1:
         raise ValueError(f"it has {elements} elements, where one is needed")
@@ -29,7 +37,7 @@ def read(value: Any) -> float | LateValue:
     """Raises for what is not one real number. The caller counts that, and drops the value."""
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
-        _core.set_tensor_type(torch.Tensor)
+        introduce(torch)
         _check_one(value.numel())
         if value.is_complex():
             raise TypeError("it is complex")

@@ -1,7 +1,6 @@
 """Checkpoints that block the loop only while the state is copied."""
 
 import contextlib
-import functools
 import os
 import threading
 from collections.abc import Callable
@@ -49,10 +48,10 @@ class Checkpointer:
         self._run = run
         self._staging = Staging(pinned_limit=pinned_limit)
         self._pinned_limit = pinned_limit
-        self._free = [self._staging]  # Empty while a save has it.
+        self._free = {"staging": self._staging}  # Empty while a save has it.
         self._failures: list[CheckpointError] = []
         self._encode: Callable[[Shard], Any] = _torch_format.encode_shard
-        self._write: Callable[[Any, Path], None] = _torch_format.write
+        self._write: Callable[[Any, Path, list[Any]], None] = _torch_format.write
         if format == "distributed":
             from . import _distributed_format
 
@@ -60,7 +59,7 @@ class Checkpointer:
                 # On the job's own group, the writer's collectives would be mixed up with the loop's.
                 process_group = cast(dist.ProcessGroup, dist.new_group(backend="gloo"))
             self._encode = _distributed_format.encode_shard
-            self._write = functools.partial(_distributed_format.write, group=process_group)
+            self._write = lambda state, path, _: _distributed_format.write(state, path, process_group)
         elif format != "torch":
             raise ValueError(f"there is no format {format!r}; give 'torch' or 'distributed'")
         elif process_group is not None:
@@ -89,17 +88,15 @@ class Checkpointer:
         with self._booked():
             self._collect()
             outline = Outline(state, self._encode)
-            try:
-                staging = self._free.pop()
-            except IndexError:
-                staging = Staging(pinned_limit=self._pinned_limit)
+            staging = self._free.pop("staging", None) or Staging(pinned_limit=self._pinned_limit)
             self._staging, free = staging, self._free
             batch = stage(outline, staging)
 
             def write() -> CheckpointError | None:
                 try:
                     # torch.save leaves its tensors to the garbage collector, so a lease would outlast the write.
-                    self._write(outline.build(batch.tensors(borrowed=True)), target)
+                    tensors = batch.tensors(borrowed=True)
+                    self._write(outline.build(tensors), target, tensors)
                 except BaseException as cause:
                     if threading.get_ident() == threading.main_thread().ident:  # No thread could be had.
                         faults.pass_on(cause)
@@ -108,7 +105,7 @@ class Checkpointer:
                     self._failures.append(error)
                     return error
                 finally:
-                    free[:] = [staging]
+                    free["staging"] = staging
                 return None
 
             Write(self, target, write)
@@ -125,7 +122,7 @@ class Checkpointer:
             self.wait()
         finally:
             self._staging = Staging(pinned_limit=self._pinned_limit)
-            self._free = []
+            self._free = {}
 
     def __enter__(self) -> "Checkpointer":
         return self
@@ -141,11 +138,8 @@ class Checkpointer:
     def _collect(self) -> None:
         for write in writes_of(self):
             write.wait()
-        try:
-            failure = self._failures.pop(0)
-        except IndexError:
-            return
-        raise failure
+        if self._failures:
+            raise self._failures.pop(0)
 
 
 def load(path: str | os.PathLike[str], *, weights_only: bool = True) -> Any:

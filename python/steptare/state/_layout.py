@@ -9,8 +9,7 @@ from typing import Literal, NamedTuple
 import torch
 
 from steptare import _core
-
-from ._guard import Guard
+from steptare._devices import values
 
 _ALIGNMENT = 64
 # A slab is the least that one held tensor keeps from being reused.
@@ -46,8 +45,12 @@ class Stack:
         return math.prod(self.view.shape)
 
     @property
+    def each(self) -> int:
+        return self.count * self.dtype.itemsize
+
+    @property
     def size(self) -> int:
-        return -(-len(self.positions) * self.count * self.dtype.itemsize // _ALIGNMENT) * _ALIGNMENT
+        return -(-len(self.positions) * self.each // _ALIGNMENT) * _ALIGNMENT
 
 
 @dataclass
@@ -58,7 +61,7 @@ class Slab:
     stacks: list[Stack] = field(default_factory=list)
     # The tensors that it holds, then those tied to them; and what they were like when it was laid out.
     positions: list[int] = field(default_factory=list)
-    guard: Guard | None = None
+    traits: object = None
     addresses: list[int] = field(default_factory=list)
 
     def add(self, stack: Stack) -> None:
@@ -68,12 +71,21 @@ class Slab:
         self.stacks.append(stack)
         self.positions += stack.positions
 
+    def survey(self, tensors: Sequence[torch.Tensor]) -> tuple[object, list[int]]:
+        """What its tensors are like, and where. Asking a small tensor in Python costs more than copying it."""
+        if (found := _core.survey(tensors, self.positions)) is not None:
+            return found
+        members = [tensors[position] for position in self.positions]
+        if not all(map(_stageable, members)):
+            return None, []
+        return [(t.dtype, t.device, t.shape, t.stride()) for t in members], list(map(torch.Tensor.data_ptr, members))
+
     def fits(self, tensors: Sequence[torch.Tensor]) -> bool:
-        """Whether its tensors, in the order of `positions`, are as they were. Notes where they now are."""
-        if self.guard is None or not self.guard.holds(tensors):
-            return False
-        self.addresses = list(map(torch.Tensor.data_ptr, tensors))
-        return 0 not in self.addresses
+        """Whether its tensors are as they were. Notes where they now are."""
+        traits, addresses = self.survey(tensors)
+        if addresses != self.addresses:
+            self.addresses = addresses
+        return traits == self.traits
 
 
 def accelerator() -> str | None:
@@ -133,6 +145,7 @@ def pack_pinned(stacks: list[Stack], limit: int) -> list[Slab]:
 
 class Layout:
     def __init__(self, tensors: Sequence[torch.Tensor], pinned_limit: int) -> None:
+        values.introduce(torch)
         self.count = len(tensors)
         self.unstaged: list[int] = []
         self.devices: set[torch.device] = set()
@@ -143,9 +156,7 @@ class Layout:
         self.slabs += pack(stacks["block"], "block") + pack(stacks["torch"], "torch")
         for slab in self.slabs:
             slab.positions += [other for first in slab.positions for other, _ in self.tied.get(first, ())]
-            members = [tensors[position] for position in slab.positions]
-            slab.guard = Guard(members)
-            slab.addresses = list(map(torch.Tensor.data_ptr, members))
+            slab.traits, slab.addresses = slab.survey(tensors)
         self._addresses = [slab.addresses for slab in self.slabs]
 
     def _stack(self, tensors: Sequence[torch.Tensor]) -> dict[Kind, list[Stack]]:
@@ -187,7 +198,7 @@ class Layout:
         if not (
             len(tensors) == self.count
             and all(isinstance(tensors[i], torch.Tensor) and not _stageable(tensors[i]) for i in self.unstaged)
-            and all(slab.fits(list(map(tensors.__getitem__, slab.positions))) for slab in self.slabs)
+            and all(slab.fits(tensors) for slab in self.slabs)
         ):
             return False
         now = [slab.addresses for slab in self.slabs]

@@ -1,16 +1,16 @@
 """Staging memory, and the batched copy into it."""
 
-import contextlib
 import ctypes
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import Any
 
 import torch
 
 from steptare import _core
 
-from ._layout import Layout, NoDataError, Slab, View, accelerator
+from ._layout import Layout, NoDataError, Slab, View
 
 DEFAULT_PINNED_LIMIT = 8 << 30
 
@@ -21,30 +21,30 @@ class _Buffer:
     def __init__(self, slab: Slab, pin: bool) -> None:
         self.slab = slab
         self.pinned = False
-        if pin:
-            # If the host locks no more, pageable memory is only slower.
-            with contextlib.suppress(RuntimeError):
+        try:
+            if pin:
                 self.memory = torch.empty(slab.size, dtype=torch.uint8, device="cpu", pin_memory=True)
                 self.pinned = True
+        except RuntimeError as error:  # If the host locks no more, pageable memory is only slower.
+            faults.pass_on(error)
         if not self.pinned:
             self.memory = torch.empty(slab.used, dtype=torch.uint8, device="cpu")
         self.lease: Callable[[], object] = lambda: None
-        # Addresses for blocks of host memory, and otherwise tensors.
-        self.targets: list[Any] = []
-        self.sizes: list[int] = []
-        for stack in slab.stacks:
-            size = stack.count * stack.dtype.itemsize
-            starts = range(stack.offset, stack.offset + len(stack.positions) * size, size)
-            self.sizes += [size] * len(starts)
-            if slab.kind == "block":
-                base = self.memory.data_ptr()
-                self.targets += [base + start for start in starts]
-            else:
-                self.targets += [self.memory[at : at + size].view(stack.dtype).as_strided(*stack.view) for at in starts]
+        # Only blocks of host memory have more than one tensor in a stack.
+        self.targets = [
+            self.memory[stack.offset :][: stack.each].view(stack.dtype).as_strided(*stack.view)
+            for stack in slab.stacks
+            if slab.kind != "block"
+        ]
 
-    def start_copy(self, tensors: Sequence[torch.Tensor]) -> None:
-        sources = [tensors[position] for position in self.slab.positions[: len(self.targets)]]
-        torch._foreach_copy_(self.targets, sources, non_blocking=self.slab.kind != "torch")
+    def start_copy(self, tensors: Sequence[torch.Tensor]) -> list[tuple[int, int, list[int]]]:
+        """Returns the blocks of host memory, which are left to one copy for all."""
+        if self.targets:
+            sources = [tensors[position] for position in self.slab.positions[: len(self.targets)]]
+            torch._foreach_copy_(self.targets, sources, non_blocking=self.slab.kind != "torch")
+            return []
+        base, addresses = self.memory.data_ptr(), iter(self.slab.addresses)
+        return [(base + s.offset, s.each, list(islice(addresses, len(s.positions)))) for s in self.slab.stacks]
 
     def lend(self, copies: list[Any], tied: dict[int, list[tuple[int, View]]], track: bool) -> None:
         # Each copy gets a storage of its own, so saving one tensor involves no other. All of them, and
@@ -61,7 +61,7 @@ class _Buffer:
                     copy.as_strided_(*stack.view)
                 for other, view in tied.get(position, ()):
                     copies[other] = copy.detach().as_strided_(*view)
-                offset += count * stack.dtype.itemsize
+                offset += stack.each
 
 
 class Batch:
@@ -76,29 +76,6 @@ class Batch:
         for buffer in self._buffers:
             buffer.lend(copies, self._layout.tied, track=not borrowed)
         return copies
-
-
-@contextlib.contextmanager
-def _plain_modes() -> Iterator[None]:
-    """The same modes at every call: the guards see them, and so do new buffers."""
-    with contextlib.ExitStack() as modes:
-        modes.enter_context(torch.inference_mode(False))
-        modes.enter_context(torch.no_grad())
-        for device in {"cpu", accelerator() or "cpu"}:
-            if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
-                modes.enter_context(torch.autocast(device, enabled=False))
-        yield
-
-
-def _copy_blocks(buffers: list[_Buffer]) -> None:
-    targets: list[int] = []
-    sources: list[int] = []
-    sizes: list[int] = []
-    for buffer in buffers:
-        targets += buffer.targets
-        sources += buffer.slab.addresses[: len(buffer.targets)]
-        sizes += buffer.sizes
-    _core.copy_memory(targets, sources, sizes, torch.get_num_threads())
 
 
 def _copy_singly(tensors: Sequence[torch.Tensor], positions: list[int]) -> dict[int, torch.Tensor]:
@@ -126,7 +103,11 @@ class Staging:
         self._pinned_limit = int(pinned_limit)
         self._layout: Layout | None = None
         self._buffers: list[list[_Buffer]] = []
-        self._alive: weakref.WeakSet[_Buffer] = weakref.WeakSet()
+        self._made: list[weakref.ref[_Buffer]] = []  # A WeakSet's callbacks would swallow a handler's exception.
+
+    @property
+    def _alive(self) -> list[_Buffer]:
+        return [buffer for reference in self._made if (buffer := reference()) is not None]
 
     @property
     def bytes(self) -> int:
@@ -147,19 +128,19 @@ class Staging:
 
     def fill(self, tensors: Sequence[torch.Tensor]) -> Batch:
         """The part of copy() that reads the tensors. The batch must be used before the next fill."""
-        with _plain_modes():
+        # The guard is native and restores both modes, so a handler's exception leaves neither changed.
+        with torch._C._InferenceMode(False):
+            torch.set_grad_enabled(False)
             if self._layout is None or not self._layout.fits(tensors):
                 self.release()
-                self._layout = Layout(tensors, self._pinned_limit)
-                self._buffers = [[] for _ in self._layout.slabs]
-            layout = self._layout
+                layout = Layout(tensors, self._pinned_limit)
+                self._buffers, self._layout = [[] for _ in layout.slabs], layout
+            layout, self._made = self._layout, list(map(weakref.ref, self._alive))
             buffers = list(map(self._take, layout.slabs, self._buffers))
             try:
                 # The devices' slabs come first, so the host does its share while they do theirs.
-                for buffer in buffers:
-                    if buffer.slab.kind != "block":
-                        buffer.start_copy(tensors)
-                _copy_blocks([buffer for buffer in buffers if buffer.slab.kind == "block"])
+                blocks = [block for buffer in buffers for block in buffer.start_copy(tensors)]
+                _core.copy_memory(blocks, torch.get_num_threads())
                 return Batch(layout, buffers, _copy_singly(tensors, layout.unstaged))
             finally:
                 for device in layout.devices:
@@ -172,6 +153,6 @@ class Staging:
             taken = max(free, key=lambda buffer: buffer.pinned)
         else:
             taken = _Buffer(slab, slab.kind == "pinned" and self.pinned_bytes + slab.size <= self._pinned_limit)
-            self._alive.add(taken)
+            self._made.append(weakref.ref(taken))
         known[:] = [taken, *(buffer for buffer in known if buffer not in free)]
         return taken

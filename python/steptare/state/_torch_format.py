@@ -1,5 +1,7 @@
 """A checkpoint as one file of torch.save, in the form that the C++ Checkpointer also writes."""
 
+import pickle
+import types
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -32,8 +34,18 @@ def _decode(value: Any) -> Any:
     return value
 
 
-def write(state: Any, path: Path) -> None:
-    _core.replace_file(bytes(path), lambda sink: torch.save(state, sink))
+def write(state: Any, path: Path, tensors: list[torch.Tensor]) -> None:
+    """`tensors` are those of the state's outline. Nothing before one of them is referred to after it."""
+    marks = set(map(id, tensors[::256]))
+
+    class Pickler(pickle.Pickler):
+        def reducer_override(self, value: object) -> Any:
+            if id(value) in marks:
+                self.clear_memo()  # It would keep a kilobyte of passing objects for each tensor.
+            return NotImplemented
+
+    module = types.SimpleNamespace(Pickler=Pickler, __name__="pickle")
+    _core.replace_file(bytes(path), lambda sink: torch.save(state, sink, module))
 
 
 def read(path: Path, weights_only: bool) -> Any:

@@ -23,6 +23,7 @@ int main() {
   snapshot.identity.run = "every";
   snapshot.prefixes = {none, train};
   snapshot.peak_flops_per_second = 1;
+  snapshot.gauges = {{"a", 1}};
   snapshot.detectors = {{"a", Quality::kExact}, {"b", Quality::kPartial}, {"c", Quality::kOff}};
 
   const auto world = std::make_shared<steptare::WorldView>();

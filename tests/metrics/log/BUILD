@@ -14,6 +14,7 @@ steptare_library(
 steptare_test(
     name = "log_test",
     srcs = [
+        "fields_test.cc",
         "log_test.cc",
         "version1_test.cc",
     ],

@@ -77,6 +77,11 @@ class ScriptedRank {
                        .duration = time});
     return Book(Category::kCompile, time);
   }
+  ScriptedRank& OnDevice(Duration busy, Duration idle) {
+    train().device_busy += busy;
+    train().device_idle += idle;
+    return *this;
+  }
   void Report() { merge_.Export(snapshot_, std::exchange(events_, {})); }
   void Finish() {
     snapshot_.finished = true;
@@ -106,6 +111,27 @@ class Merging : public testing::Test {
   CapturedLog log;
   std::shared_ptr<MemoryStore> store = std::make_shared<MemoryStore>();
 };
+
+TEST_F(Merging, ARankOfAnotherFormatIsLeftOutAndTheReasonGiven) {
+  ScriptedRank lead(0, store);
+  for (const auto& [start, why] : {std::pair{"ST\x01", "an earlier"}, {"ST\x03", "a later"}}) {
+    store->Set("steptare/job/1", std::string(start) + "anything");
+    EXPECT_THAT(
+        [&] { lead.Steps(1).Report(); },
+        ThrowsMessage<std::invalid_argument>(HasSubstr(
+            std::string("rank 1 is left out: it is from ") + why + " release of Steptare")));
+    EXPECT_EQ(lead.world().ranks[1].state, RankState::kMissing);
+  }
+}
+
+TEST_F(Merging, TheJobsDeviceTimeIsTheMeanOfItsRanks) {
+  ScriptedRank lead(0, store);
+  ScriptedRank other(1, store);
+  other.Steps(10).OnDevice(600ms, 400ms).Report();
+  lead.Steps(10).OnDevice(1s, 0s).Report();
+  EXPECT_EQ(lead["train_device_busy_time"], 0.8);
+  EXPECT_EQ(lead["train_device_idle_time"], 0.2);
+}
 
 TEST_F(Merging, TheLiveFiguresEndAsThoseOfTheLogs) {
   ManualJob job(3);
