@@ -2,12 +2,8 @@ load("//tools/bazel:defs.bzl", "steptare_binary", "steptare_library")
 
 steptare_library(
     name = "commands",
-    srcs = glob(
-        ["*.cc"],
-        exclude = ["main.cc"],
-    ),
-    hdrs = glob(["*.h"]),
     visibility = ["//tests:__subpackages__"],
+    without = ["main.cc"],
     deps = [
         "//metrics:account",
         "//metrics:page",

@@ -17,14 +17,7 @@
 namespace steptare::reports {
 namespace {
 
-using internal::Variable;
-
-// Pointers into `words`, ending with a null one.
-std::vector<char*> Argv(std::vector<std::string>& words) {
-  std::vector<char*> argv(words.size() + 1);
-  for (std::size_t i = 0; i < words.size(); ++i) argv[i] = words[i].data();
-  return argv;
-}
+using internal::Pointers, internal::Variable;
 
 // Looks for the package without importing it. A bare folder named steptare has no origin.
 bool HasPackage(const std::string& python) {
@@ -38,7 +31,7 @@ bool HasPackage(const std::string& python) {
   }
   pid_t child = 0;
   const int error =
-      posix_spawnp(&child, python.c_str(), &actions, nullptr, Argv(words).data(), environ);
+      posix_spawnp(&child, python.c_str(), &actions, nullptr, Pointers(words).data(), environ);
   posix_spawn_file_actions_destroy(&actions);
   int status = 0;
   return error == 0 && waitpid(child, &status, 0) == child && status == 0;
@@ -72,7 +65,7 @@ std::string FindPython(const std::string& command) {
 void HandOverToPython(std::span<char* const> arguments) {
   std::vector<std::string> words = {FindPython(arguments.front()), "-m", "steptare"};
   words.insert(words.end(), arguments.begin(), arguments.end());
-  execvp(words.front().c_str(), Argv(words).data());
+  execvp(words.front().c_str(), Pointers(words).data());
   throw std::system_error(errno, std::generic_category(), "cannot start " + words.front());
 }
 

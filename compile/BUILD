@@ -6,7 +6,6 @@ steptare_library(
     name = "spans",
     srcs = ["compile_sink.cc"],
     hdrs = ["include/steptare/compile_sink.h"],
-    includes = ["include"],
     deps = ["//metrics:account"],
 )
 

@@ -28,7 +28,6 @@ steptare_library(
         ],
         exclude = _EXPOSITION,
     ),
-    includes = ["include"],
 )
 
 steptare_library(

@@ -1,7 +1,6 @@
 #include "trainer/identity.h"
 
 #include <array>
-#include <charconv>
 #include <stdexcept>
 
 #include "metrics/account/names.h"
@@ -27,9 +26,8 @@ std::optional<int> Choose(std::optional<int> given, const char* variable) {
   const std::string text = Variable(variable);
   // By the convention of torch's launchers, -1 means that the job is not distributed.
   if (given || text.empty() || text == "-1") return given;
-  int value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size()) {
+  const std::optional<int> value = ParseNumber<int>(text);
+  if (!value) {
     throw std::invalid_argument(
         std::string(variable) + " is '" + Printable(text) +
         "', which is no whole number: correct it, or give the run its rank and world size");

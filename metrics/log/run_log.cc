@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <map>
 #include <optional>
 #include <stdexcept>
@@ -55,10 +54,7 @@ LogHeader DescribeProcess() {
       .job_id = FirstVariable({"TORCHELASTIC_RUN_ID", "SLURM_JOB_ID", "PMIX_NAMESPACE"}),
       .master_port = Variable("MASTER_PORT")};
   for (const char* name : {"TORCHELASTIC_RESTART_COUNT", "SLURM_RESTART_COUNT"}) {
-    const std::string text = Variable(name);
-    std::uint32_t count = 0;
-    std::from_chars(text.data(), text.data() + text.size(), count);
-    header.restart_count += count;
+    header.restart_count += internal::ParseNumber<std::uint32_t>(Variable(name)).value_or(0);
   }
   return header;
 }

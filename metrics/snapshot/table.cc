@@ -4,10 +4,12 @@
 #include <functional>
 #include <optional>
 
-#include "steptare/text.h"
+#include "metrics/text/wording.h"
 
 namespace steptare {
 namespace {
+
+using reports::Percent, reports::Time;
 
 constexpr std::size_t kPrefixesPerBlock = 6;
 
@@ -15,8 +17,6 @@ std::size_t Width(std::string_view text) {
   return std::ranges::count_if(text, [](unsigned char byte) { return (byte & 0xC0) != 0x80; });
 }
 
-std::string Time(Duration time) { return Fixed(Seconds(time), 3) + " s"; }
-std::string Percent(double share) { return Fixed(100 * share, 1) + " %"; }
 std::string OrBlank(std::optional<double> value) { return value ? Rounded(*value) : ""; }
 
 std::string Block(const Snapshot& snapshot, const std::vector<const PrefixTotals*>& prefixes) {

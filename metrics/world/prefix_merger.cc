@@ -47,7 +47,7 @@ void FillTime(const Reading& mark, const Reading& latest, const Waited& waited,
     totals.time[category] = (IsTare(category) ? latest : mark).time[category];
     totals.gross += totals.time[category];
   }
-  totals.gross += latest.nested;
+  totals.gross += latest.Nested();
   const auto take = [&](Duration amount, std::initializer_list<Category> from) {
     for (Category category : from) {
       const Duration taken = std::min(amount, totals.time[category]);
@@ -69,14 +69,15 @@ void PrefixMerger::Add(int rank, const PrefixTotals& totals, std::int64_t steps_
                        bool finished, std::int64_t round) {
   Track& track = tracks_[rank];
   track.earlier_processes.steps = std::max(track.earlier_processes.steps, steps_before);
-  Reading reading = Reading::Of(totals, track.earlier_processes);
+  Reading reading = track.earlier_processes;
+  Combine<PrefixTotals>(reading, totals, [](auto& sum, auto more) { sum += more; });
+  reading.compiles.clear();  // Many readings are kept, and none needs these.
   reading.finished = finished;
   reading.first_round = reading.last_round = round;
   // Tare that is still open has no event yet, but no piece of it outlasts a step.
   if (reading.steps > track.latest.steps) track.ended_tare = Total(track.latest.Tare());
   if (finished) track.ended_tare = Total(reading.Tare());
   track.latest = reading;
-  Combine(track.own, totals, [](auto& own, auto now) { own = now; }, kMeanOfRanks);
   for (const auto& [backend, count] : totals.compiles) {
     compiles_[backend] = std::max(compiles_[backend], count);
   }
@@ -139,7 +140,8 @@ MergedPrefix PrefixMerger::Merge(std::span<const Member> members) {
   std::map<int, WorkTotals> by_replica;
   merged.shares.reserve(tracks_.size());
   for (auto& [rank, track] : tracks_) {
-    Combine(merged.totals, track.own, [](auto& sum, auto own) { sum += own; }, kMeanOfRanks);
+    Combine<PrefixTotals>(
+        merged.totals, track.latest, [](auto& sum, auto own) { sum += own; }, kMeanOfRanks);
     const bool is_lead = rank == lead_rank;
     const Reading aligned = is_lead ? mark : AlignedWith(mark, track.marks);
     // The ranks of a replica report the same batch; some, such as later pipeline stages, none.

@@ -54,10 +54,9 @@ class PrefixMerger {
  private:
   struct Track {
     // Where its steps or work changed, from the last one that is merged.
-    std::vector<Reading> marks = {Reading{.first_round = -1, .last_round = -1}};
+    std::vector<Reading> marks = {Reading()};
     Reading latest;
     Reading earlier_processes;
-    PrefixTotals own;  // The fields whose mean is the job's.
     // The tare that came as events, and that which should have.
     Duration matched{};
     Duration ended_tare{};

@@ -3,14 +3,13 @@
 #include <functional>
 
 #include "metrics/snapshot/table.h"
-#include "steptare/text.h"
+#include "metrics/text/wording.h"
 
 namespace steptare {
 namespace {
 
 constexpr std::size_t kMaxListed = 16;
-
-std::string Time(Duration time) { return Fixed(Seconds(time), 3) + " s"; }
+using reports::Time;
 
 // Such as "missing: ranks 2-5, 9", or nothing if no rank is meant.
 std::string Listed(const WorldView& world, std::string_view label,

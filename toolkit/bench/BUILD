@@ -11,18 +11,7 @@ _WITH_TORCH = [
 # Cases, processes, timing and the report. It needs no torch, and serves C++ and Python alike.
 steptare_library(
     name = "cases",
-    srcs = glob(
-        ["*.cc"],
-        exclude = _WITH_TORCH,
-    ),
-    hdrs = glob(
-        [
-            "*.h",
-            "include/steptare/bench_*.h",
-        ],
-        exclude = _WITH_TORCH,
-    ),
-    includes = ["include"],
+    without = _WITH_TORCH + ["include/steptare/module_bench.h"],
     deps = [
         "//metrics:snapshot",
         "//trainer:run",

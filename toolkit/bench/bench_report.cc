@@ -5,14 +5,15 @@
 #include <set>
 
 #include "metrics/snapshot/table.h"
-#include "steptare/text.h"
+#include "metrics/text/wording.h"
 
 namespace steptare {
 namespace {
 
 constexpr std::size_t kRecompilesShown = 3;
 
-std::string Count(std::int64_t count) { return Rounded(static_cast<double>(count)); }
+using reports::Count;
+
 std::string Milliseconds(Duration time) { return Rounded(Seconds(time) * 1e3); }
 
 std::string CompileCell(const std::optional<Duration>& time) {
@@ -105,8 +106,7 @@ std::string BenchReport::Table() const {
     }
     const int ranks = result.bench_case.world_size;
     places.insert((ranks > 1 ? std::to_string(ranks) + " ranks on " : "") + result.device +
-                  " with " + std::to_string(result.threads) +
-                  (result.threads == 1 ? " thread" : " threads") + (ranks > 1 ? " each" : ""));
+                  " with " + Count(result.threads, "thread") + (ranks > 1 ? " each" : ""));
   }
   std::string text = Printable(name);
   for (const std::string& place : places) {

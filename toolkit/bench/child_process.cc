@@ -10,6 +10,8 @@
 #include <cstring>
 #include <system_error>
 
+#include "metrics/process/environment.h"
+
 namespace steptare::internal {
 namespace {
 
@@ -24,14 +26,6 @@ std::vector<std::string> Environment(const Variables& variables) {
     if (value) entries.push_back(name + "=" + *value);
   }
   return entries;
-}
-
-std::vector<char*> Pointers(std::vector<std::string>& texts) {
-  std::vector<char*> pointers;
-  pointers.reserve(texts.size() + 1);
-  for (std::string& text : texts) pointers.push_back(text.data());
-  pointers.push_back(nullptr);
-  return pointers;
 }
 
 void Redirect(int descriptor, const char* path, int flags) {

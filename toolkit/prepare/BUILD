@@ -13,7 +13,6 @@ steptare_library(
         "include/steptare/census.h",
         "name_pattern.h",
     ],
-    includes = ["include"],
     deps = ["//metrics:snapshot"],
 )
 
@@ -24,7 +23,6 @@ steptare_library(
         "include/steptare/module_index.h",
         "include/steptare/prepare.h",
     ],
-    includes = ["include"],
     torch = True,
     deps = [
         ":text",

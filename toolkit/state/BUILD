@@ -27,7 +27,6 @@ steptare_library(
         "staging.cc",
     ],
     hdrs = glob(["include/steptare/*.h"]),
-    includes = ["include"],
     torch = True,
     deps = [
         ":bytes",

@@ -32,7 +32,12 @@ def _target(rule, name, srcs = [], deps = [], copts = [], torch = False, **kwarg
         srcs = _in_checkout([name + "_joined.cc"], sources) + [file for file in srcs if file not in sources]
     rule(name = name, srcs = srcs, deps = deps, copts = copts, **kwargs)
 
-def steptare_library(name, **kwargs):
+def steptare_library(name, without = [], **kwargs):
+    """Unless it names its files, it is all of the package's, public headers included, but for `without`."""
+    if "srcs" not in kwargs and "hdrs" not in kwargs:
+        kwargs["srcs"] = native.glob(["*.cc"], exclude = without)
+        kwargs["hdrs"] = native.glob(["*.h", "include/steptare/*.h"], exclude = without, allow_empty = True)
+    kwargs["includes"] = ["include"] if native.glob(["include/steptare/*.h"], allow_empty = True) else []
     _target(cc_library, name, linkstatic = True, **kwargs)
 
 def steptare_binary(name, testonly = False, copts = [], **kwargs):

@@ -1,6 +1,5 @@
 #include "trainer/exporters/variables.h"
 
-#include <charconv>
 #include <stdexcept>
 #include <string_view>
 
@@ -51,11 +50,8 @@ std::optional<Duration> DurationSetting(std::optional<Duration> given, const cha
   }
   const std::optional<std::string> text = TextSetting({}, variable);
   if (!text) return std::nullopt;
-  double seconds = 0;
-  const auto [end, error] = std::from_chars(text->data(), text->data() + text->size(), seconds);
-  if (error != std::errc() || end != text->data() + text->size() || !fits(seconds)) {
-    throw Refusal(variable, *text, kWanted);
-  }
+  const double seconds = ParseNumber<double>(*text).value_or(0);
+  if (!fits(seconds)) throw Refusal(variable, *text, kWanted);
   return std::chrono::round<Duration>(std::chrono::duration<double>(seconds));
 }
 

@@ -4,23 +4,10 @@ package(default_visibility = ["//tools/bazel:above_trainer"])
 
 steptare_library(
     name = "ranks",
-    srcs = [
-        "collector.cc",
-        "rank_merge.cc",
-        "report.cc",
-        "socket_store.cc",
-        "store.cc",
-        "targets_file.cc",
+    without = [
+        "include/steptare/torch_store.h",
+        "torch_store.cc",
     ],
-    hdrs = [
-        "collector.h",
-        "include/steptare/rank_merge.h",
-        "include/steptare/socket_store.h",
-        "include/steptare/store.h",
-        "report.h",
-        "targets_file.h",
-    ],
-    includes = ["include"],
     deps = [
         "//metrics:account",
         "//metrics/world",
@@ -31,7 +18,6 @@ steptare_library(
     name = "torch_store",
     srcs = ["torch_store.cc"],
     hdrs = ["include/steptare/torch_store.h"],
-    includes = ["include"],
     torch = True,
     deps = [
         ":ranks",

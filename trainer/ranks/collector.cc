@@ -1,9 +1,10 @@
 #include "trainer/ranks/collector.h"
 
 #include <algorithm>
-#include <charconv>
 #include <iterator>
 #include <utility>
+
+#include "metrics/process/environment.h"
 
 namespace steptare::internal {
 namespace {
@@ -41,9 +42,7 @@ std::vector<std::string> Collector::Values(Store& store) const {
 // it has changed.
 void Collector::Begin(Store& store) {
   const std::vector<std::string> values = Values(store);
-  std::uint16_t before = 0;
-  std::from_chars(values[0].data(), values[0].data() + values[0].size(), before);
-  attempt_ = std::max(attempt_, before + 1);
+  attempt_ = std::max(attempt_, ParseNumber<std::uint16_t>(values[0]).value_or(0) + 1);
   store.Set(keys_[0], std::to_string(attempt_));
   begun_ = true;
   if (attempt_ == 1) return;

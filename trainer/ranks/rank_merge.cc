@@ -1,7 +1,6 @@
 #include "steptare/rank_merge.h"
 
 #include <algorithm>
-#include <charconv>
 #include <exception>
 #include <future>
 #include <map>
@@ -34,10 +33,8 @@ std::string DefaultKey(const Identity& identity) {
 }
 
 int LauncherAttempt() {
-  const std::string text = internal::Variable("TORCHELASTIC_RESTART_COUNT");
-  std::uint16_t restarts = 0;
-  std::from_chars(text.data(), text.data() + text.size(), restarts);
-  return restarts + 1;
+  const std::string restarts = internal::Variable("TORCHELASTIC_RESTART_COUNT");
+  return internal::ParseNumber<std::uint16_t>(restarts).value_or(0) + 1;
 }
 
 MergeOptions Complete(MergeOptions options, const Identity& identity) {

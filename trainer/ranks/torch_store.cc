@@ -4,7 +4,6 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include <charconv>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 #include <unordered_set>
 
@@ -101,15 +100,14 @@ std::shared_ptr<Store> TcpStore(std::string host, int port) {
 std::shared_ptr<Store> TcpStore() {
   const std::string host = internal::Variable("MASTER_ADDR");
   const std::string text = internal::Variable("MASTER_PORT");
-  int port = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), port);
-  if (host.empty() || error != std::errc() || end != text.data() + text.size()) {
+  const std::optional<int> port = internal::ParseNumber<int>(text);
+  if (host.empty() || !port) {
     throw std::invalid_argument("MASTER_ADDR is '" + Printable(host) + "' and MASTER_PORT is '" +
                                 Printable(text) +
                                 "': to merge ranks, set them to the host and port of the job's "
                                 "TCPStore, as torchrun does");
   }
-  return TcpStore(host, port);
+  return TcpStore(host, *port);
 }
 
 }  // namespace steptare

@@ -18,23 +18,6 @@ namespace {
 constexpr int kPollMilliseconds = 20;
 constexpr std::size_t kShownReplyBytes = 300;
 
-struct Curl {
-  decltype(&curl_easy_init) easy_init = nullptr;
-  decltype(&curl_easy_setopt) easy_setopt = nullptr;
-  decltype(&curl_easy_getinfo) easy_getinfo = nullptr;
-  decltype(&curl_easy_strerror) easy_strerror = nullptr;
-  decltype(&curl_easy_cleanup) easy_cleanup = nullptr;
-  decltype(&curl_multi_init) multi_init = nullptr;
-  decltype(&curl_multi_add_handle) multi_add_handle = nullptr;
-  decltype(&curl_multi_perform) multi_perform = nullptr;
-  decltype(&curl_multi_wait) multi_wait = nullptr;
-  decltype(&curl_multi_info_read) multi_info_read = nullptr;
-  decltype(&curl_multi_cleanup) multi_cleanup = nullptr;
-  decltype(&curl_slist_append) slist_append = nullptr;
-  decltype(&curl_slist_free_all) slist_free_all = nullptr;
-  std::string fault;
-};
-
 // OpenSSL tears itself down in an exit handler. That one would run before the handler that finishes
 // an open run, and so before the last push.
 void KeepOpenSslAtExit(void* library) {
@@ -45,47 +28,52 @@ void KeepOpenSslAtExit(void* library) {
   }
 }
 
-Curl Load() {
-  Curl curl;
-  void* library = nullptr;
-  std::string why;
-  for (const char* name : {"libcurl.so.4", "libcurl-gnutls.so.4"}) {
-    library = dlopen(name, RTLD_NOW | RTLD_LOCAL);
-    if (library != nullptr) break;
-    if (const char* error = dlerror(); why.empty() && error != nullptr) why = error;
+struct Curl {
+  Curl() {
+    if (!fault.empty()) return;
+    KeepOpenSslAtExit(library);
+    if (global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK) fault = "libcurl could not start";
   }
-  if (library == nullptr) {
-    curl.fault = "pushing needs libcurl (the package libcurl4 or libcurl): " + why;
-    return curl;
+
+  void* Open() {
+    std::string why;
+    for (const char* name : {"libcurl.so.4", "libcurl-gnutls.so.4"}) {
+      if (void* opened = dlopen(name, RTLD_NOW | RTLD_LOCAL)) return opened;
+      if (const char* error = dlerror(); why.empty() && error != nullptr) why = error;
+    }
+    fault = "pushing needs libcurl (the package libcurl4 or libcurl): " + why;
+    return nullptr;
   }
-  const auto find = [&]<typename Function>(Function& function, const char* name) {
-    function = reinterpret_cast<Function>(dlsym(library, name));
-    if (function == nullptr) curl.fault = std::string("libcurl is too old: it lacks ") + name;
-  };
-  decltype(&curl_global_init) global_init = nullptr;
-  find(global_init, "curl_global_init");
-  find(curl.easy_init, "curl_easy_init");
-  find(curl.easy_setopt, "curl_easy_setopt");
-  find(curl.easy_getinfo, "curl_easy_getinfo");
-  find(curl.easy_strerror, "curl_easy_strerror");
-  find(curl.easy_cleanup, "curl_easy_cleanup");
-  find(curl.multi_init, "curl_multi_init");
-  find(curl.multi_add_handle, "curl_multi_add_handle");
-  find(curl.multi_perform, "curl_multi_perform");
-  find(curl.multi_wait, "curl_multi_wait");
-  find(curl.multi_info_read, "curl_multi_info_read");
-  find(curl.multi_cleanup, "curl_multi_cleanup");
-  find(curl.slist_append, "curl_slist_append");
-  find(curl.slist_free_all, "curl_slist_free_all");
-  if (!curl.fault.empty()) return curl;
-  KeepOpenSslAtExit(library);
-  if (global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK) curl.fault = "libcurl could not start";
-  return curl;
-}
+
+  void* Find(const char* name) {
+    void* function = library != nullptr ? dlsym(library, name) : nullptr;
+    if (!function && fault.empty()) fault = std::string("libcurl is too old: it lacks ") + name;
+    return function;
+  }
+
+  std::string fault;
+  void* library = Open();
+#define STEPTARE_CURL(name) \
+  decltype(&curl_##name) name = reinterpret_cast<decltype(&curl_##name)>(Find("curl_" #name))
+  STEPTARE_CURL(global_init);
+  STEPTARE_CURL(easy_init);
+  STEPTARE_CURL(easy_setopt);
+  STEPTARE_CURL(easy_getinfo);
+  STEPTARE_CURL(easy_strerror);
+  STEPTARE_CURL(easy_cleanup);
+  STEPTARE_CURL(multi_init);
+  STEPTARE_CURL(multi_add_handle);
+  STEPTARE_CURL(multi_perform);
+  STEPTARE_CURL(multi_wait);
+  STEPTARE_CURL(multi_info_read);
+  STEPTARE_CURL(multi_cleanup);
+  STEPTARE_CURL(slist_append);
+  STEPTARE_CURL(slist_free_all);
+};
 
 // Never destroyed: the last push may come after the process's statics are gone.
 const Curl& Library() {
-  static const Curl* const curl = new Curl(Load());
+  static const Curl* const curl = new Curl;
   return *curl;
 }
 

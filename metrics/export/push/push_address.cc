@@ -3,10 +3,10 @@
 #include <arpa/inet.h>
 
 #include <algorithm>
-#include <charconv>
 #include <optional>
 #include <stdexcept>
 
+#include "metrics/process/environment.h"
 #include "steptare/text.h"
 
 namespace steptare::internal {
@@ -23,19 +23,12 @@ bool IsWord(std::string_view text, std::string_view more) {
   });
 }
 
-std::optional<unsigned> Number(std::string_view text, int base) {
-  unsigned value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, base);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return value;
-}
-
 std::optional<std::string> PercentDecoded(std::string_view text) {
   std::string decoded;
   for (std::size_t i = 0; i < text.size(); ++i) {
     std::optional<unsigned> byte = static_cast<unsigned char>(text[i]);
     if (text[i] == '%') {
-      byte = i + 2 < text.size() ? Number(text.substr(i + 1, 2), 16) : std::nullopt;
+      byte = i + 2 < text.size() ? ParseNumber<unsigned>(text.substr(i + 1, 2), 16) : std::nullopt;
       i += 2;
     }
     if (!byte || *byte < ' ') return std::nullopt;
@@ -97,12 +90,12 @@ PushAddress ParsePushAddress(std::string_view text) {
   }
   if (const std::size_t colon = host.rfind(':');
       colon != std::string_view::npos && !host.ends_with(']')) {
-    const unsigned port = Number(host.substr(colon + 1), 10).value_or(0);
+    const unsigned port = ParseNumber<unsigned>(host.substr(colon + 1), 10).value_or(0);
     if (port < 1 || port > 65535) throw refuse("the port must be from 1 to 65535");
     host = host.substr(0, colon);
   }
   // A resolver would take a port alone for an IPv4 address.
-  if (!IsHost(host) || Number(host, 10)) {
+  if (!IsHost(host) || ParseNumber<unsigned>(host, 10)) {
     throw refuse("give HOST:PORT or a URL, such as http://127.0.0.1:9091");
   }
   if (!IsWord(path, "/.~%+")) throw refuse("the path may hold no query, fragment or space");

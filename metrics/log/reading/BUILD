@@ -2,8 +2,6 @@ load("//tools/bazel:defs.bzl", "steptare_library")
 
 steptare_library(
     name = "reading",
-    srcs = glob(["*.cc"]),
-    hdrs = glob(["*.h"]),
     implementation_deps = ["@steptare_simdjson"],
     visibility = [
         "//cli:__subpackages__",
