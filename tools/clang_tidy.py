@@ -75,7 +75,7 @@ def main(root: Path, cache: Path, files: list[str]) -> int:
 
     def precompiled(file: str, kind: str) -> str:
         header = "tools/precompiled/" + ("libtorch.h" if kind == "libtorch" else "standard.h")
-        flags = [each for each in commands[file] if each not in ("-c", file) and not each.startswith("-D")]
+        flags = [each for each in commands[file] if each != file and not each.startswith("-D")]
         with lock:
             if not os.path.exists(made := f"{scratch.name}/{kind}.pch"):
                 subprocess.run([*flags, "-DNDEBUG", "-fpch-instantiate-templates", "-xc++-header", header, "-o", made])

@@ -18,17 +18,18 @@ using internal::FamilyBuilder;
 using Prefixes = std::vector<PrefixTotals>;
 
 template <typename Value>
-void AddSeries(const Value& value, std::string_view label, FamilyBuilder::Labels labels,
+void AddSeries(const Value& value, std::string_view label, const FamilyBuilder::Labels& labels,
                FamilyBuilder& out) {
   if constexpr (internal::Number<Value>) {
     out.Add(internal::Shown(value), labels);
   } else if constexpr (internal::Optional<Value>) {
     if (value) AddSeries(*value, label, labels, out);
   } else if constexpr (internal::Map<Value> || internal::ByEnum<Value>) {
-    labels.emplace_back(label, "");
+    FamilyBuilder::Labels more = labels;
+    more.emplace_back(label, "");
     internal::ForEachEntry(value, [&](std::string_view name, const auto& entry) {
-      labels.back().second = name;
-      AddSeries(entry, label, labels, out);
+      more.back().second = name;
+      AddSeries(entry, label, more, out);
     });
   }
 }

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <cstdint>
 #include <system_error>
 #include <thread>
@@ -52,11 +53,9 @@ void CopyMemory(const std::vector<std::tuple<std::uintptr_t, std::size_t, Number
   static const Parallel kParallel = TorchThreads();
   const nb::gil_scoped_release unlocked;
   Job job;
-  for (auto [target, size, sources] : stacks) {
-    for (const std::uintptr_t source : sources) {
-      // NOLINTNEXTLINE(performance-no-int-to-ptr): torch gives Python its addresses as numbers
-      job.copy.Add(reinterpret_cast<void*>(std::exchange(target, target + size)),
-                   reinterpret_cast<void*>(source), size);
+  for (const auto& [target, size, sources] : stacks) {
+    for (std::size_t i = 0; i < sources.size(); ++i) {
+      job.copy.Add(std::bit_cast<char*>(target) + i * size, std::bit_cast<void*>(sources[i]), size);
     }
   }
   const bool pooled = kParallel != nullptr && HostCopy::HasThreadPool();
@@ -100,7 +99,8 @@ struct Sink {
     if (out == nullptr) return view.len;
     // A zip entry comes in several small pieces, and taking the GIL back can cost 5 ms.
     std::optional<nb::gil_scoped_release> unlocked;
-    if ((unflushed += view.len) >= internal::kReplaceBuffer) unlocked.emplace(), unflushed = 0;
+    unflushed = unflushed + view.len < internal::kReplaceBuffer ? unflushed + view.len : 0;
+    if (unflushed == 0 && view.len > 0) unlocked.emplace();
     out->write(static_cast<const char*>(view.buf), view.len);
     return view.len;
   }

@@ -1,5 +1,5 @@
 from collections.abc import Buffer, Callable, Iterable, Iterator, Sequence
-from typing import Any, Literal, Self, final
+from typing import Any, Final, Literal, Self, final
 
 VERSION: str
 DEVICE_SLOTS: int
@@ -16,59 +16,59 @@ class ManualClock:
 class Event:
     """Something that happened and is no tare."""
 
-    number: int
-    at: float
-    kind: str
-    text: str
-    figures: dict[str, float]
+    number: Final[int]
+    at: Final[float]
+    kind: Final[str]
+    text: Final[str]
+    figures: Final[dict[str, float]]
 
 @final
 class PrefixTotals:
     """What has been booked to one prefix. Times are in seconds."""
 
-    name: str
-    time: dict[str, float]  # By category.
-    gross: float
-    net: float
-    steady: float
-    steps: int
-    steady_steps: int
-    work: dict[str, float]
-    steady_work: dict[str, float]
-    step_sum: float
-    step_buckets: list[int]
-    compiles: dict[str, int]  # By backend.
-    scalars: dict[str, float]
-    device_busy: float
-    device_idle: float
+    name: Final[str]
+    time: Final[dict[str, float]]  # By category.
+    gross: Final[float]
+    net: Final[float]
+    steady: Final[float]
+    steps: Final[int]
+    steady_steps: Final[int]
+    work: Final[dict[str, float]]
+    steady_work: Final[dict[str, float]]
+    step_sum: Final[float]
+    step_buckets: Final[list[int]]
+    compiles: Final[dict[str, int]]  # By backend.
+    scalars: Final[dict[str, float]]
+    device_busy: Final[float]
+    device_idle: Final[float]
 
 @final
 class Snapshot:
     """One consistent reading of a run's account. Times are in seconds."""
 
-    run: str
-    rank: int
-    world_size: int
-    local_rank: int
-    replica: int
-    wall: float
-    pending: float
-    prefixes: dict[str, PrefixTotals]
-    background_compile: float
-    late_compile: float
-    last_step_age: float
-    global_step_prefix: str
-    peak_flops_per_second: float | None
-    gauges: dict[str, float]
-    events: list[Event]
-    first_step: int
-    global_step: int
-    total_steps: int | None
-    compiling: bool
-    recompile_limit_reached: bool
-    finished: bool
-    detectors: dict[str, Literal["exact", "partial", "off"]]
-    errors: dict[str, int]  # The kinds that have occurred.
+    run: Final[str]
+    rank: Final[int]
+    world_size: Final[int]
+    local_rank: Final[int]
+    replica: Final[int]
+    wall: Final[float]
+    pending: Final[float]
+    prefixes: Final[dict[str, PrefixTotals]]
+    background_compile: Final[float]
+    late_compile: Final[float]
+    last_step_age: Final[float]
+    global_step_prefix: Final[str]
+    peak_flops_per_second: Final[float | None]
+    gauges: Final[dict[str, float]]
+    events: Final[list[Event]]
+    first_step: Final[int]
+    global_step: Final[int]
+    total_steps: Final[int | None]
+    compiling: Final[bool]
+    recompile_limit_reached: Final[bool]
+    finished: Final[bool]
+    detectors: Final[dict[str, Literal["exact", "partial", "off"]]]
+    errors: Final[dict[str, int]]  # The kinds that have occurred.
     def __sub__(self, earlier: Snapshot, /) -> Snapshot: ...
     def _summarise(self) -> tuple[dict[str, float], str]: ...
 
@@ -117,7 +117,7 @@ class LoopScope:
 
 @final
 class TorchScriptHooks:
-    failure: str
+    failure: Final[str]
     def __init__(self, sink: CompileSink, self_test: Callable[[], object], /) -> None: ...
 
 class Run:

@@ -1,5 +1,5 @@
 // The report as JSON, which users store: docs/benchmark.md.
-#include <functional>
+#include <ranges>
 
 #include "metrics/text/json_writer.h"
 #include "steptare/bench_report.h"
@@ -17,10 +17,9 @@ std::optional<double> InSeconds(const std::optional<Duration>& time) {
 // A list with an object for each item.
 template <typename Item>
 auto Each(const std::vector<Item>& items, void (*add)(JsonObject&, const Item&)) {
-  std::vector<std::function<void(JsonObject&)>> objects;
-  for (const Item& item : items)
-    objects.emplace_back([add, &item](JsonObject& out) { add(out, item); });
-  return objects;
+  return items | std::views::transform([add](const Item& item) {
+           return [add, &item](JsonObject& out) { add(out, item); };
+         });
 }
 
 void AddSteady(JsonObject& out, const StepQuantiles& steady) {

@@ -53,8 +53,10 @@ struct Curl {
 
   std::string fault;
   void* library = Open();
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares a member
 #define STEPTARE_CURL(name) \
   decltype(&curl_##name) name = reinterpret_cast<decltype(&curl_##name)>(Find("curl_" #name))
+  // NOLINTEND(bugprone-macro-parentheses)
   STEPTARE_CURL(global_init);
   STEPTARE_CURL(easy_init);
   STEPTARE_CURL(easy_setopt);

@@ -38,7 +38,7 @@ def loss_of(output: object) -> torch.Tensor:
     tensors = [output] if isinstance(output, torch.Tensor) else leaves([named, output])
     tensors = [tensor for tensor in tensors if tensor.requires_grad]
     try:
-        own = native.own_loss([(tensor is named, tensor.dim() == 0) for tensor in tensors])
+        own: int | None = native.own_loss([(tensor is named, tensor.dim() == 0) for tensor in tensors])
     except RuntimeError as error:
         raise CaseError(f"{error}: it is of type {type(output).__name__}") from None
     if own is None:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from steptare import _core
+from steptare._hooks import faults
 
 from ._layout import Layout, NoDataError, Slab, View
 

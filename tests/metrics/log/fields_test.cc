@@ -46,7 +46,7 @@ Owner Full() {
 template <typename Owner>
 std::size_t BytesInTable() {
   std::size_t bytes = 0;
-  ForEachField<Owner>([&](const auto& field) { bytes += sizeof(Owner().*field.member); });
+  ForEachField<Owner>([&](const auto& field) { bytes += sizeof(decltype(Owner().*field.member)); });
   return (bytes + 7) / 8 * 8;
 }
 
