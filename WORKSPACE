@@ -10,4 +10,9 @@ python_repository(name = "steptare_python")
 
 pinned_toolchain(name = "pinned_toolchain")
 
+pinned_toolchain(
+    name = "pinned_clang",
+    compiler = "clang",
+)
+
 register_toolchains("@pinned_toolchain//:toolchain")

@@ -1,4 +1,4 @@
-"""The pinned compiler, from the prefix that ./dev installs."""
+"""The pinned compilers, from the prefixes that ./dev installs: GCC, and Clang for the sanitizers."""
 
 _TRIPLE = "x86_64-conda-linux-gnu"
 
@@ -11,13 +11,13 @@ cc_toolchain_config(
     name = "config",
     abi_libc_version = "local",
     abi_version = "local",
-    compile_flags = ["-fno-omit-frame-pointer"],
-    compiler = "gcc",
+    compile_flags = {flags} + ["-fno-omit-frame-pointer"],
+    compiler = "{compiler}",
     cpu = "k8",
-    cxx_builtin_include_directories = ["{prefix}/lib/gcc", "{prefix}/{triple}"],
+    cxx_builtin_include_directories = {includes},
     dbg_compile_flags = ["-g"],
     host_system_name = "local",
-    link_flags = ["-Wl,-z,relro,-z,now", "-Wl,--as-needed", "-Wl,-rpath,{prefix}/lib", "-Wl,-rpath-link,{prefix}/lib"],
+    link_flags = {flags} + {linker} + ["-Wl,-z,relro,-z,now", "-Wl,--as-needed", "-Wl,-rpath,{prefix}/lib", "-Wl,-rpath-link,{prefix}/lib"],
     link_libs = ["-lstdc++", "-lm"],
     opt_compile_flags = ["-O2", "-DNDEBUG", "-ffunction-sections", "-fdata-sections"],
     opt_link_flags = ["-Wl,--gc-sections"],
@@ -25,11 +25,11 @@ cc_toolchain_config(
     target_system_name = "local",
     tool_paths = {tools},
     toolchain_identifier = "pinned",
-    unfiltered_compile_flags = ["-fno-canonical-system-headers"],
+    unfiltered_compile_flags = {unfiltered},
 )
 
 cc_toolchain(
-    name = "gcc",
+    name = "compiler",
     all_files = ":none",
     compiler_files = ":none",
     dwp_files = ":none",
@@ -41,17 +41,31 @@ cc_toolchain(
 
 toolchain(
     name = "toolchain",
-    toolchain = ":gcc",
+    toolchain = ":compiler",
     toolchain_type = "@bazel_tools//tools/cpp:toolchain_type",
 )
 """
 
+def _prefix(ctx, variable):
+    return ctx.getenv(variable) or fail("%s is not set: run Bazel as ./dev bazel." % variable)
+
 def _pinned_toolchain_impl(ctx):
-    prefix = ctx.getenv("STEPTARE_PREFIX")
-    if not prefix:
-        fail("STEPTARE_PREFIX is not set: run Bazel as ./dev bazel.")
+    prefix = _prefix(ctx, "STEPTARE_PREFIX")
     names = ["ar", "cpp", "dwp", "gcc", "gcov", "ld", "llvm-cov", "nm", "objcopy", "objdump", "strip"]
     tools = {name: "%s/bin/%s-%s" % (prefix, _TRIPLE, name) for name in names}
-    ctx.file("BUILD", _BUILD.format(prefix = prefix, triple = _TRIPLE, tools = tools))
+    includes = [prefix + "/lib/gcc", "%s/%s" % (prefix, _TRIPLE)]
+    own = dict(flags = [], linker = [], unfiltered = ["-fno-canonical-system-headers"])
+    if ctx.attr.compiler == "clang":
+        # With GCC's C and C++ libraries, which all that we link was built against.
+        clang = _prefix(ctx, "STEPTARE_CLANG")
+        gcc = ctx.path("%s/lib/gcc/%s" % (prefix, _TRIPLE)).readdir()[0]
+        tools["gcc"] = clang + "/bin/clang"
+        includes.append(clang + "/lib/clang")
+        flags = ["--no-default-config", "--target=" + _TRIPLE, "--sysroot=%s/%s/sysroot" % (prefix, _TRIPLE), "--gcc-install-dir=%s" % gcc]
+        own = dict(flags = flags, linker = ["--ld-path=%s/bin/ld.lld" % clang, "-fsanitize-link-c++-runtime", "-L%s/lib" % prefix], unfiltered = [])
+    ctx.file("BUILD", _BUILD.format(prefix = prefix, compiler = ctx.attr.compiler, includes = includes, tools = tools, **own))
 
-pinned_toolchain = repository_rule(implementation = _pinned_toolchain_impl)
+pinned_toolchain = repository_rule(
+    implementation = _pinned_toolchain_impl,
+    attrs = {"compiler": attr.string(default = "gcc", values = ["gcc", "clang"])},
+)

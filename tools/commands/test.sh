@@ -33,8 +33,9 @@ use_tools
 export OMP_NUM_THREADS=${OMP_NUM_THREADS:-2} OMP_WAIT_POLICY=passive KMP_BLOCKTIME=0
 python_tests python python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile --durations=10
 # Python frees little at its end, so leaks are not looked for.
-python_tests python-asan env "PYTHONPATH=$sanitized" PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
-  "LD_PRELOAD=$STEPTARE_PREFIX/lib/libasan.so:$STEPTARE_PREFIX/lib/libstdc++.so" \
+runtime=$(echo "$(conda_env lint)"/lib/clang/*/lib/linux/libclang_rt.asan-x86_64.so)
+python_tests python-asan env "PYTHONPATH=$sanitized" PYTHONMALLOC=malloc \
+  ASAN_OPTIONS=detect_leaks=0:malloc_context_size=2 "LD_PRELOAD=$runtime:$STEPTARE_PREFIX/lib/libstdc++.so" \
   python -m pytest --numprocesses=2 --dist=loadfile tests/python/test_{run,process,device,interruptions,threads,state_checkpoint}.py
 # JAX and this libtorch cannot share an environment.
 jax=$(conda_env jax)

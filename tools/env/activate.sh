@@ -28,6 +28,7 @@ bazel_in() {
   use_libs
   prefix=$(conda_env bazel)
   flags=$(machine_bazelrc)
+  [[ $* != *--config=[at]san* ]] || flags+=$'\n'"common '--repo_env=STEPTARE_CLANG=$(conda_env lint)'"
   rc=$cache/bazelrc-$(echo "$flags" | digest)
   [[ -s $rc ]] || echo "$flags" >"$rc"
   (
