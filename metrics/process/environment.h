@@ -17,7 +17,8 @@ inline std::string Variable(const char* name) {
 
 // Empty unless all of the text is one number of that type.
 template <typename Number>
-std::optional<Number> ParseNumber(std::string_view text, auto... base) {
+[[gnu::visibility("hidden")]] std::optional<Number> ParseNumber(std::string_view text,
+                                                                auto... base) {
   Number value{};
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, base...);
   return error == std::errc() && end == text.data() + text.size() ? std::optional(value)

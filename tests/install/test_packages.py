@@ -67,7 +67,7 @@ def test_cmake_builds_a_host_that_trains_and_serves(unpacked, tmp_path):
 @pytest.mark.parametrize(
     ("lines", "message"),
     [
-        ("find_package(steptare 0.0 REQUIRED)", "compatible with requested version"),
+        ("find_package(steptare 99.0 REQUIRED)", "compatible with requested version"),
         ("find_package(steptare REQUIRED COMPONENTS cuda)", "steptare and torch, not cuda"),
         (
             "find_package(steptare REQUIRED)\nadd_executable(a a.cc)\ntarget_link_libraries(a steptare::torch)",

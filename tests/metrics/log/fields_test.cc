@@ -53,7 +53,7 @@ std::size_t BytesInTable() {
 TEST(Fields, EveryMemberHasARow) {
   EXPECT_EQ(BytesInTable<PrefixTotals>(), sizeof(PrefixTotals));
   EXPECT_EQ(BytesInTable<Event>(), sizeof(Event));
-  EXPECT_EQ(BytesInTable<Snapshot>() + sizeof(Identity) + sizeof(Snapshot::prefixes) +
+  EXPECT_EQ(BytesInTable<Snapshot>() + sizeof(Identity) + sizeof(decltype(Snapshot::prefixes)) +
                 sizeof(Snapshot::world),
             sizeof(Snapshot));
 }
