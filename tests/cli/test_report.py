@@ -45,6 +45,8 @@ def test_the_manual_has_every_key_of_the_log_and_an_example_that_opens(logs, com
     manual = (Path(__file__).parents[2] / "docs/run-log.md").read_text()
     records = logs.records(VERSION_1 / "every_key.jsonl")
     keys = {key for record in [*records, *records[-1]["prefixes"]] for key in record} - {"type"}
+    fields = (Path(__file__).parents[2] / "metrics/snapshot/fields.h").read_text()
+    keys |= set(re.findall(r'Field{&(?:Snapshot|PrefixTotals)::\w+, "(\w+)"', fields)) - {"finished"}  # It is `end`.
     tables = manual.partition("### `header`")[2].partition("\n## ")[0]
     assert set(re.findall(r"`(\w+)`", "".join(re.findall(r"^\| [^|]+", tables, re.M)))) == keys
     (tmp_path / "log.jsonl").write_text(re.search("```json\n(.*?)```", manual, re.S)[1])

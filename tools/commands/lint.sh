@@ -20,7 +20,8 @@ formats() {
 stub() {
   local found usual='metaclass differs$|is not a function$|is a disjoint base|is read-only|__init__ is inconsistent'
   build_quietly //python:site || return
-  found=$(PYTHONPATH=$(realpath bazel-bin/python/site) MYPYPATH=python stubtest --concise steptare._core 2>&1)
+  found=$(PYTHONPATH=$(realpath bazel-bin/python/site) MYPYPATH=python stubtest --concise steptare._core 2>&1) ||
+    (($? == 1)) || found+="stubtest crashed"
   ! grep -Ev "$usual" <<<"$found"
 }
 
@@ -31,8 +32,8 @@ tidy() {
 
 stage "lint, formats" formats || status=1
 use_libs
-# It takes one core, and the rest can use the other.
-stage "lint, mypy" mypy --no-error-summary --python-executable "$STEPTARE_PREFIX/bin/python" &
+# It takes one core, and the rest can use the other. stubtest crashes while the default cache is locked.
+stage "lint, mypy" mypy --no-error-summary --cache-dir=.mypy_cache/source --python-executable "$STEPTARE_PREFIX/bin/python" &
 mypy=$!
 stage "lint, stubtest and its build" stub || status=1
 stage "lint, clang-tidy" tidy "$(bazel info execution_root 2>/dev/null)" || status=1
