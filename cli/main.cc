@@ -11,6 +11,7 @@
 #include "cli/read_figures.h"
 #include "cli/trace.h"
 #include "metrics/page/report.h"
+#include "metrics/snapshot/table.h"
 #include "steptare/text.h"
 #include "steptare/version.h"
 
@@ -108,6 +109,7 @@ Status RunCompare(const Arguments& arguments) {
       Say(path + ": the logs of some ranks are missing, so its rate is too low");
     }
     if (!job->total.finished) Say(path + ": the run has not finished");
+    for (const std::string& doubt : Doubts(job->total)) Say(path + ": " += doubt);
   }
   const Comparison comparison = Compare(base, next, arguments.prefix, arguments.unit);
   Print(arguments.json ? ComparisonJson(comparison) : ComparisonText(comparison));

@@ -18,12 +18,15 @@ steptare_binary(
     linkshared = True,
     deps = [
         "//compile:torchscript_exact",
+        "//metrics/log",
         "//metrics/world",
         "//toolkit/bench:cases",
         "//toolkit/state:bytes",
         "//trainer:run",
         "//trainer/exporters",
+        "//trainer/inference",
         "//trainer/ranks",
+        "//trainer/ranks:workers",
         "@steptare_python//:nanobind",
     ],
 )

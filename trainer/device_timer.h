@@ -22,6 +22,7 @@ class DeviceTimer {
   // Tare has fallen since the latest event, so the time from there to the next means nothing.
   void Interrupt() noexcept { interrupted_ = true; }
 
+  bool InUse() noexcept { return device_->InUse(); }
   void BeginBody() noexcept {
     if (account_.IsOwner() && device_->InUse()) Mark(/*ends_body=*/false);
   }

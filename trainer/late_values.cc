@@ -10,13 +10,13 @@ constexpr std::int64_t kMaxWaiting = 4096;
 }  // namespace
 
 void LateValues::Add(std::variant<WorkKind, std::string_view> use,
-                     std::unique_ptr<LateValue> value) noexcept {
+                     std::unique_ptr<LateValue> value, std::optional<StepRef> step) noexcept {
   if (value == nullptr || !account_.Recording()) return;
   if (count_ >= kMaxWaiting && !BookOldest(/*wait=*/true)) {
     return account_.Count(ErrorKind::kQueueOverflow);
   }
   const auto* kind = std::get_if<WorkKind>(&use);
-  const auto step = kind != nullptr ? account_.ClaimStep() : StepRef{.prefix = account_.prefix()};
+  if (!step) step = kind != nullptr ? account_.ClaimStep() : StepRef{.prefix = account_.prefix()};
   if (!step) return;
   if (!account_.serial() && busy_.exchange(true)) return account_.Count(ErrorKind::kSecondThread);
   try {
@@ -63,8 +63,7 @@ bool LateValues::BookOldest(bool wait) noexcept {
     work[*kind] = *value;
     account_.AddTo(entry->step, work);
   } else {
-    account_.Record(std::get<std::string>(entry->use), *value,
-                    static_cast<int>(entry->step.prefix));
+    account_.Record(std::get<std::string>(entry->use), *value, entry->step);
   }
   return true;
 }

@@ -82,6 +82,7 @@ LoopScope Run::OpenLoop(std::string_view prefix, LoopOptions options) {
   const std::int64_t group = CheckSteps("batches_per_step", options.batches_per_step, 1);
   LoopScope loop;
   if (!account_.Recording()) return loop;
+  core_->Announce(internal::RunCore::Edge::kPhase);
   core_->Fence();
   loop.id_ = account_.OpenLoop(prefix, group);
   if (loop.id_ == 0) return loop;
@@ -107,6 +108,7 @@ Scope Run::MakeScope(std::int64_t id, Scope::Kind kind) noexcept {
 
 Scope Run::Phase(std::string_view prefix) noexcept {
   if (!account_.Recording()) return {};
+  core_->Announce(internal::RunCore::Edge::kPhase);
   core_->Fence();
   return MakeScope(account_.OpenPhase(prefix), Scope::Kind::kPhase);
 }
@@ -114,6 +116,7 @@ Scope Run::Phase(std::string_view prefix) noexcept {
 Scope Run::Step() noexcept {
   if (!account_.Recording()) return {};
   if (account_.InStep()) return Time(Category::kStep);
+  core_->Announce(internal::RunCore::Edge::kStep);
   if (core_->device) core_->device->BeginBody();
   return MakeScope(account_.OpenStep(), Scope::Kind::kStep);
 }

@@ -43,6 +43,7 @@ void RunCore::Fence(bool in_no_steady_step) noexcept {
 void RunCore::End(bool at_exit) noexcept {
   if (account->Forked() || account->finished()) return;
   if (!at_exit) {
+    Announce(Edge::kEnd);
     if (device) device->Fence();
     // Not before: the loop's thread may run during the fence.
     if (account->Own(Account::kAnyScope)) {

@@ -27,7 +27,10 @@ void Scope::End(bool early) noexcept {
   if (core == nullptr) return;
   internal::Account& account = *core->account;
   if (account.IsOpen(id_) && account.Own(id_)) {
-    if (kind_ == Kind::kPhase) core->Fence(/*in_no_steady_step=*/!account.InStep());
+    if (kind_ == Kind::kPhase) {
+      core->Announce(internal::RunCore::Edge::kPhase);
+      core->Fence(/*in_no_steady_step=*/!account.InStep());
+    }
     if (kind_ == Kind::kStep && core->device) {
       core->device->EndBody();
       core->late_values.Collect(/*wait=*/false);
@@ -75,6 +78,7 @@ void LoopScope::Close() noexcept {
   internal::Account* const account = std::exchange(account_, nullptr);
   const bool on_device = std::exchange(on_device_, false);
   if (account == nullptr || !account->IsOpen(id_)) return;
+  core_->Announce(internal::RunCore::Edge::kPhase);
   if (on_device && !in_body_ && account->Own(id_)) {
     // The loop ends in a fetch, but what the device is still doing is the steps' work.
     const internal::ScopeId draining = account->OpenCategory(Category::kStep);

@@ -193,19 +193,23 @@ void Account::AddTo(StepRef step, const Work& work) noexcept {
   }
 }
 
-void Account::Record(std::string_view name, double value, std::optional<int> prefix) noexcept {
+void Account::Record(std::string_view name, double value, std::optional<StepRef> of) noexcept {
   if (!Recording()) return;
   try {
     if (name.empty()) {
       Fault(ErrorKind::kBadName, [] { return "a scalar with no name is recorded as 'unnamed'"; });
     }
-    const int group = prefix.value_or(this->prefix());
+    const int group = of ? static_cast<int>(of->prefix) : prefix();
+    const bool stated = !of || !of->inferred;
     if (const auto found = scalar_names_.Find(name, group)) {
+      if (!stated && scalars_stated_[*found]) return;
+      scalars_stated_[*found].store(stated, std::memory_order_relaxed);
       scalars_[*found].store(value, std::memory_order_relaxed);
     } else if (scalar_names_.size() < kMaxScalars) {
       Change([&] {
         if (scalar_names_.size() == kMaxScalars || scalar_names_.Find(name, group)) return;
         scalars_[scalar_names_.size()] = value;
+        scalars_stated_[scalar_names_.size()] = stated;
         scalar_names_.Add(name, group);
       });
     } else {

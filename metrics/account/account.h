@@ -53,8 +53,14 @@ class Account final : private PieceSink {
   std::optional<StepRef> ClaimStep() noexcept;
   void AddTo(StepRef step, const Work& work) noexcept;
   void NoteDrain(Duration wait) noexcept;
-  // To the innermost prefix, unless another is given.
-  void Record(std::string_view name, double value, std::optional<int> prefix = {}) noexcept;
+  // To the innermost prefix, unless it is `of` another's step.
+  void Record(std::string_view name, double value, std::optional<StepRef> of = {}) noexcept;
+  // For the inference of a loop: one change, by `action(ledger, sink)`, if the caller may make it.
+  template <typename Action>
+  void Infer(Action action) {
+    TryChange([&] { action(ledger_, static_cast<PieceSink&>(*this)); });
+  }
+  int PrefixIndex(std::string_view name) noexcept;
   void SetGlobalStep(std::int64_t step) noexcept;
 
   // Whose turn it is (account_turns.cc). Any thread may take the account between loops and steps;
@@ -77,6 +83,7 @@ class Account final : private PieceSink {
   bool InStep() const { return ledger_.InStep(); }
   bool IsOpen(ScopeId id) const { return ledger_.IsOpen(id); }
   std::int64_t global_step() const { return ledger_.GlobalStep(); }
+  const Ledger& ledger() const { return ledger_; }
 
   // Compile spans, from any thread (account_spans.cc). EndSpan follows a BeginSpan that gave true.
   bool BeginSpan(std::string_view backend, bool blocking) noexcept;
@@ -101,7 +108,8 @@ class Account final : private PieceSink {
   void SetRecompileLimitReached() { recompile_limit_reached_ = true; }
   void SetTotalSteps(std::int64_t steps) { total_steps_ = steps; }
   void AddDeviceTime(int prefix, Duration busy, Duration idle);
-  // Changes the gauges, events or world view that readings carry. `change` gives false at a limit.
+  // Changes the gauges, events, world view or doubts (by a prefix's index) that readings carry.
+  // `change` gives false at a limit.
   void Annotate(const std::function<bool(Snapshot& notes)>& change) noexcept;
   bool finished() const { return (attention_ & kFinished) != 0; }
   Duration Now() const { return Duration(ReadClock()); }
@@ -188,7 +196,6 @@ class Account final : private PieceSink {
   void BeginBodySlowly(ScopeId loop) noexcept;
   void EndBodySlowly(ScopeId loop) noexcept;
   void AddSlowly(const Work& work) noexcept;
-  int PrefixIndex(std::string_view name) noexcept;
   void LogFault(ErrorKind kind, const std::string& message);
   void Take(const Piece& piece) override;
 
@@ -221,6 +228,7 @@ class Account final : private PieceSink {
   std::vector<std::string> summary_names_;
   Names<kMaxScalars> scalar_names_;
   std::array<std::atomic<double>, kMaxScalars> scalars_{};
+  std::array<std::atomic<bool>, kMaxScalars> scalars_stated_{};
   std::array<DeviceTime, kMaxPrefixes> device_time_;
   std::array<std::atomic<std::int64_t>, kErrorKindNames.size()> errors_{};
   std::array<std::atomic<bool>, kErrorKindNames.size()> logged_{};

@@ -99,6 +99,9 @@ Snapshot Account::Read() {
   if (Pieces ignored; !finished() && (CopyLedger(ignored) || Forked())) latest_ = Describe();
   Snapshot snapshot = latest_;
   for (std::size_t i = 0; i < errors_.size(); ++i) snapshot.errors.at(i) = errors_[i];
+  for (std::size_t i = 0; i < std::min(snapshot.prefixes.size(), notes_.prefixes.size()); ++i) {
+    snapshot.prefixes[i].doubts = notes_.prefixes[i].doubts;
+  }
   snapshot.gauges = notes_.gauges;
   snapshot.events = notes_.events;
   snapshot.world = notes_.world;

@@ -18,10 +18,12 @@ void Ledger::Advance(Time now) {
   now_ = now;
   Prefix& prefix = prefixes_[prefix_];
   if (compiling_ != 0) {
-    prefix.time[kCompile] += elapsed;
+    prefix.Book(kCompile, elapsed);
     prefix.compiled = 1;
   } else if (IsTare(kCategories[category_])) {
-    prefix.time[category_] += elapsed;
+    prefix.Book(category_, elapsed);
+  } else if (Undecided()) {
+    undecided_ += elapsed;
   } else {
     prefix.pending[category_] += elapsed;
   }
@@ -45,7 +47,7 @@ void Ledger::SetGlobalStep(std::int64_t step) { first_step_ += step - GlobalStep
 // A stopwatch around the phase, less what is still pending inside it.
 Time Ledger::Gross(const Prefix& prefix) const {
   if (prefix.open_phases == 0) return prefix.gross;
-  Time gross = prefix.gross + now_;
+  Time gross = prefix.gross + now_ - undecided_;
   for (std::int64_t i = 0; i < prefix_count_; ++i) {
     const Prefix& other = prefixes_[i];
     const bool inside = other.open_phases > 0 && other.opened_at_depth >= prefix.opened_at_depth;
@@ -100,13 +102,17 @@ void Ledger::Switch(std::int64_t prefix, std::int64_t category, PieceSink& sink)
 void Ledger::AddMark(Time start, std::int64_t category) {
   Mark& mark = marks_[mark_count_ % kMaxMarks];
   mark.start = start;
-  mark.tag = prefix_ * kTagsPerPrefix + category;
+  mark.tag = prefix_ * kTagsPerPrefix + (category == kOther && Undecided() ? kUndecided : category);
   mark_count_ += 1;
 }
 
 ScopeId Ledger::Push(Kind kind, std::int64_t prefix, std::int64_t category, PieceSink& sink) {
   if (depth_ == kMaxDepth) return 0;
   Settle();
+  if (kind == kPhaseScope || kind == kLoopScope) {
+    AbandonUndecided();
+    open_phases_ += 1;
+  }
   Frame& frame = frames_[depth_];
   last_id_ += 1;
   frame.id = last_id_;
@@ -218,7 +224,7 @@ void Ledger::FoldStreak() {
 
 void Ledger::BookPending(Prefix& prefix) {
   for (const std::int64_t category : {kStep, kDataWait, kOther}) {
-    prefix.time[category] += prefix.pending[category];
+    prefix.Book(category, prefix.pending[category]);
     prefix.pending[category] = 0;
   }
   prefix.pending_since = now_;
@@ -227,6 +233,10 @@ void Ledger::BookPending(Prefix& prefix) {
 void Ledger::BookStep(Prefix& prefix, Time net, bool steady) {
   BookPending(prefix);
   BookWork(prefix, steady);
+  for (std::size_t kind = 0; inferring_ != 0 && kind < kWorkKinds.size(); ++kind) {
+    (steady ? prefix.steady_inferred : prefix.unsteady_inferred)[kind] += prefix.pending_inferred[kind];
+    prefix.pending_inferred[kind] = 0;
+  }
   prefix.last_bucket = std::ranges::lower_bound(kStepBounds, Duration(net)) - kStepBounds.begin();
   prefix.buckets[prefix.last_bucket] += 1;
   prefix.steps += 1;
@@ -260,9 +270,11 @@ void Ledger::BookDrain(Prefix& prefix) {
 }
 
 void Ledger::EndStep(Prefix& prefix, bool early) {
+  const auto positive = [](auto& amount) { return amount > 0; };
   const bool has_work =
       prefix.claimed != 0 ||
-      std::ranges::any_of(prefix.pending_work, [](auto& amount) { return amount > 0; });
+      std::ranges::any_of(prefix.pending_work, positive) ||
+      std::ranges::any_of(prefix.pending_inferred, positive);
   if (has_work || !early) {
     BookStep(prefix, prefix.gap_time + prefix.Pending(), prefix.compiled == 0);
   } else {
@@ -327,6 +339,8 @@ void Ledger::CloseInnermost(bool early, PieceSink& sink) {
   }
   Settle();
   if (frame.kind == kPhaseScope || frame.kind == kLoopScope) {
+    AbandonUndecided();
+    open_phases_ -= 1;
     prefix.open_phases -= 1;
     if (prefix.open_phases == 0) prefix.gross += now_;
     if (!InStep()) BookDrain(prefix);
@@ -339,6 +353,7 @@ void Ledger::CloseInnermost(bool early, PieceSink& sink) {
 void Ledger::CloseAll(PieceSink& sink) {
   EndCompile(sink);
   while (depth_ > 0) CloseInnermost(/*early=*/true, sink);
+  AbandonUndecided();
   Settle();
 }
 
@@ -363,10 +378,16 @@ void Ledger::AddTo(StepRef step, const Amounts& work) {
   Prefix& prefix = prefixes_[step.prefix];
   const std::int64_t age = prefix.steps - step.step;
   const bool steady = age >= 0 && age < 64 && (prefix.steady_history >> age & 1) != 0;
-  auto& totals = age < 0 && prefix.step_open != 0 ? prefix.pending_work
-                 : steady                         ? prefix.steady_work
-                                                  : prefix.unsteady_work;
-  for (std::size_t kind = 0; kind < work.size(); ++kind) totals[kind] += work[kind];
+  const auto choose = [&](Sums& in_step, Sums& if_steady, Sums& otherwise) -> Sums& {
+    if (age < 0 && prefix.step_open != 0) return in_step;
+    return steady ? if_steady : otherwise;
+  };
+  Sums& totals = step.inferred ? choose(prefix.pending_inferred, prefix.steady_inferred, prefix.unsteady_inferred)
+                               : choose(prefix.pending_work, prefix.steady_work, prefix.unsteady_work);
+  for (std::size_t kind = 0; kind < work.size(); ++kind) {
+    if (step.inferred && WorkOf(step.prefix, kWorkKinds[kind], /*inferred=*/false) > 0) continue;
+    totals[kind] += work[kind];
+  }
 }
 
 void Ledger::Fill(Snapshot& snapshot, CompileCounts& compiles) const {
@@ -376,6 +397,7 @@ void Ledger::Fill(Snapshot& snapshot, CompileCounts& compiles) const {
   snapshot.first_step = first_step_;
   snapshot.global_step = GlobalStep();
   snapshot.compiling = compiling_ != 0;
+  snapshot.pending += Duration(undecided_);
   snapshot.prefixes.resize(prefix_count_);
   for (std::int64_t i = 0; i < prefix_count_; ++i) {
     const Prefix& from = prefixes_[i];
@@ -391,8 +413,9 @@ void Ledger::Fill(Snapshot& snapshot, CompileCounts& compiles) const {
     to.steady_steps = from.steps - from.unsteady_steps;
     to.steady = Duration(from.step_sum - from.unsteady_time);
     for (std::size_t kind = 0; kind < kWorkKinds.size(); ++kind) {
-      to.steady_work.at(kind) = from.steady_work[kind];
-      to.work.at(kind) = from.steady_work[kind] + from.unsteady_work[kind];
+      to.steady_work.at(kind) = std::max<double>(from.steady_work[kind], from.steady_inferred[kind]);
+      to.work.at(kind) = std::max(from.steady_work[kind] + from.unsteady_work[kind],
+                                  from.steady_inferred[kind] + from.unsteady_inferred[kind]);
     }
     std::copy(from.buckets.begin(), from.buckets.end(), to.step_buckets.begin());
     std::copy(from.compiles.begin(), from.compiles.end(), compiles[i].begin());

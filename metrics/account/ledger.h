@@ -47,6 +47,7 @@ class PieceSink {
 struct StepRef {
   std::int64_t prefix = 0;
   std::int64_t step = 0;
+  bool inferred = false;  // It yields to what the program states.
 };
 
 class Ledger {
@@ -119,6 +120,24 @@ class Ledger {
   void EndCompile(PieceSink& sink);
   void MoveToCompile(Time start, Time end, std::int64_t backend, PieceSink& sink);
 
+  // For a loop that states no steps (ledger_inferred.cc). Net time in no step or category is then
+  // undecided, and stays pending until it is given to a prefix.
+  void Infer(bool on, PieceSink& sink);
+  // Inside a phase, only time from the first such reading on is undecided.
+  Time ReadUndecided();
+  // The prefix of the innermost phase or loop, or zero.
+  std::int64_t StatedPrefix() const { return open_phases_ > 0 ? +prefix_ : 0; }
+  // Where tare, work and scalars go while no scope is open.
+  void Suppose(std::int64_t prefix, PieceSink& sink);
+  void Decide(std::int64_t prefix, Category category, Time time, bool in_next_step);
+  // What has been decided for it since its last step.
+  StepRef CountStep(std::int64_t prefix);
+  // What other prefixes were given since the last call for this one was nested in it, or not.
+  void Resume(std::int64_t prefix, std::int64_t from, bool nested, PieceSink& sink);
+  bool AdvancesGlobalStep(std::int64_t prefix) const { return prefix + 1 == global_prefix_; }
+  std::int64_t Steps(std::int64_t prefix) const { return prefixes_[prefix].steps; }
+  double WorkOf(std::int64_t prefix, WorkKind kind, bool inferred) const;
+
   // Fills in everything but names. `compiles` receives the counts by prefix and backend.
   using CompileCounts = std::array<std::array<std::int64_t, kMaxBackends>, kMaxPrefixes>;
   void Fill(Snapshot& snapshot, CompileCounts& compiles) const;
@@ -131,14 +150,16 @@ class Ledger {
   static constexpr std::int64_t kDataWait = static_cast<int>(Category::kDataWait);
   static constexpr std::int64_t kCompile = static_cast<int>(Category::kCompile);
   static constexpr std::int64_t kOther = static_cast<int>(Category::kOther);
+  static constexpr std::int64_t kUndecided = 7;  // In a mark, in place of a category.
   static constexpr std::int64_t kTagsPerPrefix = 8;
+  using Sums = std::array<Cell<double>, kWorkKinds.size()>;
 
   struct Prefix {
     std::array<Int, kCategories.size()> time;
     // All net time of this prefix after `pending_since` is pending.
     std::array<Int, kCategories.size()> pending;
     Int pending_since;
-    std::array<Cell<double>, kWorkKinds.size()> pending_work;
+    Sums pending_work;
 
     // The open step or, between steps made by hand, the next one.
     Int step_open;
@@ -161,8 +182,8 @@ class Ledger {
     Cell<std::uint64_t> steady_history;
     Int unsteady_steps;
     Int unsteady_time;
-    std::array<Cell<double>, kWorkKinds.size()> steady_work;
-    std::array<Cell<double>, kWorkKinds.size()> unsteady_work;
+    Sums steady_work;
+    Sums unsteady_work;
     std::array<Int, kStepBounds.size() + 1> buckets;
     std::array<Int, kMaxBackends> compiles;
 
@@ -173,6 +194,16 @@ class Ledger {
     Int away_since;
     Int away_in;
 
+    // A kind is inferred until it is first stated, and a reading has the larger of the two sums.
+    Sums pending_inferred;
+    Sums steady_inferred;
+    Sums unsteady_inferred;
+    Int elsewhere;  // See Resume.
+
+    void Book(std::int64_t category, Time amount) {
+      time[category] += amount;
+      if (open_phases == 0) gross += amount;
+    }
     Time Pending() const { return pending[kStep] + pending[kDataWait] + pending[kOther]; }
   };
 
@@ -215,6 +246,8 @@ class Ledger {
   Piece PieceOf(std::int64_t prefix, std::int64_t category, Time start, Time duration) const;
   Time Gross(const Prefix& prefix) const;
 
+  bool Undecided() const;
+  void AbandonUndecided();
   void BookPending(Prefix& prefix);
   void BookStep(Prefix& prefix, Time net, bool steady);
   static void BookDrain(Prefix& prefix);
@@ -239,6 +272,12 @@ class Ledger {
   Int global_prefix_;  // Plus one.
   Int first_step_;
   Int piece_start_;
+
+  Int open_phases_;
+  Int inferring_;
+  Int inferring_in_phase_;
+  Int undecided_;
+  Int undecided_read_at_;
 
   Int compiling_;
   Int compile_start_;

@@ -63,7 +63,7 @@ void Ledger::Expire() {
     keep -= std::max<Time>(0, stretches_[i].end - std::max<Time>(stretches_[i].start, keep_from));
   }
   const Time expired = prefix.pending[category_] - keep;
-  prefix.time[category_] += expired;
+  prefix.Book(category_, expired);
   prefix.gap_time += expired;
   prefix.pending[category_] = keep;
   prefix.pending_since = keep_from;
@@ -88,14 +88,15 @@ Time Ledger::MovePiece(Time start, Time end, std::int64_t backend, bool& counted
     if (to <= std::max<Time>(start, mark.start)) continue;
     const std::int64_t index = mark.tag / kTagsPerPrefix;
     const std::int64_t category = mark.tag % kTagsPerPrefix;
-    if (IsTare(kCategories[category])) continue;
+    const bool undecided = category == kUndecided;
+    if (!undecided && IsTare(kCategories[category])) continue;
     Prefix& prefix = prefixes_[index];
     // Even where its time is booked, a compile before a step's scope makes that step unsteady.
     if (prefix.in_gap != 0 && to > prefix.gap_start) prefix.compiled = 1;
-    const Time from = std::max<Time>({start, mark.start, prefix.pending_since});
+    const Time from = std::max<Time>({start, mark.start, undecided ? undecided_read_at_ : prefix.pending_since});
     if (from >= to) continue;
-    prefix.pending[category] -= to - from;
-    prefix.time[kCompile] += to - from;
+    (undecided ? undecided_ : prefix.pending[category]) -= to - from;
+    prefix.Book(kCompile, to - from);
     prefix.compiled = 1;
     if (prefix.batches > 0 && to <= prefix.batches_end) {
       prefix.batches_time -= to - from;

@@ -59,6 +59,12 @@ void AddCounter(std::string_view name, std::string_view help, const Prefixes& pr
 
 void AddRates(const Prefixes& prefixes, const std::string& whose, const std::string& when,
               FamilyBuilder& out) {
+  out.Gauge("doubt_info", "1 for each figure that rests on a guess, with the guess.");
+  for (const PrefixTotals& prefix : prefixes) {
+    for (const auto& [figure, guess] : prefix.doubts) {
+      out.Add(1, {{"prefix", prefix.name}, {"figure", figure}, {"guess", guess}});
+    }
+  }
   for (WorkKind kind : {WorkKind::kSamples, WorkKind::kTokens}) {
     const std::string name(Name(kind));
     out.Gauge(name + "_per_second", whose + " rate of " + name + " " + when + ".");

@@ -10,6 +10,7 @@
 
 #include "metrics/process/standard_error.h"
 #include "steptare/text.h"
+#include "steptare/world_view.h"
 
 namespace steptare::internal {
 namespace {
@@ -24,11 +25,14 @@ std::string ClockTime(double seconds) {
 }
 
 std::string NetRate(const PrefixTotals& prefix) {
+  const auto shown = [&](double rate, std::string_view unit) {
+    return (prefix.DoubtsRateOf(unit) ? "?" : "") + Rounded(rate) + " " + std::string(unit);
+  };
   for (WorkKind kind : {WorkKind::kSamples, WorkKind::kTokens}) {
-    if (const auto rate = prefix.Rate(kind)) return Rounded(*rate) + " " + std::string(Name(kind));
+    if (const auto rate = prefix.Rate(kind)) return shown(*rate, Name(kind));
   }
   const auto rate = prefix.StepRate();
-  return rate ? Rounded(*rate) + " steps" : "";
+  return rate ? shown(*rate, "steps") : "";
 }
 
 // Evals and saves will go on as they have; compiling and preparing will not.
@@ -77,7 +81,8 @@ ExporterOptions Progress::options() const {
 void Progress::Export(const Snapshot& snapshot, std::span<const TareEvent> /*events*/) {
   // The first call comes while the host is still printing its own start-up lines.
   if (std::exchange(first_, false) && !snapshot.finished) return;
-  std::string line = ProgressLine(snapshot);
+  const bool only_starts_workers = snapshot.world && snapshot.global_step == snapshot.first_step;
+  std::string line = ProgressLine(only_starts_workers ? snapshot.world->job : snapshot);
   if (!on_terminal_ || snapshot.finished) {
     WriteLine(line);
     return;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "metrics/snapshot/table.h"
 #include "metrics/text/wording.h"
 
 namespace steptare::reports {
@@ -176,6 +177,7 @@ std::vector<std::string> Findings(const JobFigures& job) {
   Sentences out;
   const PrefixTotals* main = MainPrefix(job.total);
   if (main != nullptr) OnRate(job, *main, out);
+  for (const std::string& doubt : Doubts(job.total)) out.push_back(doubt);
   OnCompiles(job, out);
   OnOtherTare(job.total, out);
   if (main != nullptr) OnNetTime(*main, out);

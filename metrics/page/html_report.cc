@@ -122,9 +122,10 @@ std::string Cards(const Snapshot& total, const PrefixTotals* main) {
   if (main != nullptr) {
     const Measure measure = HeadlineMeasure(*main);
     const std::string unit = measure.name() + "/s";
-    card("Net rate of " + main->name, Rounded(*measure.Rate(*main)), unit + ", tare taken off");
+    const std::string mark = main->DoubtsRateOf(measure.name()) ? "?" : "";
+    card("Net rate of " + main->name, mark + Rounded(*measure.Rate(*main)), unit + (mark.empty() ? ", tare taken off" : ", in doubt: see the findings"));
     if (const auto gross = measure.Rate(*main, Basis::kGross)) {
-      card("Gross rate", Rounded(*gross), unit + " by a stopwatch");
+      card("Gross rate", mark + Rounded(*gross), unit + " by a stopwatch");
     }
     if (const auto mfu = total.Mfu(*main)) card("MFU", Percent(*mfu), "of the peak rate");
   }

@@ -128,6 +128,9 @@ std::string JsonReport(const JobFigures& job) {
     values.emplace("downtime", Seconds(job.Downtime()));
     values.emplace("repeated_steps", job.RepeatedSteps());
   }
+  for (const auto& [name, value] : job.total.gauges) {
+    if (name == kWorkersSummed && value > 1) values.emplace(name, value);
+  }
   AddRankKeys(job, values);
   return internal::IndentedJson(values);
 }

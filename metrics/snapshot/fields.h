@@ -63,6 +63,7 @@ inline constexpr std::tuple kFields<PrefixTotals> = {
           "Unbroken stretches of compiling that held up the loop.", "backend"},
     Field{&PrefixTotals::scalars, "scalars", kLocal, "scalar",
           "The latest value of a recorded scalar, such as the loss.", "name"},
+    Field{&PrefixTotals::doubts, "doubts"},
 };
 
 // All but the identity, the prefixes and the world view, which each use treats in its own way.

@@ -54,6 +54,10 @@ std::optional<double> PrefixTotals::StepRate(Basis basis) const {
                    basis);
 }
 
+bool PrefixTotals::DoubtsRateOf(std::string_view unit) const {
+  return doubts.contains("runtime") || doubts.contains(std::string(unit));
+}
+
 const PrefixTotals* Snapshot::Find(std::string_view prefix) const {
   const auto found = std::ranges::find(prefixes, prefix, &PrefixTotals::name);
   return found == prefixes.end() ? nullptr : &*found;
@@ -88,6 +92,7 @@ Snapshot operator-(const Snapshot& later, const Snapshot& earlier) {
 PrefixTotals& operator+=(PrefixTotals& totals, const PrefixTotals& more) {
   internal::Combine(totals, more, [](auto& mine, const auto& theirs) { mine += theirs; });
   for (const auto& [name, value] : more.scalars) totals.scalars[name] = value;
+  totals.doubts.insert(more.doubts.begin(), more.doubts.end());
   return totals;
 }
 

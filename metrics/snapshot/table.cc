@@ -17,6 +17,10 @@ std::size_t Width(std::string_view text) {
   return std::ranges::count_if(text, [](unsigned char byte) { return (byte & 0xC0) != 0x80; });
 }
 
+std::string Marked(const std::string& text, bool doubted) {
+  return doubted && !text.empty() ? "?" + text : text;
+}
+
 std::string OrBlank(std::optional<double> value) { return value ? Rounded(*value) : ""; }
 
 std::string Block(const Snapshot& snapshot, const std::vector<const PrefixTotals*>& prefixes) {
@@ -39,7 +43,7 @@ std::string Block(const Snapshot& snapshot, const std::vector<const PrefixTotals
   const auto add_rates = [&](const std::string& unit, const auto& rate) {
     for (Basis basis : kBases) {
       add("  " + std::string(Name(basis)) + " " + unit + "/s",
-          [&](auto& p) { return OrBlank(rate(p, basis)); });
+          [&](auto& p) { return Marked(OrBlank(rate(p, basis)), p.DoubtsRateOf(unit)); });
     }
   };
 
@@ -49,20 +53,20 @@ std::string Block(const Snapshot& snapshot, const std::vector<const PrefixTotals
     if (IsTare(category)) add_category("  - ", category);
   }
   add("  - nested phases", [](auto& p) { return Time(p.Nested()); });
-  add("net time", [](auto& p) { return Time(p.Net()); });
+  add("net time", [](auto& p) { return Marked(Time(p.Net()), p.doubts.contains("runtime")); });
   for (Category category : kCategories) {
     if (!IsTare(category)) add_category("    ", category);
   }
   add("steady time", [](auto& p) { return p.steady_steps > 0 ? Time(p.steady) : ""; });
   add("compiles", [](auto& p) { return Rounded(static_cast<double>(p.Compiles())); });
-  add("steps", [](auto& p) { return Rounded(static_cast<double>(p.steps)); });
+  add("steps", [](auto& p) { return Marked(Rounded(static_cast<double>(p.steps)), p.doubts.contains("steps")); });
   add_rates("steps", [](auto& p, Basis basis) {
     // Step rates stand in for the others only where no work is reported.
     return std::ranges::max(p.work) > 0 ? std::nullopt : p.StepRate(basis);
   });
   for (WorkKind kind : kWorkKinds) {
     const std::string unit(Name(kind));
-    add(unit, [&](auto& p) { return p.work[kind] > 0 ? Rounded(p.work[kind]) : ""; });
+    add(unit, [&](auto& p) { return Marked(p.work[kind] > 0 ? Rounded(p.work[kind]) : "", p.doubts.contains(unit)); });
     add_rates(unit, [&](auto& p, Basis basis) { return p.Rate(kind, basis); });
   }
   add("MFU", [&](auto& p) { return snapshot.Mfu(p) ? Percent(*snapshot.Mfu(p)) : ""; });
@@ -90,6 +94,10 @@ std::string Notes(const Snapshot& snapshot) {
   if (snapshot.recompile_limit_reached) {
     out += "the recompile limit was reached: some code runs uncompiled\n";
   }
+  if (const auto workers = snapshot.gauges.find(std::string(kWorkersSummed)); workers != snapshot.gauges.end() && workers->second > 1) {
+    out += Rounded(workers->second) + " workers were not in lockstep: their steps and work are summed, over the time in which any of them ran\n";
+  }
+  for (const std::string& doubt : Doubts(snapshot)) out += "? " + Printable(doubt) + "\n";
   std::string errors;
   for (std::size_t i = 0; i < kErrorKindNames.size(); ++i) {
     if (snapshot.errors.at(i) == 0) continue;
@@ -100,6 +108,16 @@ std::string Notes(const Snapshot& snapshot) {
 }
 
 }  // namespace
+
+std::vector<std::string> Doubts(const Snapshot& snapshot) {
+  std::vector<std::string> sentences;
+  for (const PrefixTotals& prefix : snapshot.prefixes) {
+    for (const auto& [figure, guess] : prefix.doubts) {
+      sentences.push_back("In doubt, " + prefix.name + "_" + figure + ": " + guess);
+    }
+  }
+  return sentences;
+}
 
 std::string AlignColumns(const std::vector<Row>& rows) {
   std::vector<std::size_t> widths;

@@ -16,4 +16,10 @@ std::string AlignColumns(const std::vector<Row>& rows);
 // Gross time, each part of the tare, net and steady time and the rates, one column per prefix.
 std::string FormatTable(const Snapshot& snapshot);
 
+// The gauge that counts the workers whose accounts a snapshot is the sum of.
+inline constexpr std::string_view kWorkersSummed = "workers_summed";
+
+// A sentence for each figure that rests on a guess.
+std::vector<std::string> Doubts(const Snapshot& snapshot);
+
 }  // namespace steptare

@@ -32,6 +32,7 @@ struct Peer {
   std::optional<double> peak_flops_per_second;
   bool recompile_limit_reached = false;
   decltype(Snapshot::errors) errors{};
+  std::map<std::string, decltype(PrefixTotals::doubts)> doubts;  // By prefix.
 
   RankState State() const {
     if (!heard) return RankState::kMissing;
@@ -128,7 +129,9 @@ class WorldMerger::State {
       lowest_ = snapshot;
       lowest_->world = nullptr;
     }
+    peer.doubts.clear();
     for (const PrefixTotals& totals : snapshot.prefixes) {
+      if (!totals.doubts.empty()) peer.doubts[totals.name] = totals.doubts;
       PrefixMerger* prefix = Prefix(totals.name);
       if (prefix == nullptr) continue;
       const bool is_global = totals.name == snapshot.global_step_prefix;
@@ -230,6 +233,10 @@ class WorldMerger::State {
     job.peak_flops_per_second = 0;
     for (const Peer& peer : peers_) {
       if (!peer.heard) continue;
+      for (PrefixTotals& totals : job.prefixes) {
+        const auto found = peer.doubts.find(totals.name);
+        if (found != peer.doubts.end()) totals.doubts.insert(found->second.begin(), found->second.end());
+      }
       for (std::size_t i = 0; i < job.errors.size(); ++i) job.errors.at(i) += peer.errors.at(i);
       job.recompile_limit_reached = job.recompile_limit_reached || peer.recompile_limit_reached;
       if (!peer.peak_flops_per_second) job.peak_flops_per_second.reset();

@@ -36,6 +36,8 @@ void BindState(nb::module_& module);
 void BindCompiles(nb::module_& module);
 void BindHotPath(nb::module_& module);
 void BindCallbacks(nb::module_& module);
+void BindInference(nb::module_& module);
+void BindTaps(nb::module_& module);
 void BindBench(nb::module_& module);
 
 }  // namespace steptare::python

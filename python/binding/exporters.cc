@@ -4,7 +4,9 @@
 #include <cmath>
 
 #include "python/binding/binding.h"
+#include "steptare/run_log.h"
 #include "steptare/socket_store.h"
+#include "trainer/ranks/workers.h"
 
 namespace steptare::python {
 namespace {
@@ -52,13 +54,27 @@ void Export(RunObject& self, const nb::dict& given) {
 
 }  // namespace
 
-void BindExporters(nb::module_& /*module*/) {
+void BindExporters(nb::module_& module) {
+  module.def("merge_workers", [](const nb::bytes& folder) -> nb::object {
+    std::optional<WorldView> view = internal::MergeFolder(folder.c_str(), /*dead=*/true);
+    if (!view) return nb::none();
+    Snapshot job = view->job;
+    job.world = std::make_shared<const WorldView>(std::move(*view));
+    return nb::cast(internal::WholeJob(job));
+  });
+  module.def("whole_job", internal::WholeJob);
+  module.def("write_log", [](const nb::bytes& folder, Snapshot snapshot) {
+    snapshot.finished = true;
+    RunLog(folder.c_str()).Export(snapshot, {});
+  });
   nb::borrow<nb::class_<RunObject>>(nb::type<RunObject>())
       .def("_export", Export)
       .def("_address",
            [](RunObject& self) {
              return nb::str(self.exporters ? self.exporters->address().c_str() : "");
            })
+      .def("_report_to",
+           [](RunObject& self, const nb::bytes& folder, bool starter) { internal::ReportToFolder(self.run, folder.c_str(), starter); })
       .def("_stop_serving", [](RunObject& self) { self.exporters.reset(); });
 }
 

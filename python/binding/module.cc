@@ -31,6 +31,8 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   steptare::python::BindExporters(module);
   steptare::python::BindHotPath(module);
   steptare::python::BindCallbacks(module);
+  steptare::python::BindInference(module);
+  steptare::python::BindTaps(module);
   steptare::python::BindState(module);
   steptare::python::BindBench(module);
 }

@@ -16,7 +16,7 @@ from typing import Literal
 from steptare import _core
 from steptare._core import CompileSink, CompileSpan, LoopScope, ManualClock, PrefixTotals, Snapshot
 from steptare._loop import Loop
-from steptare._run import Run
+from steptare._run import Run, current_run
 from steptare._scope import Scope
 from steptare._summary import Summary
 from steptare._world import WorldSummary
@@ -34,6 +34,7 @@ __all__ = [
     "Summary",
     "WorldSummary",
     "__version__",
+    "current_run",
     "set_log_level",
 ]
 
@@ -49,6 +50,6 @@ def set_log_level(level: Literal["debug", "info", "warning", "error", "off"]) ->
 
 def __getattr__(name: str) -> ModuleType:
     """These import a framework, so they are imported on first use."""
-    if name in ("transformers", "lightning", "state", "bench"):
+    if name in ("transformers", "lightning", "keras", "state", "bench"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,6 +1,7 @@
 """Run: the account of one training process."""
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Iterable, Sized
 from typing import Any, Literal, Self, SupportsFloat, Unpack
@@ -72,14 +73,22 @@ class Run(_core.Run):
         peak_flops_per_second: float | None = None,
         **finer: Unpack[exporting.ExporterOptions],
     ) -> None:
-        exporters = exporting.check({"serve": serve, "log_dir": log_dir, "push": push, "textfile": textfile, **finer})
+        places = {"serve": serve, "log_dir": log_dir, "push": push, "textfile": textfile}
+        exporters = exporting.check(places | finer)
         detectors = _detectors.choose(watch)
         self._name = _arguments.label("name", name)
-        self._serve = exporters.get("serve")
         if clock is not None and not isinstance(clock, ManualClock):
             raise _arguments.wrong_type("clock", clock, "a steptare.ManualClock, or None")
         ranks.check(merge_ranks)
         in_worker = lifetime.importing_for_a_worker()
+        script = None if in_worker else lifetime.script
+        shared = script and script.make_way(name, places | {"progress": progress, "merge_ranks": merge_ranks})
+        if shared:
+            name, options, beside = shared
+            self._name = name
+            progress, merge_ranks = options.pop("progress"), options.pop("merge_ranks")
+            exporters = exporting.check(options | finer)
+        self._serve = exporters.get("serve")
         super().__init__(
             name,
             clock,
@@ -104,12 +113,16 @@ class Run(_core.Run):
             lifetime.free_ports(self)
             tracing.prepare()
             self._stop_detectors.extend(start(self) for start in detectors)
+            if shared and beside:
+                self._export(exporting.check(dict.fromkeys(places, False) | beside) | {"merge_ranks": False})
             self._export(exporters | ranks.start(merge_ranks, self._snapshot().world_size))
         except BaseException:
             self._end()
             self._stop_serving()
             raise
         lifetime.register(self)
+        if script and shared:
+            script.adopt(self)
 
     def loop[T](self, prefix: str, iterable: Iterable[T], batches_per_step: int = 1) -> Loop[T]:
         """A phase that books each fetch from `iterable` as data wait, and each body as a step.
@@ -273,6 +286,22 @@ class Run(_core.Run):
 
     def __repr__(self) -> str:
         return f"<steptare.Run {self._name!r}{', finished' if self._finished else ''}>"
+
+
+def current_run() -> Run:
+    """The innermost open run, which under `steptare run` is that command's. Without one, a run that ignores all.
+
+    What a script says through it wins over what `steptare run` infers, and the rest is still inferred.
+    """
+    return lifetime.innermost() or _inert()
+
+
+current_run._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+@functools.cache
+def _inert() -> Run:
+    return _detached("run")
 
 
 def _untimed() -> Scope:

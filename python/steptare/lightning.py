@@ -20,6 +20,7 @@ from steptare._frameworks.lightning_loops import fetched_by_the_step, logger_ste
 from steptare._frameworks.logged_figures import FINAL, PERIODIC, logged_figures
 from steptare._frameworks.run_holder import Place, RunHolder
 from steptare._hooks.interception import Around, Call, guarded, warn, wrap_methods
+from steptare._script.script_run import ScriptRun
 
 __all__ = ["SteptareCallback"]
 
@@ -114,6 +115,11 @@ class SteptareCallback(_Callback):
     # One call of the Trainer.
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        # That of `steptare run` gives way to the script's own, so that there is one account.
+        others = [each for each in trainer.callbacks if isinstance(each, SteptareCallback) and each is not self]
+        if others and isinstance(self._holder, ScriptRun):
+            trainer.callbacks = [each for each in trainer.callbacks if each is not self]
+            return
         # Not guarded: a bad option is refused here, before any training.
         replica = (trainer.distributed_sampler_kwargs or {}).get("rank", trainer.global_rank)
         self._holder.settle(type(pl_module).__name__, Place(trainer.global_rank, trainer.world_size, replica))

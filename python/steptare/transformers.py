@@ -54,8 +54,9 @@ def attach(
         return earlier[0].run
     holder = RunHolder(run, options)
     reader = WorkReader(work)
-    for attachment in earlier:
-        attachment.detach(keep=run)
+    # That of `steptare run` gives way too, so that there is one account.
+    for attachment in [each for each in callbacks if isinstance(each, Attachment)]:
+        attachment.detach(keep=run if attachment.replaceable else attachment.run)
     return Attachment(trainer, holder, reader, log=log, replaceable=True).run
 
 

@@ -7,10 +7,22 @@ steptare_library(
     without = [
         "include/steptare/torch_store.h",
         "torch_store.cc",
+        "workers.cc",
+        "workers.h",
     ],
     deps = [
         "//metrics:account",
         "//metrics/world",
+    ],
+)
+
+steptare_library(
+    name = "workers",
+    srcs = ["workers.cc"],
+    hdrs = ["workers.h"],
+    deps = [
+        "//metrics/world",
+        "//trainer:run",
     ],
 )
 

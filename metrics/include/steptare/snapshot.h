@@ -71,6 +71,9 @@ struct PrefixTotals {
   // Measured on the accelerator over the steps that had no tare; zero without one.
   Duration device_busy{};
   Duration device_idle{};
+  // The figures that rest on a guess, of `runtime`, `steps`, `samples` and `tokens`: what the guess
+  // is, and what would settle it.
+  std::map<std::string, std::string> doubts;
 
   Duration Net() const;
   // The time of other prefixes' phases inside this one.
@@ -80,6 +83,8 @@ struct PrefixTotals {
   // Empty where there is no time under the rate, or no such work was reported, and for `none`.
   std::optional<double> Rate(WorkKind kind, Basis basis = Basis::kNet) const;
   std::optional<double> StepRate(Basis basis = Basis::kNet) const;
+  // Whether the rates of `steps` or of a kind of work rest on a guess.
+  bool DoubtsRateOf(std::string_view unit) const;
 
   bool operator==(const PrefixTotals&) const = default;
 };

@@ -63,6 +63,11 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
+def is_at_work() -> bool:
+    """Whether this thread is compiling. The compiler calls models and autograd too."""
+    return bool(_thread.open)
+
+
 def _cache_counts(utils: Any) -> tuple[int, int]:
     counts = utils.counters.get("inductor", {})
     return counts.get("fxgraph_cache_hit", 0), counts.get("fxgraph_cache_miss", 0)

@@ -100,6 +100,7 @@ class WorkReader:
         if function is not None and not callable(function):
             raise TypeError(f"work is {function!r}: give a function from a batch to a dict such as {{'samples': 8}}")
         self._function = function
+        self.is_given = function is not None
         self._warned = False
         # The user's count then replaces the framework's estimate.
         self.gave_flops = False

@@ -3,11 +3,12 @@
 import contextlib
 import inspect
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from steptare import Run
 from steptare._hooks.interception import warn
+from steptare._process import lifetime
 from steptare._process.exporting import ExporterOptions
 
 _OPTIONS = [
@@ -34,49 +35,45 @@ class RunHolder:
         self._given = run is not None
         self._options = dict(options)
         self._process = os.getpid()
-        self._drivers = 0
-        self.was_driven = False
-        # Called when a framework takes over the loop.
-        self.on_driven: Callable[[], None] | None = None
 
     @property
     def run(self) -> Run:
         if self._run is None:
-            self._run = Run(**{"name": "run", **self._options})
+            self._run = self._make(**{"name": "run", **self._options})
         return self._run
 
-    @property
-    def is_driven(self) -> bool:
-        return self._drivers > 0
+    def _make(self, **options: Any) -> Run:
+        return Run(**options)
 
     @contextlib.contextmanager
     def driven(self) -> Iterator[None]:
-        if self.on_driven is not None:
-            self.on_driven()
-        self.was_driven = True
-        self._drivers += 1
+        """While a framework runs the loop, `steptare run` infers nothing."""
+        if (script := lifetime.script) is not None:
+            script.pause()
         try:
             yield
         finally:
-            self._drivers -= 1
+            if script is not None:
+                script.resume()
 
-    def settle(self, name: str, place: Place) -> None:
-        """Makes sure of a live run at this place. The user's options win over both arguments."""
+    def settle(self, name: str, place: Place | None) -> None:
+        """Makes sure of a live run, at this place if there is one. The user's options win over both arguments."""
         if self._process != os.getpid():
             self._options = self._options_for_another_process()
             self._run, self._given, self._process = None, False, os.getpid()
         if self._given:
             return
-        placed = not any(field in self._options for field in Place._fields[:2])
+        if any(field in self._options for field in Place._fields[:2]):
+            place = None
         if self._run is not None and not (now := self._run.snapshot()).finished:
-            wanted = place._replace(replica=self._options.get("replica", place.replica))
-            if not placed or Place(now.rank, now.world_size, now.replica) == wanted:
+            wanted = place and place._replace(replica=self._options.get("replica", place.replica))
+            if wanted in (None, Place(now.rank, now.world_size, now.replica)):
                 return
             if now.global_step != now.first_step:
                 warn(f"the run has steps as rank {now.rank} of {now.world_size}, and keeps that place")
                 return
             self._run.finish()
-        self._run = Run(**{"name": name, **(place._asdict() if placed else {}), **self._options})
+        self._run = self._make(**{"name": name, **(place._asdict() if place else {}), **self._options})
 
     def finish(self) -> None:
         """Ends the run, unless it is the user's."""

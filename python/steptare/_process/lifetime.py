@@ -4,11 +4,27 @@ import atexit
 import os
 import sys
 import weakref
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     from steptare._run import Run
 
+
+class Script(Protocol):
+    """`steptare run`, where this process is under it."""
+
+    def make_way(self, name: str, options: dict[str, Any]) -> tuple[str, dict[str, Any], dict[str, Any]] | None:
+        """For a run that the script makes: its name, its options, and further places to export to. None leaves it be."""
+
+    def adopt(self, run: "Run") -> None: ...
+    def current(self) -> None:
+        """The script asks for the current run."""
+
+    def pause(self) -> None: ...
+    def resume(self) -> None: ...
+
+
+script: Script | None = None
 _runs: list[weakref.ref["Run"]] = []
 
 
@@ -18,6 +34,12 @@ def _alive() -> list["Run"]:
 
 def register(run: "Run") -> None:
     _runs[:] = [weakref.ref(each) for each in (*_alive(), run)]
+
+
+def innermost() -> "Run | None":
+    if script is not None:
+        script.current()
+    return next((run for run in reversed(_alive()) if not run._finished), None)
 
 
 def _endpoint(run: "Run") -> tuple[object, ...]:

@@ -26,6 +26,9 @@ _LENGTH = struct.Struct("=I")
 _TIMEOUT_SECONDS = 5
 _ON = ("1", "true", "yes", "on")
 
+# As merge_ranks: for `steptare run`, which must not import torch before the script does.
+ONCE_IMPORTED: Any = "once torch.distributed has been imported"
+
 _relays: dict[threading.Thread, socket.socket] = {}
 
 
@@ -56,6 +59,11 @@ class _JobStore:
 
     def find(self) -> bool:
         """Returns whether it is known yet where the store is."""
+        if self._dist is None:
+            torch, dist = sys.modules.get("torch"), sys.modules.get("torch.distributed")
+            if not torch or not dist or getattr(torch.__spec__, "_initializing", False) or not hasattr(dist, "group"):
+                return False
+            self._dist = dist
         if self._address is None and self._found is None:
             world = self._dist.group.WORLD
             if world is not None:
@@ -162,7 +170,7 @@ os.register_at_fork(after_in_child=_relays.clear)
 def check(merge_ranks: object) -> None:
     # A store cannot have been made without importing torch.distributed.
     store = getattr(sys.modules.get("torch.distributed"), "Store", bool)
-    if merge_ranks is not None and not isinstance(merge_ranks, bool | store):
+    if merge_ranks is not None and merge_ranks is not ONCE_IMPORTED and not isinstance(merge_ranks, bool | store):
         raise _arguments.wrong_type("merge_ranks", merge_ranks, "True, False or a torch.distributed.Store")
 
 
@@ -171,21 +179,28 @@ def start(merge_ranks: object, world_size: int) -> dict[str, object]:
     options: dict[str, object] = {}
     if merge_ranks is None:
         wanted = os.environ.get("STEPTARE_MERGE_RANKS", "").lower() in _ON
+    elif merge_ranks is ONCE_IMPORTED:
+        wanted = options["merge_ranks"] = world_size > 1
     else:
         wanted = options["merge_ranks"] = merge_ranks is not False
     if wanted and world_size > 1:
-        options["store_socket"] = _serve(None if merge_ranks is True else merge_ranks)
+        options["store_socket"] = _serve(
+            _JobStore(None, None) if merge_ranks is ONCE_IMPORTED else _store(None if merge_ranks is True else merge_ranks)
+        )
     return options
 
 
-def _serve(given: object) -> int:
+def _store(given: object) -> _JobStore:
     try:
         dist = importlib.import_module("torch.distributed")
     except ImportError as error:
         raise ImportError("merge_ranks needs torch.distributed: install torch, or merge logs afterwards") from error
     if not dist.is_available():
         raise ImportError("merge_ranks needs torch.distributed, which this build of torch lacks")
-    store = _JobStore(dist, given)
+    return _JobStore(dist, given)
+
+
+def _serve(store: _JobStore) -> int:
     store.find()
     ours, theirs = socket.socketpair()
     ours.settimeout(None)  # Whatever socket.setdefaulttimeout says.

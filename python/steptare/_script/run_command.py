@@ -2,6 +2,7 @@
 
 import argparse
 import atexit
+import contextlib
 import importlib.util
 import os
 import sys
@@ -10,16 +11,24 @@ from steptare._script.script import run_as_main
 from steptare._script.script_hooks import install_hooks
 from steptare._script.script_run import ScriptRun
 
-_RUN_OPTIONS = ("name", "serve", "log_dir", "push", "textfile")
+_RUN_OPTIONS = ("name", "serve", "log_dir", "push", "textfile", "progress")
+_PER_STEP = ("samples", "tokens")
 _CHILD_FLAG = "--started-by-lightning"
+
+
+def _amount(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < (amount := float(text)) <= 1e30:
+            return amount
+    raise argparse.ArgumentTypeError(f"{text!r} is no number above zero, such as 64")
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="steptare run",
         usage="%(prog)s [OPTIONS] (SCRIPT | -m MODULE) [ARGS...]",
-        description="Runs a Python script as it is and measures its training: a Hugging Face Trainer, Lightning, or a "
-        "plain PyTorch loop. Arguments, output and exit status are the script's; the table goes to standard error.",
+        description="Runs a Python script as it is and measures its training: a Hugging Face Trainer, Lightning, Keras, or "
+        "a plain loop in PyTorch or JAX. Arguments, output and exit status are the script's; the table goes to standard error.",
         allow_abbrev=False,
     )
     parser.add_argument("--name", help="the run's name; by default the script's")
@@ -28,6 +37,10 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--push", metavar="URL", help="push the metrics to a Pushgateway")
     parser.add_argument("--textfile", metavar="PATH", help="write the metrics for node_exporter's text file collector")
     parser.add_argument("--json", metavar="FILE", help="write the summary as JSON")
+    parser.add_argument("--progress", action="store_true", default=None, help="show step, rate and time left")
+    for kind in _PER_STEP:
+        help_text = f"the {kind} in each training step of each process, in place of the inferred count"
+        parser.add_argument(f"--{kind}-per-step", metavar="N", type=_amount, help=help_text)
     parser.add_argument("-m", dest="module", action="store_true", help="run a module, as python -m does")
     parser.add_argument(_CHILD_FLAG, action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="SCRIPT ARGS...", help="passed on untouched")
@@ -57,24 +70,23 @@ def main(argv: list[str]) -> int:
     options = {name: value for name in _RUN_OPTIONS if (value := getattr(arguments, name)) is not None}
     stem = target if arguments.module else os.path.splitext(os.path.basename(os.path.abspath(target)))[0]
     options.setdefault("name", stem)
-    holder = ScriptRun(options, arguments.json)
+    per_step = {kind: amount for kind in _PER_STEP if (amount := getattr(arguments, f"{kind}_per_step")) is not None}
+    holder = ScriptRun(options, arguments.json, per_step)
+    holder.take_process()
     # A process that Lightning starts learns its rank only later, and must not report under another meanwhile.
     if not arguments.started_by_lightning:
         try:
-            holder.start()
+            holder.run.snapshot()
         except (ValueError, OSError) as error:
             parser.error(str(error))
     again = [sys.executable, "-m", "steptare", "run", _CHILD_FLAG]
-    again += [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    again += [f"--{name.replace('_', '-')}={value}" for name, value in options.items() if name != "progress"]
+    again += [f"--{kind}-per-step={amount}" for kind, amount in per_step.items()]
     again += ["-m", target] if arguments.module else [os.path.abspath(target)]
-    install_hooks(holder, command_for_children=again)
+    install_hooks(command_for_children=again)
     # Registered first, so it runs last: after the script's traceback, threads and own exit handlers.
     atexit.register(holder.finish)
-    try:
-        run_as_main(target, command[1:], as_module=arguments.module)
-    finally:
-        if holder.loops is not None:
-            holder.loops.close()
+    run_as_main(target, command[1:], as_module=arguments.module)
     return 0
 
 

@@ -1,65 +1,195 @@
-"""The run of `steptare run`, and its report at the end."""
+"""The one account of a process under `steptare run`: the command's run, or the script's own in its place."""
 
 import contextlib
-import json
+import dataclasses
 import os
+import shutil
 import sys
+import tempfile
 from typing import Any
 
-from steptare._frameworks.run_holder import RunHolder
+from steptare import Run, Snapshot, _core
+from steptare._frameworks.run_holder import Place, RunHolder
 from steptare._hooks.interception import guarded
-from steptare._script.plain_loop import PlainLoops
+from steptare._process import lifetime, ranks
+from steptare._script import closing
+from steptare._script.observer import observer
+
+_DESTINATIONS = ("serve", "log_dir", "push", "textfile")
+
+
+@dataclasses.dataclass(frozen=True)
+class WorkerSettings:
+    options: dict[str, Any]
+    per_step: dict[str, float]
+    folder: str
+    # Whether the starter has given up its own exporters.
+    exports: bool
 
 
 class ScriptRun(RunHolder):
-    """Prints the table when it finishes, in whichever process is rank 0."""
+    """Prints the table when it finishes, in whichever process is rank 0 and no worker."""
 
-    def __init__(self, options: dict[str, Any], json_path: str | None) -> None:
+    def __init__(self, options: dict[str, Any], json_path: str | None, per_step: dict[str, float] | None = None) -> None:
         super().__init__(None, options)
         self._json_path = json_path
-        self.loops: PlainLoops | None = None
+        self._per_step = per_step or {}
+        self._worker: WorkerSettings | None = None
+        self._folder: str | None = None  # Of the workers' reports.
+        self._is_making = False
+        self._is_the_scripts = False
+        self._left_to_workers = False
+        self._earlier: list[Snapshot] = []
+
+    @classmethod
+    def for_worker(cls, settings: WorkerSettings) -> "ScriptRun":
+        """It makes a run only once the worker trains, and so knows its rank."""
+        holder = cls(settings.options, None, settings.per_step)
+        holder._worker, holder._folder = settings, settings.folder
+        holder.take_process()
+        return holder
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ScriptRun, (self._options, self._json_path)
+        return _of_this_process, (self._options, self._json_path)
 
-    def start(self) -> None:
-        """Makes the run now, so that bad options are refused before the script starts, and watches plain loops."""
-        self.run.snapshot()
-        self.loops = PlainLoops(self)
+    def take_process(self) -> None:
+        lifetime.script = self
+        observer.prepare = self._prepare
+
+    # The run.
+
+    def _make(self, **options: Any) -> Run:
+        if self._worker is not None:
+            options = {"rank": 0, "world_size": 1, **options, "merge_ranks": False, "progress": False}
+            if not self._worker.exports:
+                # The starter serves and pushes for all, and logs the sum of those that have no ranks.
+                off = [each for each in _DESTINATIONS if each != "log_dir" or options["world_size"] == 1]
+                options |= dict.fromkeys(off, False)
+        elif not os.environ.get("STEPTARE_MERGE_RANKS") and self._folder is None:
+            options.setdefault("merge_ranks", ranks.ONCE_IMPORTED)
+        self._retire()
+        self._is_making = True
+        try:
+            run = Run(**options)
+        finally:
+            self._is_making = False
+        self._follow(run, is_the_scripts=False)
+        return run
+
+    def _prepare(self) -> None:
+        """A process group that the script has made itself gives this process its place."""
+        dist = sys.modules.get("torch.distributed")
+        has_group = self._folder is not None and dist is not None and dist.is_available() and dist.is_initialized()
+        if self._left_to_workers or (self._is_the_scripts and observer.run is not None):
+            return
+        if has_group and dist is not None:
+            self.settle(self._options["name"], Place(dist.get_rank(), dist.get_world_size(), dist.get_rank()))
+        elif observer.run is None:
+            self._make(**self._options)
+
+    def settle(self, name: str, place: Place | None) -> None:
+        if self._process != os.getpid() and isinstance(lifetime.script, ScriptRun) and lifetime.script is not self:
+            # A framework's callback, forked with its holder.
+            self.__dict__ = lifetime.script.__dict__
+        self._given = self._is_the_scripts and observer.run is not None
+        super().settle(name, place)
+
+    def _follow(self, run: Run, *, is_the_scripts: bool) -> None:
+        self._run, self._is_the_scripts = run, is_the_scripts
+        observer.follow(run)
+        for kind, amount in self._per_step.items():
+            observer.loop.set_per_step(kind, amount)
+        run._stop_detectors.append(self._stop_following)
+        if self._folder is not None:
+            run._report_to(os.fsencode(self._folder), self._worker is None)
+        if run.address is not None:
+            closing.say(f"steptare: serving http://{run.address}/metrics\n")
+
+    @guarded
+    def _stop_following(self) -> None:
+        if observer.run is not None and observer.run._finished:
+            try:
+                observer.catch_up(last=True)
+            finally:
+                observer.follow(None)
+
+    def _retire(self) -> None:
+        """Ends the run for another to take its place. If it saw nothing, it leaves nothing."""
+        run, self._run = self._run, None
+        if run is None:
+            return
+        run.finish()
+        run._stop_serving()
+        if closing.has_steps(snapshot := run.snapshot()):
+            self._earlier.append(snapshot)
+        elif not self._is_the_scripts:
+            closing.remove_log(self._log_dir(), snapshot)
+
+    def _log_dir(self) -> str | None:
+        return self._options.get("log_dir") or os.environ.get("STEPTARE_LOG_DIR")
+
+    # What lifetime.Script asks.
+
+    def make_way(self, name: str, options: dict[str, Any]) -> tuple[str, dict[str, Any], dict[str, Any]] | None:
+        if self._is_making or self._process != os.getpid() or (self._is_the_scripts and observer.run is not None):
+            return None
+        self._retire()
+        mine = {key: value for key, value in self._options.items() if key != "name" and self._worker is None}
+        if self._worker is None and not os.environ.get("STEPTARE_MERGE_RANKS"):
+            mine["merge_ranks"] = ranks.ONCE_IMPORTED
+        given = {key: value for key, value in options.items() if value is not None}
+        differs = [key for key in _DESTINATIONS[1:] if key in mine and key in given]
+        beside = {key: mine[key] for key in differs if not given[key] or os.path.abspath(given[key]) != os.path.abspath(mine[key])}
+        if given.get("serve") is False and "serve" in mine:
+            del given["serve"]
+        return self._options["name"] if name == "run" else name, options | mine | given, beside
+
+    def adopt(self, run: Run) -> None:
+        self._follow(run, is_the_scripts=True)
+
+    def current(self) -> None:
+        if observer.run is None and self._worker is not None:
+            self._prepare()
+        if observer.thread and not observer.has_updated and not self._is_the_scripts:
+            observer.loop.expect_training(False)
+
+    pause = staticmethod(observer.pause)
+    resume = staticmethod(observer.resume)
+
+    # Workers.
+
+    def settings_for_worker(self) -> WorkerSettings:
+        if self._folder is None:
+            self._folder = tempfile.mkdtemp(prefix="steptare-")
+            if observer.run is not None:
+                observer.run._report_to(os.fsencode(self._folder), True)
+        return WorkerSettings(self._options, self._per_step, self._folder, self._left_to_workers)
 
     def leave_to_workers(self) -> None:
-        """Lightning trains in processes of its own. They need the port, and their rank 0 reports."""
-        if self.loops is not None:
-            self.loops.stop()
-        super().finish()
-        self._run = None
+        """Lightning trains in processes of its own, and they need the port."""
+        self._left_to_workers = True
+        self._retire()
 
     @guarded
     def finish(self) -> None:
-        if self._run is None or self._process != os.getpid():
+        if self._process != os.getpid():
             return
-        summary = self._run.finish()
-        if self._run.snapshot().rank != 0:
+        observer.prepare = None
+        own = None
+        if self._run is not None:
+            self._run.finish()
+            own = self._run.snapshot()
+        if self._worker is not None:
             return
-        if self._json_path:
-            _write_json(self._json_path, dict(summary))
-        notes = self.loops.notes() if self.loops is not None else []
-        if not notes and not self.was_driven:
-            notes = ["no training was seen: no Trainer, Lightning, DataLoader or torch optimiser ran in this process"]
-        _print_last("\n".join([str(summary).rstrip("\n"), *(f"steptare: {note}" for note in notes), ""]))
+        snapshots = [*self._earlier, *([own] if own is not None else [])]
+        with contextlib.ExitStack() as cleanup:
+            if self._folder is not None:
+                cleanup.callback(shutil.rmtree, self._folder, ignore_errors=True)
+                if (job := _core.merge_workers(os.fsencode(self._folder))) is not None:
+                    snapshots = [job]
+                    closing.log_workers(self._log_dir(), job, own)
+        closing.report(snapshots, self._json_path)
 
 
-@guarded
-def _write_json(path: str, figures: dict[str, float]) -> None:
-    with open(path, "w", encoding="utf-8") as file:
-        json.dump(figures, file, indent=2)
-        file.write("\n")
-
-
-def _print_last(text: str) -> None:
-    """After the script's own output, and to the descriptor: the script may have replaced or closed either stream."""
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(AttributeError, OSError, ValueError):
-            stream.flush()
-    with open(2, "w", encoding="utf-8", errors="backslashreplace", closefd=False) as standard_error:
-        standard_error.write(text)
+def _of_this_process(options: dict[str, Any], json_path: str | None) -> ScriptRun:
+    return lifetime.script if isinstance(lifetime.script, ScriptRun) else ScriptRun(options, json_path)

@@ -1,0 +1,143 @@
+// Runs two functions of ours around the calls of another's, which stays the same object, with the
+// same code and no frame above it. So no compiler, debugger, traceback or pickle can tell.
+//
+// It replaces the pointer through which CPython calls that object (PEP 590). While a call that
+// was taken up runs, the pointer is the original again, and the calls inside it cost nothing.
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "python/binding/binding.h"
+#include "python/binding/callbacks.h"
+
+namespace steptare::python {
+namespace {
+
+// Kept until the process ends, as the objects that lead here may be.
+struct Tap {
+  nb::handle before;
+  nb::handle after;
+  nb::handle on_fault;
+  vectorcallfunc original = nullptr;
+  vectorcallfunc entry = nullptr;
+};
+constexpr std::size_t kMaxTaps = 64;
+std::array<Tap, kMaxTaps> taps;
+std::size_t tap_count = 0;
+
+using Setter = void (*)(PyObject*, vectorcallfunc);
+Setter set_for_function = nullptr;
+PyObject* function_type = nullptr;
+
+// The start of a type object, which the stable ABI hides and PEP 590 lays down.
+struct TypeStart {
+  PyVarObject head;
+  const char* name;
+  Py_ssize_t basic_size, item_size;
+  void* deallocate;
+  Py_ssize_t vectorcall_offset;
+};
+
+vectorcallfunc& PointerOf(PyObject* callable) {
+  const Py_ssize_t offset = reinterpret_cast<TypeStart*>(Py_TYPE(callable))->vectorcall_offset;
+  return *reinterpret_cast<vectorcallfunc*>(reinterpret_cast<char*>(callable) + offset);
+}
+
+// The interpreter runs a Python function without looking at the pointer, until it is told not to.
+void Point(PyObject* callable, vectorcallfunc to) {
+  if (reinterpret_cast<PyObject*>(Py_TYPE(callable)) == function_type) return set_for_function(callable, to);
+  PointerOf(callable) = to;
+}
+
+// Null, with an exception set, only for one of the program's: `on_fault` raises those again.
+template <typename... Arguments>
+PyObject* CallHook(const Tap& tap, nb::handle hook, Arguments... arguments) {
+  PyObject* raised = nullptr;
+  PyObject* result = nullptr;
+  {
+    const InPython in_python;
+    const std::array<PyObject*, sizeof...(Arguments)> stack = {arguments...};
+    result = PyObject_Vectorcall(hook.ptr(), stack.data(), stack.size(), nullptr);
+    if (result == nullptr) {
+      const nb::object error = nb::steal(PyErr_GetRaisedException());
+      result = PyObject_CallFunctionObjArgs(tap.on_fault.ptr(), hook.ptr(), error.ptr(), nullptr);
+      raised = PyErr_GetRaisedException();
+    }
+  }
+  if (raised != nullptr) PyErr_SetRaisedException(raised);
+  return result;
+}
+
+PyObject* CallBefore(const Tap& tap, PyObject* callable, PyObject* const* values, std::size_t flagged_count, PyObject* keywords) {
+  const auto count = static_cast<Py_ssize_t>(flagged_count & ~PY_VECTORCALL_ARGUMENTS_OFFSET);
+  const nb::object arguments = nb::steal(PyTuple_New(count));
+  const nb::object options = nb::steal(PyDict_New());
+  if (!arguments.is_valid() || !options.is_valid()) return nullptr;
+  for (Py_ssize_t i = 0; i < count; ++i) PyTuple_SetItem(arguments.ptr(), i, Py_NewRef(values[i]));
+  for (Py_ssize_t i = 0; keywords != nullptr && i < Py_SIZE(keywords); ++i) {
+    if (PyDict_SetItem(options.ptr(), PyTuple_GetItem(keywords, i), values[count + i]) != 0) return nullptr;
+  }
+  return CallHook(tap, tap.before, callable, arguments.ptr(), options.ptr());
+}
+
+PyObject* CallTapped(const Tap& tap, PyObject* callable, PyObject* const* values, std::size_t count, PyObject* keywords) {
+  if (!nb::is_alive()) return tap.original(callable, values, count, keywords);
+  const nb::object token = nb::steal(CallBefore(tap, callable, values, count, keywords));
+  if (!token.is_valid()) return nullptr;
+  if (token.is_none()) return tap.original(callable, values, count, keywords);
+  const nb::object kept = nb::borrow(callable);
+  Point(callable, tap.original);
+  nb::object result = nb::steal(tap.original(callable, values, count, keywords));
+  Point(callable, tap.entry);
+  nb::object error = nb::steal(PyErr_GetRaisedException());
+  const nb::object done = nb::steal(CallHook(tap, tap.after, token.ptr(), result.is_valid() ? result.ptr() : Py_None,
+                                             error.is_valid() ? error.ptr() : Py_None));
+  if (!done.is_valid()) return nullptr;
+  if (error.is_valid()) PyErr_SetRaisedException(error.release().ptr());
+  return result.release().ptr();
+}
+
+template <std::size_t... I>
+constexpr std::array<vectorcallfunc, kMaxTaps> Entries(std::index_sequence<I...> /*each*/) {
+  return {[](PyObject* callable, PyObject* const* values, std::size_t count, PyObject* keywords) {
+    return CallTapped(taps[I], callable, values, count, keywords);
+  }...};
+}
+
+Tap* MakeTap(nb::handle before, nb::handle after, nb::handle on_fault) {
+  static constexpr auto kEntries = Entries(std::make_index_sequence<kMaxTaps>());
+  if (set_for_function == nullptr) throw std::runtime_error("this Python has no PyFunction_SetVectorcall");
+  if (tap_count == kMaxTaps) throw std::length_error("there are too many taps");
+  taps[tap_count] = {before.inc_ref(), after.inc_ref(), on_fault.inc_ref(), nullptr, kEntries[tap_count]};
+  return &taps[tap_count++];
+}
+
+// One tap serves any number of callables that are called alike, such as all Python functions.
+bool Attach(Tap& tap, nb::handle callable) {
+  if ((PyType_GetFlags(Py_TYPE(callable.ptr())) & Py_TPFLAGS_HAVE_VECTORCALL) == 0) return false;
+  const vectorcallfunc current = PointerOf(callable.ptr());
+  if (current == tap.entry) return true;
+  const auto is_ours = [&](const Tap& other) { return other.entry == current; };
+  if (current == nullptr || std::ranges::any_of(taps, is_ours) || (tap.original != nullptr && tap.original != current)) return false;
+  tap.original = current;
+  Point(callable.ptr(), tap.entry);
+  return true;
+}
+
+void Detach(Tap& tap, nb::handle callable) {
+  const bool has_pointer = (PyType_GetFlags(Py_TYPE(callable.ptr())) & Py_TPFLAGS_HAVE_VECTORCALL) != 0;
+  if (has_pointer && PointerOf(callable.ptr()) == tap.entry) Point(callable.ptr(), tap.original);
+}
+
+}  // namespace
+
+void BindTaps(nb::module_& module) {
+  set_for_function = reinterpret_cast<Setter>(dlsym(RTLD_DEFAULT, "PyFunction_SetVectorcall"));
+  function_type = nb::object(nb::module_::import_("types").attr("FunctionType")).release().ptr();
+  nb::class_<Tap>(module, "Tap").def("attach", Attach).def("detach", Detach);
+  module.def("make_tap", MakeTap, nb::rv_policy::reference);
+}
+
+}  // namespace steptare::python

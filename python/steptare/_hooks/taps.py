@@ -1,0 +1,26 @@
+"""Watches the calls of a function, and leaves the function as it is: see python/binding/taps.cc."""
+
+from collections.abc import Callable
+from typing import Any
+
+from steptare import _core
+from steptare._hooks.interception import report_fault
+
+# Gets the function, its arguments and its keywords. Unless it gives None, `After` gets what it gave, the result and the
+# exception, and the function's calls inside this one are not seen.
+type Before = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
+type After = Callable[[Any, Any, BaseException | None], None]
+
+
+def make_tap(before: Before, after: After, *functions: object) -> _core.Tap:
+    """A process can have 64 taps, each on any number of functions. A fault in either hook is logged once."""
+    tap = _core.make_tap(before, after, report_fault)
+    for function in functions:
+        if not tap.attach(function):
+            raise TypeError(f"the calls of {function!r} cannot be watched")
+    return tap
+
+
+def take_up(function: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    """The `Before` of a tap that needs only to see the arguments afterwards."""
+    return args

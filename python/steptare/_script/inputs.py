@@ -1,0 +1,109 @@
+"""Reads a model's input: its samples and tokens, and whether it is a batch that was seen before."""
+
+import dataclasses
+import itertools
+import weakref
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from steptare._frameworks.batch_work import Work, work_of
+from steptare._script.models import Model
+from steptare._script.observer import AXIS_GUESSED, DERIVED, TOKENS_GUESSED
+
+_MOST_REMEMBERED = 256
+
+# Its number, its traits, its samples, the size of its other axis, its tokens, and work that wins over those.
+type Input = tuple[int, int, int, int, int, Work | None]
+
+
+class Inputs:
+    def __init__(self, torch: Any) -> None:
+        self._tensor = torch.Tensor
+        self._parameter = torch.nn.Parameter
+        self._strided = torch.strided
+        self._integers = (torch.int64, torch.int32)
+        self._numbers = itertools.count(1)
+        self._seen: dict[tuple[int, ...], tuple[weakref.ref[Any], int]] = {}
+        self._made: list[weakref.ref[Any]] = []
+        self.shape: tuple[int, ...] = ()
+
+    def tensors_in(self, value: Any, depth: int = 0) -> Iterator[Any]:
+        if isinstance(value, self._tensor):
+            if type(value) is not self._parameter:
+                yield value
+        elif depth < 4:
+            if isinstance(value, Mapping):
+                value = value.values()
+            elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+                value = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+            elif not isinstance(value, list | tuple):
+                return
+            for each in itertools.islice(value, 16):
+                yield from self.tensors_in(each, depth + 1)
+
+    def note_output(self, output: object) -> None:
+        """What one model made is no batch for the next, even when it has been detached."""
+        if type(output) is self._tensor and output.layout is self._strided:
+            self._made = [*self._made[-7:], weakref.ref(output.untyped_storage())]
+
+    def read(self, model: Model, args: tuple[Any, ...], kwargs: dict[str, Any], gradients: bool, masks: bool) -> Input:
+        """With `masks` it also counts padding, which takes time."""
+        named = None
+        if len(args) == 1 and not kwargs and type(first := args[0]) is self._tensor:
+            traits = DERIVED if first.requires_grad else 0
+        else:
+            named = kwargs if "input_ids" in kwargs else args[0] if args and isinstance(args[0], Mapping) else None
+            named = named if named is not None and getattr(named.get("input_ids"), "ndim", 0) > 1 else None
+            tensors = [each for each in self.tensors_in((*args, *kwargs.values())) if each.ndim]
+            if not tensors:
+                return 0, 0, 0, 0, 0, None
+            first = tensors[0] if named is None else named["input_ids"]
+            traits = DERIVED if any(each.requires_grad for each in tensors) else 0
+            if named is None and (listed := self._listed_samples(args)):
+                return 0, traits | AXIS_GUESSED, listed, 0, 0, None
+        if first.is_nested:
+            return 0, traits, first.size(0), 0, 0, None
+        shape = self.shape = first.shape
+        rank = len(shape)
+        if not rank:
+            return 0, traits, 0, 0, 0, None
+        samples, other_axis, tokens, more = shape[0], shape[1] if rank > 1 else 0, 0, None
+        if model.axis != 0 and rank > 1:
+            samples, other_axis = other_axis, samples
+            traits |= AXIS_GUESSED if model.axis is None else 0
+        elif rank == model.sample_rank and first.is_floating_point():
+            samples, other_axis = 1, samples
+            traits |= AXIS_GUESSED
+        if named is not None:
+            tokens, more = first.numel(), dict(work_of(named)) if masks else None
+        elif model.embeds and rank == 2 and first.dtype in self._integers:
+            tokens = samples * other_axis
+            traits |= 0 if model.is_language_model else TOKENS_GUESSED
+            mask = kwargs.get("attention_mask")
+            if masks and (mask is not None or model.padding is not None):
+                more = dict(work_of({"input_ids": first, "attention_mask": mask}, model.padding))
+                del more["samples"]
+        if not gradients or traits & DERIVED or first.layout is not self._strided or first.is_inference():
+            return 0, traits, samples, other_axis, tokens, more
+        if self._made and type(first) is self._tensor:
+            storage = first.untyped_storage()
+            traits |= DERIVED if any(each() is storage for each in self._made) else 0
+        return self._number(first, shape[0]), traits, samples, other_axis, tokens, more
+
+    def _listed_samples(self, args: tuple[Any, ...]) -> int:
+        """A list of images, as detectors take."""
+        first = args[0] if args else None
+        is_images = type(first) is list and all(getattr(each, "ndim", 0) == 3 and len(each) in (1, 3) for each in first)
+        return len(first) if is_images and first else 0
+
+    def _number(self, tensor: Any, rows: int) -> int:
+        base = tensor._base
+        if base is None:
+            base = tensor
+        key = (id(base), tensor.storage_offset(), rows, tensor._version)
+        seen = self._seen.get(key)
+        if seen is None or seen[0]() is not base:
+            if len(self._seen) >= _MOST_REMEMBERED:
+                self._seen.clear()
+            seen = self._seen[key] = weakref.ref(base), next(self._numbers)
+        return seen[1]

@@ -1,0 +1,154 @@
+"""Reports the passes over torch's loaders, their fetches, and waits for a thread that fetches."""
+
+import itertools
+import queue
+import weakref
+from collections.abc import Mapping
+from dataclasses import dataclass
+from threading import get_ident
+from typing import Any
+
+from steptare._frameworks.batch_work import work_of
+from steptare._hooks.taps import make_tap
+from steptare._script.observer import Inside, observer
+
+_SHUFFLED, _GRADIENTS_OFF = 1, 2
+_QUEUE = 0
+
+
+@dataclass(slots=True)
+class _Pass:
+    number: int
+    iterator: weakref.ref[Any] | None = None
+    batch_size: int = 0
+    # Where the loader cuts a sized dataset into batches itself, its count holds whatever their layout.
+    samples_left: int | None = None
+
+
+class Loaders:
+    def __init__(self, torch: Any) -> None:
+        self._torch = torch
+        self._data = torch.utils.data
+        self._numbers = itertools.count(1)
+        self._open: dict[int, _Pass] = {}  # By the identity of the iterator.
+        self._fed_by_a_thread = False
+        # Whether the latest batch told its own tokens.
+        self.gave_tokens = False
+        make_tap(self._before_iter, self._after_iter, self._data.DataLoader.__iter__)
+        make_tap(self._before_fetch, self._after_fetch, self._data.dataloader._BaseDataLoaderIter.__next__)
+        self._waits = make_tap(self._before_wait, self._after_wait)
+        observer.resets.append(self._open.clear)
+
+    def note_dropped(self) -> None:
+        """A `break` shows only in that its iterator is gone."""
+        for each in self._open.values():
+            if each.iterator is not None and each.iterator() is None:
+                self._end(each, dropped=True)
+                return self.note_dropped()
+        return None
+
+    def _end(self, ended: _Pass, *, dropped: bool) -> None:
+        for key in [key for key, each in self._open.items() if each is ended]:
+            del self._open[key]
+        self.gave_tokens = False
+        observer.loop.end_pass(ended.number, dropped)
+
+    def _is_the_loops(self) -> bool:
+        if get_ident() == observer.thread:
+            return observer.inside is None
+        if observer.thread and not self._fed_by_a_thread:
+            self._fed_by_a_thread = self._waits.attach(queue.Queue.get)
+        return False
+
+    def _begin(self, loader: object, traits: int) -> _Pass:
+        observer.catch_up()
+        begun = _Pass(next(self._numbers))
+        observer.loop.begin_pass(begun.number, id(loader), traits | _GRADIENTS_OFF * (not self._torch.is_grad_enabled()))
+        return begun
+
+    def _before_iter(self, function: object, args: tuple[Any, ...], kwargs: object) -> tuple[_Pass, Any] | None:
+        if observer.prepare is not None and observer.run is None and observer.inside is None:
+            observer.prepare()
+        if not self._is_the_loops():
+            return None
+        loader = args[0]
+        # With persistent workers, the iterator stays the same.
+        if (earlier := self._open.get(id(getattr(loader, "_iterator", None)))) is not None:
+            self._end(earlier, dropped=True)
+        begun = self._begin(loader, _SHUFFLED * self._is_shuffled(loader))
+        observer.loop.begin_fetch(begun.number)
+        observer.inside = Inside.OTHER
+        return begun, loader
+
+    def _after_iter(self, token: tuple[_Pass, Any], iterator: object, error: object) -> None:
+        begun, loader = token
+        observer.inside = None
+        if observer.thread:
+            observer.loop.end_fetch(None, None)
+        if error is None:
+            begun.iterator, begun.batch_size = weakref.ref(iterator), loader.batch_size or 0
+            self._open[id(iterator)] = begun
+            begun.samples_left = self._planned_samples(loader)
+
+    def _before_fetch(self, function: object, args: tuple[Any, ...], kwargs: object) -> _Pass | None:
+        if (get_ident() != observer.thread or observer.inside is not None) and not self._is_the_loops():
+            return None
+        observer.catch_up()
+        iterator = args[0]
+        if (current := self._open.get(id(iterator))) is None:
+            # It was made on another thread, by a subclass, or before the run.
+            current = self._open[id(iterator)] = self._begin(getattr(iterator, "_index_sampler", iterator), _SHUFFLED)
+            current.iterator = weakref.ref(iterator)
+        observer.loop.begin_fetch(current.number)
+        observer.inside = Inside.OTHER
+        return current
+
+    def _after_fetch(self, current: _Pass, batch: object, error: object) -> None:
+        observer.inside = None
+        if not observer.thread:
+            return
+        if error is not None:
+            observer.loop.end_fetch(None, None)
+            current.samples_left = None
+            if isinstance(error, StopIteration):
+                self._end(current, dropped=False)
+            return
+        samples, more = 0, None
+        try:
+            if current.samples_left is None or (type(batch) is not list and isinstance(batch, Mapping)):
+                more = dict(work_of(batch))
+                self.gave_tokens = "padded_tokens" in more
+                told = more.get("samples")
+                if current.samples_left is not None or (isinstance(told, int) and 0 < current.batch_size < told):
+                    more.pop("samples", None)
+            if current.samples_left is not None:
+                samples = min(current.batch_size, current.samples_left)
+                current.samples_left -= samples
+        finally:
+            observer.loop.end_fetch(samples, more)
+
+    def _before_wait(self, function: object, args: object, kwargs: object) -> bool | None:
+        if get_ident() != observer.thread or observer.inside is not None:
+            return None
+        observer.catch_up()
+        observer.loop.begin_fetch(_QUEUE)
+        return True
+
+    def _after_wait(self, token: object, item: object, error: object) -> None:
+        if observer.thread:
+            observer.loop.end_fetch(None, None)
+
+    def _is_shuffled(self, loader: Any) -> bool:
+        data = self._data
+        if isinstance(loader.dataset, data.IterableDataset):
+            return True
+        batches = getattr(loader.batch_sampler, "batch_sampler", loader.batch_sampler)
+        sampler = getattr(batches, "sampler", loader.sampler)
+        shuffling = (data.RandomSampler, data.SubsetRandomSampler, data.WeightedRandomSampler)
+        return isinstance(sampler, shuffling) or getattr(sampler, "shuffle", False) is True
+
+    def _planned_samples(self, loader: Any) -> int | None:
+        regular = type(loader.batch_sampler) is self._data.BatchSampler and getattr(loader, "in_order", True)
+        if not regular or not loader.batch_size or isinstance(loader.dataset, self._data.IterableDataset):
+            return None
+        return len(loader.sampler) if hasattr(loader.sampler, "__len__") else None

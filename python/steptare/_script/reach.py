@@ -1,0 +1,44 @@
+"""Which model calls a backward reaches, by autograd's private numbering of its nodes. It changes no graph."""
+
+import bisect
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from steptare._script.models import Model
+
+_NODES_PER_CALL = 200
+
+
+class Recorded(NamedTuple):
+    """A call that made the nodes from `start` up to `end`."""
+
+    start: int
+    end: int
+    number: int
+    model: Model
+    derived: bool
+
+
+def reached_by(roots: Sequence[Any], calls: list[Recorded]) -> list[Recorded]:
+    """Only where a model has had several inputs does it matter. The walk then leaves out the models' own nodes."""
+    fresh = [call.model for call in calls if not call.derived]
+    if len(set(fresh)) == len(fresh):
+        return calls
+    starts = [call.start for call in calls]
+    found: set[int] = set()
+    seen: set[Any] = set()
+    nodes = [getattr(root, "grad_fn", None) for root in roots]
+    while nodes and len(found) < len(calls):
+        if (node := nodes.pop()) is None or node in seen:
+            continue
+        seen.add(node)
+        if len(seen) > _NODES_PER_CALL * len(calls):
+            return calls
+        if (index := bisect.bisect_right(starts, number := node._sequence_nr()) - 1) < 0:
+            continue
+        if number < calls[index].end:
+            found.add(index)
+            if not calls[index].derived:
+                continue
+        nodes += [following for following, _ in node.next_functions]
+    return [calls[index] for index in sorted(found)] or calls

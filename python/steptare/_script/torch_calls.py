@@ -1,0 +1,148 @@
+"""Reports the outermost calls of torch's modules and of compiled functions."""
+
+import inspect
+import weakref
+from threading import get_ident
+from typing import Any
+
+from steptare._hooks import imports
+from steptare._hooks.taps import make_tap, take_up
+from steptare._script.inputs import Inputs
+from steptare._script.loaders import Loaders
+from steptare._script.models import Model, Models, Witness
+from steptare._script.observer import DERIVED, EVAL_MODE, GRADIENTS, TRAINED, Inside, observer
+from steptare._script.reach import Recorded
+from steptare._script.torch_updates import Updates
+
+# The model, the call's number, autograd's count of nodes, and the call's traits.
+type _Call = tuple[Model, int, int, int]
+
+
+class Calls:
+    def __init__(self, torch: Any) -> None:
+        self._torch = torch
+        self._gradients_are_on = torch.is_grad_enabled
+        self._nodes_made = torch.autograd._get_sequence_nr
+        self._models = Models(torch)
+        self._inputs = Inputs(torch)
+        self._loaders = Loaders(torch)
+        self._updates = Updates(torch, self._models)
+        # The stand-in for each compiled function, and the modules that it names.
+        self._functions: weakref.WeakKeyDictionary[Any, tuple[Model, list[weakref.ref[Any]]]] = weakref.WeakKeyDictionary()
+        self._probed: Model | None = None
+        make_tap(self._before_module, self._after_module, torch.nn.Module._wrapped_call_impl)
+        self._compiled = make_tap(self._before_function, self._after_function)
+        self._probe = make_tap(self._before_layer, self._after_module)
+        imports.when_imported("torch._dynamo.eval_frame", self._watch_compiling)
+        observer.catch_ups.append(self._catch_up)
+        observer.resets.append(self._models.reset)
+
+    def _catch_up(self, last: bool) -> None:
+        if self._updates.unapplied:
+            self._updates.look_for_update(last)
+        self._loaders.note_dropped()
+
+    def _admits(self, module: Any) -> bool:
+        """For a thread that is not the loop's, or a process that has no run yet."""
+        if not self._gradients_are_on() or (module is not None and not self._models.of(module).has_weights):
+            return False
+        is_trained = module is None or self._models.of(module).trained or not self._models.optimizers
+        return is_trained and observer.admits_training()
+
+    def _before_module(self, function: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call | None:
+        module = args[0]
+        if observer.inside is not None or (get_ident() != observer.thread and not self._admits(module)):
+            return None
+        model = self._models.of(module)
+        return self._begin(model, model, module.training, args[1:], kwargs) if model.has_weights else None
+
+    def _begin(self, called: Model, model: Model, training: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call:
+        self._catch_up(last=False)
+        gradients = self._gradients_are_on()
+        batch, traits, samples, other_axis, tokens, more = self._inputs.read(
+            model, args, kwargs, gradients, not self._loaders.gave_tokens
+        )
+        # Before any training, as in a script that only evaluates, any model may be the one.
+        if model.trained or (model.has_weights and not self._models.optimizers and not self._models.trained_models):
+            traits |= TRAINED
+        traits |= (GRADIENTS if gradients else 0) | (0 if training else EVAL_MODE)
+        number = observer.loop.begin_call(called.number, batch, traits, samples, other_axis, tokens, more)
+        if model.time_first_layers:
+            self._probed = model
+            for layer in model.time_first_layers:
+                self._probe.attach(inspect.getattr_static(layer, "forward"))
+        observer.inside = Inside.CALL
+        call = self._updates.open_call = model, number, self._nodes_made(), traits
+        return call
+
+    def _after_module(self, call: _Call, output: object, error: object) -> None:
+        model, number, start, traits = call
+        observer.inside = None
+        is_open, self._updates.open_call = self._updates.open_call is call, None
+        if model.time_first_layers:
+            self._end_probe(model)
+        if not observer.thread:
+            return
+        end = self._nodes_made()
+        recorded = error is None and end != start and traits & GRADIENTS != 0
+        if recorded and is_open:
+            self._updates.keep(Recorded(start, end, number, model, traits & DERIVED != 0))
+        observer.loop.end_call(recorded)
+        if self._models.trained_models > 1 and model.trained:
+            self._inputs.note_output(output)
+
+    def _before_layer(self, function: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """In a model's first call, a layer that takes time first shows which axis of the input held the samples."""
+        model, given = self._probed, self._inputs.shape
+        if model is None or get_ident() != observer.thread or len(given) < 2 or args[0].batch_first:
+            return
+        first = next(self._inputs.tensors_in((*args[1:], kwargs)), None)
+        if first is not None and first.ndim == 3 and type(samples := first.shape[1]) is int and samples in given[:2]:
+            self._probed = None
+            model.axis = 0 if samples == given[0] else 1
+            observer.loop.resize_call(samples, None, 0)
+            if given[0] == given[1]:
+                model.axis = None
+
+    def _end_probe(self, model: Model) -> None:
+        for layer in model.time_first_layers:
+            self._probe.detach(inspect.getattr_static(layer, "forward"))
+        if model.axis is not None or self._probed is not None:
+            model.time_first_layers = ()
+        self._probed = None
+
+    # Compiled functions.
+
+    def _watch_compiling(self, eval_frame: Any) -> None:
+        def attach(token: object, compiled: object, error: object) -> None:
+            if inspect.isfunction(compiled) and observer.inside is None:
+                self._compiled.attach(compiled)
+
+        make_tap(take_up, attach, eval_frame._TorchDynamoContext.__call__)
+
+    def _before_function(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Call, Witness | None] | None:
+        if observer.inside is not None or (get_ident() != observer.thread and not self._admits(None)):
+            return None
+        if (known := self._functions.get(function)) is None:
+            modules = self._models.used_by(function._torchdynamo_orig_callable, (*args, *kwargs.values()))
+            known = self._functions[function] = Model(weakref.ref(function), -id(function)), list(map(weakref.ref, modules))
+        stand_in, references = known
+        modules = [module for reference in references if (module := reference()) is not None]
+        models = [(self._models.of(module), module) for module in modules]
+        model, module = max(models, key=lambda each: (each[0].trained, each[0].has_weights), default=(stand_in, None))
+        if self._updates.in_update and not model.has_weights:
+            return None
+        call = self._begin(stand_in, model, module is None or module.training, args, kwargs)
+        return call, Witness.of(self._torch, model) if model.has_weights and call[3] & GRADIENTS else None
+
+    def _after_function(self, token: tuple[_Call, Witness | None], output: object, error: object) -> None:
+        """Its graph may hold a whole step, or turn gradients off. A compile makes nodes too."""
+        (model, number, start, traits), witness = token
+        if observer.thread and self._updates.open_call is not None and witness is not None and witness.has_changed():
+            self._updates.count_hidden_step(model)
+        if not any(each.requires_grad for each in self._inputs.tensors_in(output)):
+            traits &= ~GRADIENTS
+        call = model, number, start, traits
+        if self._updates.open_call is not None:
+            self._updates.open_call = call
+        self._after_module(call, output, error)

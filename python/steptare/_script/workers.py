@@ -1,0 +1,78 @@
+"""Measures the processes that a script starts through `multiprocessing`, but for loaders' workers.
+
+Nothing is added to their environment or arguments. A forked one has the hooks already, and a spawned one finds a
+request for them in the data that its parent sends first.
+"""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from steptare._hooks import imports
+from steptare._hooks.taps import make_tap, take_up
+
+# A failure here would end the worker, as when it has another Python.
+_BEGIN = """
+try:
+    import sys
+    sys.path.append(folder)
+    try:
+        from steptare._script.script_hooks import begin_in_worker
+    finally:
+        sys.path.pop()
+    begin_in_worker(settings)
+except Exception as error:
+    print(f"steptare: this worker is not measured: {error!r}", file=sys.stderr)
+"""
+
+
+class _Request:
+    def __init__(self, settings: object) -> None:
+        self._settings = settings
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        folder = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+        return exec, (_BEGIN, {"folder": folder, "settings": self._settings})
+
+
+def _loads_data(process: object) -> bool:
+    return str(getattr(getattr(process, "_target", None), "__module__", "")).startswith(("torch.utils.data", "torchdata"))
+
+
+class Workers:
+    """`settings` is asked in the parent. `begin` and `end` are called in the worker, around its work."""
+
+    def __init__(self, settings: Callable[[], object], begin: Callable[[object], None], end: Callable[[], None]) -> None:
+        self._ask, self._begin, self._end = settings, begin, end
+        self._settings: object = None
+        self._parent = os.getpid()
+        imports.when_imported("multiprocessing.process", self._watch_processes)
+        imports.when_imported("multiprocessing.spawn", self._watch_spawning)
+
+    def _watch_processes(self, module: Any) -> None:
+        make_tap(self._before_start, self._after_work, module.BaseProcess.start)
+        make_tap(self._before_work, self._after_work, module.BaseProcess._bootstrap)
+
+    def _watch_spawning(self, module: Any) -> None:
+        make_tap(take_up, self._add_request, module.get_preparation_data)
+
+    def _before_start(self, function: object, args: tuple[Any, ...], kwargs: object) -> None:
+        self._settings = None
+        if not _loads_data(args[0]) and not sys.is_finalizing():
+            self._settings, self._parent = self._ask(), os.getpid()
+
+    def _add_request(self, args: object, data: Any, error: object) -> None:
+        if error is None and self._settings is not None:
+            data["steptare"] = _Request(self._settings)
+
+    def _before_work(self, function: object, args: tuple[Any, ...], kwargs: object) -> bool | None:
+        if self._parent == os.getpid():
+            return True
+        if self._settings is None:
+            return None
+        self._begin(self._settings)
+        return True
+
+    def _after_work(self, token: object, status: object, error: object) -> None:
+        self._end()

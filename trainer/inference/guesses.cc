@@ -1,0 +1,51 @@
+#include "trainer/inference/guesses.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace steptare::internal {
+namespace {
+
+std::string_view Remedy(std::string_view figure) {
+  if (figure == "samples") return "give --samples-per-step, or call steptare.current_run().add(samples=n)";
+  if (figure == "tokens") return "give --tokens-per-step, or call steptare.current_run().add(tokens=n)";
+  if (figure == "steps") return "put each step in `with steptare.current_run().step():`";
+  return "put what is no training in `with steptare.current_run().phase(\"eval\"):`, or each step in "
+         "`with steptare.current_run().step():`";
+}
+
+}  // namespace
+
+void Doubts::Set(int prefix, const Guess& guess, bool matters) {
+  const auto found = std::ranges::find_if(doubts_, [&](const Doubt& doubt) {
+    return doubt.prefix == prefix && doubt.text == guess.text;
+  });
+  if (matters == (found != doubts_.end())) return;
+  if (matters) {
+    doubts_.push_back({prefix, std::string(guess.figure), std::string(guess.text)});
+  } else {
+    doubts_.erase(found);
+  }
+  changed_ = true;
+}
+
+void Doubts::Publish() {
+  for (Doubt& doubt : doubts_) {
+    const auto kind = std::ranges::find(kWorkKinds, doubt.figure, [](WorkKind each) { return Name(each); });
+    if (doubt.settled || kind == kWorkKinds.end() || doubt.text == guess::kMoreThanStated.text) continue;
+    doubt.settled = account_.ledger().WorkOf(doubt.prefix, *kind, /*inferred=*/false) > 0;
+    changed_ = changed_ || doubt.settled;
+  }
+  if (!std::exchange(changed_, false)) return;
+  account_.Annotate([&](Snapshot& notes) {
+    notes.prefixes.clear();
+    for (const auto& [prefix, figure, text, settled] : doubts_) {
+      if (settled) continue;
+      notes.prefixes.resize(std::max<std::size_t>(notes.prefixes.size(), prefix + 1));
+      notes.prefixes[prefix].doubts.try_emplace(figure, text + ". To settle it, " += Remedy(figure));
+    }
+    return true;
+  });
+}
+
+}  // namespace steptare::internal

@@ -1,0 +1,75 @@
+// What an observer reports of a loop that states nothing. Plain values; times are undecided net
+// time, so no tare is in them.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "metrics/account/ledger.h"
+#include "steptare/device.h"
+
+namespace steptare::internal {
+
+// The work in a batch, some of which may still be on a device.
+struct Load {
+  Amounts amounts{};
+  std::vector<std::pair<WorkKind, std::shared_ptr<LateValue>>> late;
+
+  double& operator[](WorkKind kind) { return amounts[static_cast<std::size_t>(kind)]; }
+  double samples() const { return amounts[0]; }
+  bool Has(WorkKind kind) const;
+  // Adds the samples of `more`, or its other kinds, or both.
+  void Add(const Load& more, bool samples = true, bool others = true);
+};
+
+// A call of an outermost module or compiled function.
+struct ModelCall {
+  enum Trait : unsigned {
+    kTrained = 1,  // Some of the model's parameters are being trained.
+    kEvalMode = 2,
+    kGradients = 4,      // They are on as it begins; once it has returned, it recorded some.
+    kDerived = 8,        // Its input is what a model made.
+    kAxisGuessed = 16,   // Its samples may lie along another axis.
+    kTokensGuessed = 32, // Its integers may be no tokens.
+    kMayEvaluate = 64,   // It has no mode, and is evaluation by a guess.
+  };
+  bool Is(unsigned all) const { return (traits & all) == all; }
+  bool Evaluates() const { return Is(kTrained | kEvalMode) && !Is(kGradients); }
+
+  std::int64_t model = 0;
+  std::int64_t input = 0;  // Equal for calls that get the very same batch; zero if unknown.
+  unsigned traits = 0;
+  Load load;
+  double other_axis = 0;  // The size that would be its samples if the axis is guessed wrongly.
+
+  std::int64_t number = 0;
+  Time began = 0;
+};
+
+// One pass over a loader.
+struct Pass {
+  enum Trait : unsigned { kShuffled = 1, kGradientsOff = 2 };
+  enum class Role { kUnknown, kTrains, kEvaluates, kNoModel };
+  struct Batch {
+    Load load;
+    Time at = 0;
+    std::int64_t event = 0;
+  };
+
+  std::int64_t id = 0;
+  std::int64_t loader = 0;
+  unsigned traits = 0;
+
+  Role role = Role::kUnknown;
+  bool ended = false;
+  bool dropped = false;  // Before its end.
+  std::int64_t fetches = 0;
+  std::int64_t last_fetch = 0;  // Its event.
+  Time wait = 0;                // Not given to a prefix yet.
+  std::deque<Batch> unclaimed;
+};
+
+}  // namespace steptare::internal
