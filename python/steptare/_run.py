@@ -301,6 +301,7 @@ current_run._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 @functools.cache
 def _inert() -> Run:
+    tracing.prepare()
     return _detached("run")
 
 

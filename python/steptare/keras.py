@@ -8,6 +8,7 @@ print(callback.run.finish())
 import contextlib
 import functools
 import importlib
+import itertools
 import threading
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -64,7 +65,7 @@ class _Stage:
         on_jax = len(call.args) == 2
         if on_jax:
             # One call takes up to steps_per_execution batches from this iterator.
-            call.args[1] = iter(functools.partial(call_within, self._fetch, next, call.args[1]), object())
+            call.args[1] = map(functools.partial(call_within, self._fetch, next), itertools.repeat(call.args[1]))
         else:
             self._begin(call.args[0][0])
         self._output = yield

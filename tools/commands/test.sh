@@ -39,5 +39,5 @@ python_tests python-asan env "PYTHONPATH=$sanitized" PYTHONMALLOC=malloc \
   python -m pytest --numprocesses=2 --dist=loadfile tests/python/test_{run,process,device,interruptions,threads,state_checkpoint}.py
 # JAX and this libtorch cannot share an environment.
 jax=$(conda_env jax)
-python_tests jax "$jax/bin/python" -m pytest tests/python/test_jax.py
+python_tests jax "$jax/bin/python" -m pytest tests/python/test_{jax,jax_scripts,keras}.py
 python tools/count_tests.py "${runs[@]}"

@@ -139,7 +139,7 @@ BatchCounter::Origin BatchCounter::Train(std::optional<std::span<const std::int6
 bool BatchCounter::ClaimForTraining(const Inputs& inputs, double all_rows, Origin& origin) {
   const double rows = inputs.load.samples();
   const bool draws_on = inputs.count > 0 && inputs.model == claimed_.model && inputs.first_input != claimed_.input &&
-                        claimed_.uncovered < rows;
+                        claimed_.uncovered < rows && (trained_.has_own_input || !claimed_.had_own_input);
   const auto order = [&](const Pass& pass) -> std::int64_t {
     if (pass.unclaimed.empty() || pass.role == Pass::Role::kNoModel) return 0;
     const bool fits = Fits(pass.unclaimed.front().load.samples(), rows, inputs.other_axis);
@@ -147,7 +147,7 @@ bool BatchCounter::ClaimForTraining(const Inputs& inputs, double all_rows, Origi
     if (pass.unclaimed.front().event > inputs.last_number || (!trains && pass.dropped && !fits)) return 0;
     // Zipped loaders may each feed a backward of their own.
     const bool has_news = pass.last_fetch > claimed_.event;
-    const bool is_beside = pass.id != claimed_.pass && fits && trained_.from_loader && pass.last_fetch > update_event_;
+    const bool is_beside = (fits || draws_on) && IsZipped(pass);
     if (!has_news && !is_beside && !(trains && draws_on)) return 0;
     if (trains && pass.ended && !pass.dropped) return INT64_MAX - pass.id;
     return pass.last_fetch + (trains ? 1LL << 58 : 0) + (fits ? 1LL << 59 : 0);
@@ -159,10 +159,12 @@ bool BatchCounter::ClaimForTraining(const Inputs& inputs, double all_rows, Origi
     const double samples = pass->unclaimed.front().load.samples();
     const double so_far = trained_.load.samples() - before;
     if (claims > 0 && (samples == 0 || so_far + samples > all_rows || so_far == inputs.other_axis)) break;
+    trained_.is_beside = (claims > 0 || !trained_.from_loader || trained_.is_beside) && pass->last_fetch < claimed_.event && IsZipped(*pass);
     claimed_.with_tokens = pass->unclaimed.front().load.Has(WorkKind::kPaddedTokens);
     claimed_.pass = pass->id;
     claimed_.loader = pass->loader;
     pass->role = Pass::Role::kTrains;
+    pass->last_claim = inputs.last_number;
     Claim(*pass, trained_, origin);
   }
   if (origin.pass == nullptr) return false;
@@ -170,9 +172,16 @@ bool BatchCounter::ClaimForTraining(const Inputs& inputs, double all_rows, Origi
   if (samples == 0 && trained_.load.late.empty()) CountByInput({.model = inputs.model, .load = {{rows}}, .other_axis = inputs.other_axis, .traits = inputs.traits}, trained_);
   Learn(inputs, samples);
   claimed_.model = inputs.model;
+  claimed_.had_own_input = trained_.has_own_input;
   claimed_.input = inputs.first_input;
   claimed_.uncovered = Fits(samples, rows, inputs.other_axis) ? 0 : samples - rows;
   return true;
+}
+
+bool BatchCounter::IsZipped(const Pass& pass) {
+  const Pass* const other = Find(claimed_.pass);
+  return other != nullptr && other->loader != pass.loader && !pass.ended && other->last_use == pass.last_use &&
+         pass.last_fetch > pass.last_claim;
 }
 
 void BatchCounter::Claim(Pass& pass, Counted& counted, Origin& origin) {

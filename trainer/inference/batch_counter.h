@@ -17,6 +17,7 @@ namespace steptare::internal {
 struct Counted {
   Load load;
   bool from_loader = false;
+  bool is_beside = false;  // It was fetched together with the batch before.
   bool same_batch = false;  // The loader's batch was counted before.
   bool has_own_input = false;  // One that no model made.
   std::int64_t model = 0;
@@ -46,6 +47,8 @@ class BatchCounter {
   // `reached` is sorted, and without it all calls were. In a closure, a batch is seen many times.
   Origin Train(std::optional<std::span<const std::int64_t>> reached, bool in_closure, std::int64_t event);
   const Counted& trained() const { return trained_; }
+  // Whether its latest batch, still unused, was fetched together with the one last trained on.
+  bool IsZipped(const Pass& pass);
   // What has been counted so far, whose work then is not given again.
   Counted TakeTrained();
   // Drops the calls after an event, which will have no backward.
@@ -79,6 +82,7 @@ class BatchCounter {
     std::int64_t input = 0;
     double uncovered = 0;  // Samples that no call has had yet, as when a batch is cut up.
     bool with_tokens = false;
+    bool had_own_input = false;
   };
   // What a loader's count has shown of a model's input.
   struct Layout {

@@ -14,6 +14,13 @@ constexpr Time kLongestGap = Duration(std::chrono::seconds(1)).count();
 
 }  // namespace
 
+// In a phase that the program has named, and that does not train, the mode does not matter.
+bool InferredLoop::Evaluates(const ModelCall& call) const {
+  if (!call.Is(ModelCall::kTrained) || call.Is(ModelCall::kGradients)) return false;
+  const std::int64_t stated = account_.ledger().StatedPrefix();
+  return call.Is(ModelCall::kEvalMode) || (stated != 0 && stated != last_backward_in_ && !account_.ledger().AdvancesGlobalStep(stated));
+}
+
 void InferredLoop::Evaluate(const ModelCall& call) {
   const int prefix = AsidePrefix(Pass::Role::kEvaluates);
   if (account_.InStep()) {
@@ -45,14 +52,16 @@ void InferredLoop::Evaluate(const ModelCall& call) {
   aside_->length = length;
 }
 
-// At a fetch, or the end: a batch that has had no backward shows what the pass is for.
-void InferredLoop::Judge(Pass& pass, bool ended) {
-  const Pass::Role role = RoleOf(pass, ended);
+// At a fetch, or the end: a batch that has had no backward shows what the pass is for. Until that is
+// `for_good`, a pass that no model has seen may have been loaded for later.
+void InferredLoop::Judge(Pass& pass, bool for_good) {
+  const Pass::Role role = RoleOf(pass, for_good);
   if (role == Pass::Role::kUnknown) return;
   pass.role = role;
   // Where calls show which batch is in use, one that was read ahead waits for its own.
   const bool called = last_call_ > pass.unclaimed.front().event;
-  for (bool first = true; !pass.unclaimed.empty() && (first || !called || ended || role == Pass::Role::kNoModel); first = false) {
+  const bool takes_all = !called || for_good || role == Pass::Role::kNoModel;
+  for (bool first = true; !pass.unclaimed.empty() && (first || takes_all); first = false) {
     if (pass.dropped && called && last_call_ < pass.unclaimed.front().event) break;
     Counted counted;
     BatchCounter::Origin origin;
@@ -63,23 +72,24 @@ void InferredLoop::Judge(Pass& pass, bool ended) {
       continue;
     }
     const Time fetched = origin.fetched.value_or(at_);
-    const Time active = active_until_;
-    if (!aside_) active_until_ = std::min(active_until_, fetched);
+    if (aside_) aside_->left_at.reset();
+    const Time active = std::exchange(active_until_, std::min(active_until_, fetched));
     BeginAsideStep(prefix, &pass, fetched, std::move(counted));
-    active_until_ = std::max(active, fetched);
+    active_until_ = active;
+    if (pass.unclaimed.empty() || !takes_all) aside_->until = std::max({fetched, active, pass.ended_at});
   }
   batches_.Forget(last_backward_);
   round_.calls = 0;
 }
 
-Pass::Role InferredLoop::RoleOf(const Pass& pass, bool ended) const {
+Pass::Role InferredLoop::RoleOf(const Pass& pass, bool for_good) const {
   using enum Pass::Role;
   if (pass.unclaimed.empty() || pass.role == kTrains) return kUnknown;
   const std::int64_t fetched = pass.unclaimed.front().event;
   if (last_backward_ > fetched) return kUnknown;
   if (pass.role == kNoModel) return kNoModel;
   const bool gradients_off = (pass.traits & Pass::kGradientsOff) != 0;
-  const bool is_over = (ended && pass.fetches > 1) || pass.unclaimed.size() >= kNoModelAfter;
+  const bool is_over = ((pass.ended || for_good) && pass.fetches > 1) || pass.unclaimed.size() >= kNoModelAfter;
   if (last_call_ > fetched) {
     const ModelCall call{.traits = last_call_traits_};
     const bool another_trains = batches_.training_loader() != 0 ? batches_.training_loader() != pass.loader : steps_ > 0;
@@ -92,20 +102,27 @@ Pass::Role InferredLoop::RoleOf(const Pass& pass, bool ended) const {
     return kEvaluates;
   }
   const bool trains = has_optimizer_ || last_backward_ > 0;
-  return !trains && is_over && pass.role == kUnknown ? kNoModel : kUnknown;
+  const bool is_left = for_good || pass.unclaimed.size() >= kNoModelAfter;
+  return !trains && is_over && is_left && pass.role == kUnknown ? kNoModel : kUnknown;
 }
 
 void InferredLoop::BeginAsideStep(int prefix, Pass* pass, Time at, Counted counted) {
   const std::int64_t id = pass == nullptr ? 0 : pass->id;
   if (aside_) {
-    const bool is_near = at - active_until_ <= std::max(kLongestGap, 20 * std::max(aside_->step_time, active_until_ - cursor_));
-    const bool goes_on = aside_->prefix == prefix && (id != 0 ? aside_->pass == id || is_near : aside_->pass == 0 && is_near);
-    goes_on ? EndAsideStep(id != 0 && aside_->pass == id ? std::max(at, active_until_) : active_until_) : EndAside();
+    const Time gap = at - aside_->until;
+    const bool is_near = gap <= std::max(kLongestGap, 20 * std::max(aside_->step_time, aside_->until - cursor_));
+    const bool same_pass = id != 0 && aside_->pass == id;
+    const bool goes_on = aside_->prefix == prefix && (same_pass || (is_near && (id != 0 || aside_->pass == 0)));
+    if (goes_on && id == 0 && aside_lead_ == 0) aside_lead_ = std::max<Time>(gap, 0);
+    if (goes_on) EndAsideStep(same_pass ? std::max(at, aside_->until) : aside_->until);
+    if (!goes_on) EndAside();
   }
   if (!aside_) {
     Leave(at);
     aside_.emplace().prefix = away_in_ = prefix;
   }
+  aside_->until = std::max(at, aside_->until);
+  aside_->left_at.reset();
   aside_->pass = id;
   aside_->in_step = true;
   aside_->counted = std::move(counted);
@@ -133,9 +150,10 @@ void InferredLoop::EndAsideStep(Time at) {
 void InferredLoop::EndAside() {
   if (!aside_) return;
   Give(aside_->prefix, {.step = Fence()}, aside_->in_step);
-  EndAsideStep(active_until_);
-  aside_.reset();
-  if (!training_) round_ = {};
+  EndAsideStep(aside_->until);
+  const std::optional<Time> left_at = std::exchange(aside_, std::nullopt)->left_at;
+  if (left_at) Resume(*left_at);
+  if (!training_ && !left_at) round_ = {};
 }
 
 }  // namespace steptare::internal

@@ -39,7 +39,14 @@ void InferredLoop::MakeOptimizer() noexcept {
 }
 
 void InferredLoop::BeginPass(const Pass& pass) noexcept {
-  On([&] { batches_.Begin(pass); });
+  On([&] {
+    for (Pass& earlier : batches_.passes()) {
+      if (earlier.ended) Judge(earlier, /*for_good=*/true);
+    }
+    if (aside_ && aside_->prefix == loop_) EndAside();
+    batches_.Tidy();
+    batches_.Begin(pass);
+  });
 }
 
 void InferredLoop::BeginFetch(std::int64_t id) noexcept {
@@ -47,10 +54,11 @@ void InferredLoop::BeginFetch(std::int64_t id) noexcept {
     Pass* const pass = batches_.Find(id);
     round_.first_event = round_.first_event.value_or(at_);
     if (pass != nullptr) {
-      Judge(*pass, /*ended=*/false);
+      Judge(*pass, /*for_good=*/false);
       if (aside_ && aside_->pass == id) EndAsideStep(at_);
       if (pass->role == Pass::Role::kTrains && !aside_) active_until_ = at_;
     }
+    if (pass == nullptr && !training_ && !aside_) GiveUp(std::exchange(queue_wait_, 0));
     fetching_ = id;
   });
 }
@@ -59,7 +67,9 @@ void InferredLoop::EndFetch(std::optional<Load> batch) noexcept {
   On([&] {
     Pass* const pass = batches_.Find(fetching_.value_or(0));
     fetching_.reset();
-    if (pass != nullptr && batch) batches_.Fetched(*pass, {std::move(*batch), at_, event_});
+    if (pass == nullptr || !batch) return;
+    pass->last_use = last_use_;
+    batches_.Fetched(*pass, {std::move(*batch), at_, event_});
   });
 }
 
@@ -69,15 +79,16 @@ void InferredLoop::EndPass(std::int64_t id, bool dropped) noexcept {
     if (pass == nullptr || pass->ended) return;
     pass->ended = true;
     pass->dropped = dropped;
+    pass->ended_at = dropped ? active_until_ : at_;
     // The collector may drop an iterator at any point.
     if (call_ || fetching_) return;
-    Judge(*pass, /*ended=*/true);
+    Judge(*pass, /*for_good=*/false);
     if (pass->role == Pass::Role::kTrains && !aside_) {
       const bool is_between_steps = round_.backwards == 0 && pass->unclaimed.empty();
       if (!is_between_steps || !training_) return;
       Give(TrainingPrefix(), {Fence(), std::exchange(pass->wait, 0)}, /*in_next_step=*/false);
     } else if (aside_ && aside_->pass == id && pass->unclaimed.empty() && pass->fetches > 1) {
-      EndAsideStep(dropped ? active_until_ : at_);
+      EndAsideStep(dropped ? aside_->until : at_);
       Give(aside_->prefix, {0, std::exchange(pass->wait, 0)}, /*in_next_step=*/false);
       EndAside();
     }
@@ -90,7 +101,7 @@ std::int64_t InferredLoop::BeginCall(ModelCall call) noexcept {
     call.number = event_;
     call.began = at_;
     call_ = std::move(call);
-    call_evaluates_ = call_->Evaluates();
+    call_evaluates_ = Evaluates(*call_);
     if (call_evaluates_) return Evaluate(*call_);
     const bool goes_on_aside = aside_ && (aside_->in_step || batches_.Find(aside_->pass) != nullptr) &&
                                !call_->Is(ModelCall::kGradients);
@@ -137,7 +148,7 @@ void InferredLoop::EndBackward() noexcept {
 void InferredLoop::ExpectTraining(bool if_begun) noexcept {
   On([&] {
     if (call_ || (if_begun && !training_) || (!if_begun && aside_)) return;
-    if (aside_ && aside_->pass == 0) EndAsideStep(active_until_);
+    if (aside_ && aside_->pass == 0) EndAsideStep(aside_->until);
     Suppose(TrainingPrefix());
   });
 }
@@ -176,6 +187,7 @@ void InferredLoop::Before(Edge edge) noexcept {
       const int prefix = TrainingPrefix();
       stating_steps_.insert(prefix);
       if (!training_) GiveUp(Take(at_));
+      if (!training_) GiveUpSpare();
       training_ = true;
       Resume(at_);
       Suppose(prefix);
@@ -190,6 +202,7 @@ void InferredLoop::Before(Edge edge) noexcept {
       // The phase may be a step's last part, or come after the last step.
       Give(TrainingPrefix(), std::exchange(open_, {}), /*in_next_step=*/true);
       GiveUp(std::exchange(head_, 0));
+      GiveUpSpare();
       if (stated != 0 && !account_.ledger().AdvancesGlobalStep(stated)) last_stated_ = stated;
     }
     for (int prefix : {train_, stated}) {

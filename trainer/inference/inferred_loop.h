@@ -67,6 +67,8 @@ class InferredLoop final : public EdgeListener {
     std::int64_t pass = 0;
     bool in_step = false;
     Counted counted;
+    Time until = 0;  // The end of its last call.
+    std::optional<Time> left_at;  // The start of a later call, which may be training's.
     Time step_time = 0;  // Of the step before.
     double length = 0;   // Its tokens for each sample.
   };
@@ -79,6 +81,7 @@ class InferredLoop final : public EdgeListener {
     std::int64_t calls = 0;
     std::int64_t trained_calls = 0;
     std::int64_t backwards = 0;
+    Time owed = 0;  // Of the usual time until an update is noticed, what this one did not take.
     bool in_closure = false;
     bool interrupted = false;
     bool evaluated_without_loader = false;
@@ -116,6 +119,7 @@ class InferredLoop final : public EdgeListener {
   void BeginTraining(const BatchCounter::Origin& origin);
   void Resume(Time at);
   void Leave(Time at);
+  void GiveUpSpare();
   void TakeWaits(Times& times, bool all);
   void Merge(Counted counted);
   void AddTrainingWork(StepRef step, bool first);
@@ -124,9 +128,10 @@ class InferredLoop final : public EdgeListener {
   void EndTraining();
 
   // Evaluation (inferred_aside.cc).
+  bool Evaluates(const ModelCall& call) const;
   void Evaluate(const ModelCall& call);
-  void Judge(Pass& pass, bool ended);
-  Pass::Role RoleOf(const Pass& pass, bool ended) const;
+  void Judge(Pass& pass, bool for_good);
+  Pass::Role RoleOf(const Pass& pass, bool for_good) const;
   void BeginAsideStep(int prefix, Pass* pass, Time at, Counted counted);
   void EndAsideStep(Time at);
   void EndAside();
@@ -171,6 +176,8 @@ class InferredLoop final : public EdgeListener {
   bool noticed_ = false;  // The last update.
   Time head_ = 0;         // Before a first step whose start was not.
   Time allowance_ = 0;    // Of the usual gap between steps, what is left after an evaluation.
+  Time spare_ = 0;  // The rest of the gaps beside it.
+  Time aside_lead_ = 0;  // The gap between its calls, which its first one had too.
   Times open_;            // Training's, if an update follows.
   Round round_;
   Step step_;
@@ -178,7 +185,7 @@ class InferredLoop final : public EdgeListener {
 
   Usual<Time> to_event_, to_call_, to_trained_, to_notice_, step_time_;
   Usual<std::int64_t> other_calls_, backwards_;
-  std::optional<Round> first_round_;
+  std::vector<Round> first_rounds_;  // Until it is known what is usual.
   std::int64_t steps_ = 0;
   std::int64_t steps_after_calls_ = 0;
   Time net_ = 0;

@@ -20,9 +20,13 @@ void InferredLoop::Return(bool recorded_gradients) {
   if (!call_) return;
   ModelCall call = *std::exchange(call_, std::nullopt);
   call.traits = (call.traits & ~ModelCall::kGradients) | (recorded_gradients ? +ModelCall::kGradients : 0);
-  if (!call_evaluates_ && call.Evaluates()) Evaluate(call);
-  const bool is_aside = call.Evaluates() || (aside_ && aside_->in_step && !recorded_gradients);
-  if (!is_aside) {
+  if (!call_evaluates_ && Evaluates(call)) Evaluate(call);
+  const Pass* const pass = aside_ && aside_->in_step ? batches_.Find(aside_->pass) : nullptr;
+  const bool has_its_batch = pass != nullptr && !pass->ended && pass->role == Pass::Role::kEvaluates;
+  if (Evaluates(call) || (has_its_batch && !recorded_gradients)) {
+    if (aside_) aside_->until = at_, aside_->left_at.reset();
+  } else {
+    if (aside_) aside_->left_at = aside_->left_at.value_or(call.began);
     if (!aside_) Resume(call.began);
     round_.first_event = round_.first_event.value_or(call.began);
     round_.first_call = round_.first_call.value_or(call.began);
@@ -65,13 +69,14 @@ void InferredLoop::BeginTraining(const BatchCounter::Origin& origin) {
   Time start = std::min(origin.fetched.value_or(at_), origin.called.value_or(at_));
   const bool rolled_out = round_.calls - origin.calls >= kRollout;
   if (rolled_out) start = std::min(start, round_.first_call.value_or(start));
+  GiveUpSpare();
+  away_in_ = 0;
   fed_ = origin.fetched.has_value();
   head_ += Take(start);
   if (fed_ || rolled_out) GiveUp(std::exchange(head_, 0));
   for (Pass& pass : batches_.passes()) {
-    if (pass.role != Pass::Role::kTrains) GiveUp(std::exchange(pass.wait, 0));
+    if (pass.role != Pass::Role::kTrains && !batches_.IsZipped(pass)) GiveUp(std::exchange(pass.wait, 0));
   }
-  head_ += std::exchange(queue_wait_, 0);
   training_ = true;
   away_ = false;
   round_.began = start;
@@ -84,7 +89,7 @@ void InferredLoop::Leave(Time at) {
     BookStep();
     open_.step += Take(std::min(active_until_, at));
     Give(TrainingPrefix(), {.step = Fence()}, /*in_next_step=*/true);
-    allowance_ = round_.backwards > 0 ? kUnknown : to_call_.Or(kUnknown);
+    allowance_ = round_.backwards > 0 ? kUnknown : to_call_.Or(kUnknown) + round_.owed;
     const Time kept = Take(std::min(at, cursor_ + allowance_));
     open_.step += kept;
     allowance_ -= kept;
@@ -93,7 +98,13 @@ void InferredLoop::Leave(Time at) {
     const int prefix = TrainingPrefix();
     Book([&](Ledger& ledger, PieceSink& sink) { ledger.Resume(prefix, 0, /*nested=*/false, sink); });
   }
-  const Time rest = Take(at);
+  spare_ += Take(at);
+}
+
+void InferredLoop::GiveUpSpare() {
+  const Time lead = std::min(spare_, std::exchange(aside_lead_, 0));
+  Give(away_in_, {.step = lead}, /*in_next_step=*/false);
+  const Time rest = std::exchange(spare_, 0) - lead;
   dropping_ += training_ ? rest : 0;
   GiveUp(rest);
 }
@@ -104,9 +115,8 @@ void InferredLoop::Resume(Time at) {
     // From a fetch for this batch on, it is training for sure.
     if (!pass.unclaimed.empty() && pass.unclaimed.back().at >= cursor_) at = std::min(at, pass.unclaimed.back().at);
   }
-  const Time rest = Take(at - allowance_);
-  dropping_ += rest;
-  GiveUp(rest);
+  spare_ += Take(at - allowance_);
+  GiveUpSpare();
 }
 
 void InferredLoop::TakeWaits(Times& times, bool all) {
@@ -127,6 +137,7 @@ void InferredLoop::EndUpdate(const Update& update) noexcept {
     }
     Return(/*recorded_gradients=*/true);
     Time end = at_;
+    const Time owed = update.noticed ? std::max<Time>(to_notice_.Or(0) - (at_ - active_until_), 0) : 0;
     if (update.noticed) {
       end = std::min(at_, active_until_ + to_notice_.Or(kUnknown));
       if (update.ago) end = std::max(end, at_ - update.ago->count());
@@ -136,7 +147,7 @@ void InferredLoop::EndUpdate(const Update& update) noexcept {
     MarkDevice(/*in_body=*/false);
     Counted counted = batches_.EndUpdate(event_);
     if (update.guessed) counted.guesses.push_back(&guess::kNoUpdate);
-    if (!account_.InStep() && (repeats || counted.from_loader)) {
+    if (!account_.InStep() && (repeats || (counted.from_loader && !counted.is_beside))) {
       BookStep();
       step_ = {};
     }
@@ -147,7 +158,7 @@ void InferredLoop::EndUpdate(const Update& update) noexcept {
     if (step_.optimizers.empty()) step_.first_round = round_;
     step_.optimizers.push_back(update.optimizer);
     Merge(std::move(counted));
-    round_ = {.began = end};
+    round_ = {.began = end, .owed = owed};
     active_until_ = end;
     noticed_ = update.noticed;
     if (std::ssize(step_.optimizers) < update.optimizers || account_.InStep()) return;
@@ -161,15 +172,16 @@ void InferredLoop::Merge(Counted counted) {
   Counted& step = step_.counted;
   const bool is_first = step.model == 0 && !step.from_loader;
   const bool seen = !counted.inputs.empty() && counted.inputs[0] != 0 && std::ranges::count(step.inputs, counted.inputs[0]) > 0;
-  if (is_first || counted.from_loader || (counted.model == step.model && !seen)) {
+  if (is_first || counted.from_loader || (counted.model == step.model && !seen && (counted.has_own_input || !step.has_own_input))) {
     step.load.Add(counted.load);
     step.guesses.insert(step.guesses.end(), counted.guesses.begin(), counted.guesses.end());
     step.same_batch = step.same_batch || counted.same_batch;
     step.from_loader = step.from_loader || counted.from_loader;
     step_.samples += counted.load.samples();
+    step.has_own_input = step.has_own_input || counted.has_own_input;
     if (is_first) step.model = counted.model;
     if (is_first) step.inputs = std::move(counted.inputs);
-  } else if (!step.from_loader && !step.same_batch && counted.load.samples() > step_.samples) {
+  } else if (counted.has_own_input && !step.from_loader && !step.same_batch && counted.load.samples() > step_.samples) {
     step.guesses.push_back(&guess::kModelsDiffer);
   }
 }
@@ -220,10 +232,11 @@ void InferredLoop::Weigh(int prefix, Time step_time) {
     to_event_.Add(round.first_event.value_or(round.began) - round.began);
     to_call_.Add(round.first_call.value_or(round.began) - round.began);
     to_trained_.Add(round.first_trained.value_or(round.began) - round.began);
-    if (to_call_.count() > 3) judge(round);
-    if (to_call_.count() == 3 && first_round_) judge(*first_round_);
-  } else if (steps_ == 1) {
-    first_round_ = round;
+  }
+  if (!round.interrupted || steps_ == 1) first_rounds_.push_back(round);
+  if (to_call_.count() >= 3) {
+    std::ranges::for_each(first_rounds_, judge);
+    first_rounds_.clear();
   }
   if (head_ > 0 && to_trained_.count() > 0) {
     // The first step began as long before its first call as the others do.
@@ -246,8 +259,9 @@ void InferredLoop::Weigh(int prefix, Time step_time) {
 // What has had no update is none. The last step of a loader's loop lasts as the others do.
 void InferredLoop::EndTraining() {
   Return(/*recorded_gradients=*/false);
-  for (Pass& pass : batches_.passes()) Judge(pass, /*ended=*/true);
+  for (Pass& pass : batches_.passes()) Judge(pass, /*for_good=*/true);
   EndAside();
+  GiveUpSpare();
   if (training_) {
     const int prefix = TrainingPrefix();
     BookStep();

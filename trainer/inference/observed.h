@@ -37,7 +37,6 @@ struct ModelCall {
     kMayEvaluate = 64,   // It has no mode, and is evaluation by a guess.
   };
   bool Is(unsigned all) const { return (traits & all) == all; }
-  bool Evaluates() const { return Is(kTrained | kEvalMode) && !Is(kGradients); }
 
   std::int64_t model = 0;
   std::int64_t input = 0;  // Equal for calls that get the very same batch; zero if unknown.
@@ -66,8 +65,11 @@ struct Pass {
   Role role = Role::kUnknown;
   bool ended = false;
   bool dropped = false;  // Before its end.
+  Time ended_at = 0;
   std::int64_t fetches = 0;
   std::int64_t last_fetch = 0;  // Its event.
+  std::int64_t last_use = 0;  // The event of the last call before that: zipped loaders share it.
+  std::int64_t last_claim = 0;
   Time wait = 0;                // Not given to a prefix yet.
   std::deque<Batch> unclaimed;
 };

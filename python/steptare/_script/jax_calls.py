@@ -52,6 +52,7 @@ class _Pending(NamedTuple):
     shapes: _Shapes
     given: weakref.ref[Any]
     results: list[weakref.ref[Any]]
+    has_batch: bool
 
 
 class JaxCalls:
@@ -95,11 +96,13 @@ class JaxCalls:
         given = {id(array) for each in arguments for array in each.weights}
         fed = [call for call in self._pending[-64:] if any(id(each()) in given for each in call.results)]
         has_state = any(each.shapes in self._states for each in arguments)
-        if function.state is None or function.state < 0:
-            has_state = has_state or any(each.shapes == call.shapes for call in fed for each in arguments)
-        samples, tokens, traits = self._batch(arguments, function.state, fed)
+        # Until an update has shown the state, it is that of the last call, if that was like a step.
+        likely = [call for call in self._pending[-1:] if call.has_batch and len(call.shapes) > 1 and not self._states]
+        has_state = has_state or any(each.shapes == call.shapes for call in likely for each in arguments)
+        samples, tokens, traits = self._batch(arguments, function.state, likely)
         # It takes the state and another function's gradients, and no batch.
-        if fed and not samples and all(call.function is not function for call in fed) and not fed[-1].function.updates:
+        is_others = all(call.function is not function and not call.function.updates for call in fed)
+        if fed and is_others and not self._batch(arguments, None, fed)[0] and len(arguments) > 1 and fed[-1].has_batch:
             observer.inside = Inside.OTHER
             return function, fed, None, 0
         self._look_for_update(function, fed, given, has_state)
@@ -145,13 +148,15 @@ class JaxCalls:
             return
         if function.state is None and error is None:
             function.state = self._find_state(arguments, results)
-            observer.loop.resize_call(*self._batch(arguments, function.state, fed))
+            observer.loop.resize_call(*self._batch(arguments, function.state, self._pending[-1:] if function.state < 0 else []))
         trains = error is None and 0 <= function.state < len(arguments) and bool(arguments[function.state].weights)
         if trains:
             state = arguments[function.state]
             kept = [weakref.ref(each) for each in results.weights if each.shape == state.weights[0].shape]
-            self._pending = self._pending[-_MOST_PENDING:]
-            self._pending.append(_Pending(function, number, state.shapes, weakref.ref(state.weights[0]), kept[:8]))
+            has_batch = self._batch(arguments, function.state, [])[0] > 0
+            observer.is_behind = True
+            del self._pending[:-_MOST_PENDING]
+            self._pending.append(_Pending(function, number, state.shapes, weakref.ref(state.weights[0]), kept[:8], has_batch))
             self._queued.add(self._jax.tree_util.tree_leaves(result))
         elif self._states:
             # The next call's time would hold this one's work.
@@ -166,20 +171,21 @@ class JaxCalls:
         return max(returned, key=lambda index: len(arguments[index].shapes), default=-1)
 
     def _look_for_update(self, function: _Function, fed: list[_Pending], given: set[int], has_state: bool) -> None:
-        own = [call for call in self._pending if call.function is function]
+        if not self._pending:
+            return self._notice()
+        last = self._pending[-1]
         carried = [call for call in fed if call.function is function or call.function.updates]
-        if carried or (fed and has_state and function not in self._updaters and not own and function.state in (None, -1)):
-            first = (carried or fed)[0]
-            self._carries = self._carries or bool(carried)
-            self._apply([call for call in self._pending if call.number >= first.number and (call is first or not self._updaters or call.function.updates)])
-        elif self._pending and self._pending[-1].function.updates and self._carries:
-            self._apply([call for call in self._pending if call.function.updates])
-        elif self._pending and not self._carries and (own or has_state):
-            last = self._pending[-1]
-            # Gradients that were applied outside any jitted function.
-            if (last.function is function or last.function.updates) and id(last.given()) not in given:
+        self._carries = self._carries or bool(carried)
+        if carried:
+            self._apply([call for call in self._pending if call.function is carried[0].function])
+        elif self._carries:
+            self._catch_up(last=False)
+        elif last.has_batch or (last.function is function and not self._states):
+            # Its result was applied outside any jitted function, or is now given to another.
+            is_given_a_state = last.function is function or has_state
+            if is_given_a_state and id(last.given()) not in given:
                 self._apply([call for call in self._pending if call.function is last.function], len(last.shapes) < 2)
-        self._notice()
+        return self._notice()
 
     def _apply(self, calls: list[_Pending], guessed: bool = False) -> None:
         calls[0].function.updates = True
@@ -188,7 +194,7 @@ class JaxCalls:
         self._applied_by, self._guessed = calls[0].function, guessed
         if len(self._updaters) > 1:
             observer.loop.doubt("steps", "several functions carry a state, and the guess is that a round of them is a step")
-        self._backward([call for call in calls if call.function is calls[0].function])
+        self._backward(calls)
 
     def _backward(self, calls: list[_Pending]) -> None:
         observer.loop.begin_backward([call.number for call in calls], False)
@@ -202,7 +208,7 @@ class JaxCalls:
     def _catch_up(self, last: bool) -> None:
         calls = [call for call in self._pending if call.function.updates]
         if calls and (last or self._carries):
-            self._apply(calls, self._guessed)
+            self._apply([call for call in calls if call.function is calls[0].function], self._guessed and not self._carries)
         if self._applied_by is not None:
             self._notice(self._queued.wait() if last else None)
 

@@ -93,7 +93,8 @@ class Loaders:
     def _before_fetch(self, function: object, args: tuple[Any, ...], kwargs: object) -> _Pass | None:
         if (get_ident() != observer.thread or observer.inside is not None) and not self._is_the_loops():
             return None
-        observer.catch_up()
+        if observer.is_behind:
+            observer.catch_up()
         iterator = args[0]
         if (current := self._open.get(id(iterator))) is None:
             # It was made on another thread, by a subclass, or before the run.

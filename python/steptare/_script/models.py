@@ -41,6 +41,7 @@ class Models:
 
     def reset(self) -> None:
         self.known.clear()
+        self.optimizers = [each for each in self.optimizers if each() is not None]
         self.trained_models = 0
 
     def add_optimizer(self, optimizer: object) -> None:

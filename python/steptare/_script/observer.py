@@ -32,18 +32,19 @@ class Observer:
         self.prepare: Callable[[], None] | None = None
         # Each reports what can be noticed only afterwards, such as an update by hand.
         self.catch_ups: list[Callable[[bool], None]] = []
+        self.is_behind = False  # Whether one of them may have an update to report.
         self.resets: list[Callable[[], None]] = []
         self._owner = threading.current_thread()
         self._pauses = 0
 
     def follow(self, run: Run | None) -> None:
         self.run, self.thread, self.inside, self.has_updated = run, 0, None, False
-        for reset in self.resets:
-            reset()
         if run is not None:
             self.loop = _core.inferred_loop(run)
             self.loop.pause(self._pauses > 0)
             self._take(threading.current_thread())
+        for reset in self.resets:
+            reset()
 
     def forget_parent(self) -> None:
         self.prepare, self._pauses = None, 0

@@ -134,7 +134,7 @@ class ScriptRun(RunHolder):
         if self._is_making or self._process != os.getpid() or (self._is_the_scripts and observer.run is not None):
             return None
         self._retire()
-        mine = {key: value for key, value in self._options.items() if key != "name" and self._worker is None}
+        mine = {key: value for key, value in self._options.items() if key in options and self._worker is None}
         if self._worker is None and not os.environ.get("STEPTARE_MERGE_RANKS"):
             mine["merge_ranks"] = ranks.ONCE_IMPORTED
         given = {key: value for key, value in options.items() if value is not None}

@@ -35,11 +35,10 @@ class Calls:
         self._probe = make_tap(self._before_layer, self._after_module)
         imports.when_imported("torch._dynamo.eval_frame", self._watch_compiling)
         observer.catch_ups.append(self._catch_up)
-        observer.resets.append(self._models.reset)
 
     def _catch_up(self, last: bool) -> None:
         if self._updates.unapplied:
-            self._updates.look_for_update(last)
+            self._updates.look_for_update()
         self._loaders.note_dropped()
 
     def _admits(self, module: Any) -> bool:

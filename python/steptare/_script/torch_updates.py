@@ -44,6 +44,9 @@ class Updates:
         self._updated_in_backward = False
         self._unscaled: Any = None
         self._next_copy = 0.0
+        self._models.reset()
+        if observer.thread and self._models.optimizers:
+            observer.loop.make_optimizer()
 
     def keep(self, call: Recorded) -> None:
         if len(self._calls) == _MOST_KEPT:
@@ -68,6 +71,8 @@ class Updates:
             return None
         if outer is not None and (outer is not Inside.CALL or torch_compile.is_at_work()):
             return None
+        if self.unapplied and self._witness is None and not self._calls:
+            self.look_for_update()
         root = args[0] if args else kwargs.get("tensors", kwargs.get("outputs"))
         roots = root if isinstance(root, list | tuple) else (root,)
         calls = reached = self._calls
@@ -127,7 +132,7 @@ class Updates:
             self._updated_in_backward = False
             self._count(_IN_BACKWARD, 1)
         elif not self._by_optimizer and not self.in_update and error is None:
-            self.unapplied = True
+            self.unapplied = observer.is_behind = True
             witness = self._witness
             if model is not None and witness is not None and not witness.note_gradient() and not witness.has_changed():
                 self._witness = Witness.of(self._torch, model, with_gradient=True) or witness
@@ -135,7 +140,7 @@ class Updates:
 
     # Updates.
 
-    def look_for_update(self, last: bool) -> None:
+    def look_for_update(self) -> None:
         witness, optimizers = self._witness, len(self._models.optimizers)
         seen = witness is not None and (
             witness.has_changed() or (not optimizers and not witness.sees_values and witness.gradient_was_reset())
@@ -191,7 +196,8 @@ class Updates:
 
     def _count(self, optimizer: int, optimizers: int) -> None:
         self._by_optimizer = observer.has_updated = True
-        self.unapplied, self.open_call = False, None
+        self.unapplied = observer.is_behind = False
+        self.open_call = None
         self._calls.clear()
         observer.loop.end_update(optimizer, optimizers)
 

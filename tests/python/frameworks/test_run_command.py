@@ -76,6 +76,7 @@ def test_the_script_ends_as_under_python_and_the_table_follows_once(tmp_path, en
         (["run", "missing.py"], "'missing.py': no such file"),
         (["run", "-m", "missing"], "no module named 'missing'"),
         (["run", "--serve", "127.0.0.1:port", "job.py"], "127.0.0.1:port"),
+        (["run", "--samples-per-step", "nan", "job.py"], "'nan' is no number above zero"),
         (["run", "--json", "missing/out.json", "job.py"], "cannot write"),
     ],
 )
@@ -107,7 +108,7 @@ def test_the_plain_example_through_the_steptare_program(tmp_path):
     counts = [summary[key] for key in ("train_steps", "train_samples", "eval_steps", "eval_samples")]
     assert counts == [126, 2000, 20, 400]
     assert summary["train_compiles"] >= 2
-    assert "inferred eval for the DataLoader loop at plain_loop.py:25: gradients are off" in done.stderr
+    assert "In doubt" not in done.stderr
 
 
 def test_spawned_loader_workers_find_the_scripts_classes(tmp_path):
@@ -124,23 +125,22 @@ def test_spawned_loader_workers_find_the_scripts_classes(tmp_path):
     assert (done.stdout, summary["loop_samples"]) == ("6\n22\n17\n", 10)
 
 
-def test_a_trainer_is_measured_beside_the_scripts_own_attachment(tmp_path):
+def test_a_trainer_with_the_scripts_own_attachment_has_one_account(tmp_path):
     done, summary = measured(tmp_path, RUN, EXAMPLES / "hugging_face.py")
     counts = [summary[key] for key in ("train_steps", "train_samples", "train_tokens", "eval_samples")]
     assert counts == [26, 200, 3200, 40]
-    assert "inferred" not in done.stderr
     assert re.search(r"run llama: .*\nsamples +200 +40 +-\n", done.stdout, re.DOTALL)
 
 
-def test_lightning_is_measured_beside_the_scripts_own_callback(tmp_path):
+def test_lightning_with_the_scripts_own_callback_has_one_account(tmp_path):
     done, summary = measured(tmp_path, RUN, EXAMPLES / "lightning_module.py")
     assert [summary[key] for key in ("train_steps", "train_samples", "eval_samples")] == [26, 200, 40]
     assert summary["train_checkpoint_time"] > 0
     assert re.search(r"run Regression: .*\nsamples +200 +16 +40 +-\n", done.stdout, re.DOTALL)
 
 
-@pytest.mark.parametrize("strategy", ["ddp", "ddp_fork"])
-def test_each_rank_that_lightning_starts_counts_its_own_batches(tmp_path, strategy):
+@pytest.mark.parametrize("strategy", ["ddp", "ddp_fork", "ddp_spawn"])
+def test_the_ranks_that_lightning_starts_make_one_job(tmp_path, strategy):
     source = f"""
         import lightning.pytorch as lightning, torch
         class Module(lightning.LightningModule):
@@ -151,11 +151,138 @@ def test_each_rank_that_lightning_starts_counts_its_own_batches(tmp_path, strate
                 return self.layer(batch).sum()
             def configure_optimizers(self):
                 return torch.optim.SGD(self.parameters(), lr=0.1)
-        trainer = lightning.Trainer(accelerator="cpu", devices=2, strategy="{strategy}", max_epochs=1, barebones=True)
-        trainer.fit(Module(), torch.utils.data.DataLoader(torch.ones(20, 3), batch_size=4))
+        if __name__ == "__main__":
+            trainer = lightning.Trainer(accelerator="cpu", devices=2, strategy="{strategy}", max_epochs=1, barebones=True)
+            trainer.fit(Module(), torch.utils.data.DataLoader(torch.ones(20, 3), batch_size=4))
     """
     write(tmp_path / "job.py", source)
     _, summary = measured(tmp_path, RUN, "--log-dir", "logs", "job.py")
-    assert (summary["train_steps"], summary["train_samples"]) == (3, 10)
+    assert (summary["train_steps"], summary["train_samples"]) == (3, 20)
     report = execute("steptare", "report", "logs", "--json", folder=tmp_path)
     assert json.loads(report.stdout)["train_samples"] == 20, report.stderr
+
+
+TRAINING = """
+    import os, sys, torch
+    def train(rank, meeting=None):
+        model = torch.nn.Linear(3, 1)
+        if meeting:
+            torch.distributed.init_process_group("gloo", meeting, rank=rank, world_size=2)
+            model = torch.nn.parallel.DistributedDataParallel(model)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for batch in torch.utils.data.DataLoader(torch.ones(20, 3), 4, num_workers=rank, multiprocessing_context="fork" if rank else None):
+            model(batch).sum().backward()
+            optimizer.step()
+"""
+
+
+def reported(tmp_path, *options):
+    done = execute("steptare", "report", "logs", *options, folder=tmp_path)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+@pytest.mark.parametrize("launcher", ["spawn", "torchrun"])
+def test_the_table_the_json_and_the_logs_are_the_whole_jobs(tmp_path, launcher):
+    start = {
+        "spawn": "torch.multiprocessing.spawn(train, (f'file://{os.getcwd()}/meet',), 2)",
+        "torchrun": "train(int(os.environ['RANK']), 'env://')",
+    }
+    write(tmp_path / "job.py", f"{TRAINING}\n    if __name__ == '__main__': {start[launcher]}")
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+    done, summary = measured(tmp_path, RUN if launcher == "spawn" else [*torchrun, *RUN[1:]], "--log-dir", "logs", "job.py")
+    assert [summary[key] for key in ("train_steps", "train_samples", "world_size")] == [5, 40, 2]
+    assert "all ranks of run job" in done.stderr and "lockstep" not in done.stderr
+    logged = json.loads(reported(tmp_path, "--json"))
+    assert (logged["train_samples"], "attempts" in logged) == (40, False)
+
+
+def test_workers_that_are_not_in_lockstep_are_summed_and_said_to_be(tmp_path):
+    start = """
+    workers = [torch.multiprocessing.get_context("fork").Process(target=train, args=(0,)) for _ in range(3)]
+    [(each.start(), each.join()) for each in workers]
+    """
+    write(tmp_path / "job.py", TRAINING + start)
+    done, summary = measured(tmp_path, RUN, "--log-dir", "logs", "job.py")
+    assert [summary[key] for key in ("train_steps", "train_samples", "workers_summed")] == [15, 60, 3]
+    assert "3 workers were not in lockstep" in done.stderr and "3 workers were not in lockstep" in reported(tmp_path)
+    assert json.loads(reported(tmp_path, "--json"))["train_samples_per_second"] == summary["train_samples_per_second"]
+
+
+def test_a_mark_is_in_the_log_and_all_that_is_made_of_it(tmp_path):
+    source = """
+        import torch
+        model = torch.nn.Linear(3, 1)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for _ in range(3):
+            (model(torch.ones(2, 3)) * model(torch.ones(2, 3))).sum().backward()
+            optimizer.step()
+    """
+    write(tmp_path / "job.py", source)
+    options = ("--log-dir", "logs", "--textfile", "job.prom", "--progress", "--serve", "127.0.0.1:0", "--tokens-per-step=7")
+    done, summary = measured(tmp_path, RUN, *options, "job.py")
+    assert (summary["train_samples_per_second_doubt"], summary["train_tokens"]) == (1, 21)
+    assert re.match(r"steptare: serving http://127.0.0.1:\d+/metrics\n", done.stderr)
+    assert re.search(r"step 3 \| \?\S+ samples/s net", done.stderr)
+    assert json.loads(reported(tmp_path, "--json"))["train_samples_per_second_doubt"] == 1
+    compared = execute("steptare", "compare", "logs", "logs", folder=tmp_path).stderr
+    for text in (done.stderr, reported(tmp_path), reported(tmp_path, "--html", "-"), compared):
+        assert "In doubt, train_samples: several inputs" in text
+    assert 'figure="samples",guess="several inputs' in (tmp_path / "job.prom").read_text()
+
+
+def test_a_scripts_own_run_gets_the_commands_exporters_and_there_is_one_log(tmp_path):
+    source = """
+        import steptare
+        with steptare.Run("mine", log_dir="own") as run:
+            for _ in run.loop("train", range(3)):
+                run.add(samples=2)
+    """
+    write(tmp_path / "job.py", source)
+    done, summary = measured(tmp_path, RUN, "--log-dir", "logs", "job.py")
+    assert (summary["train_samples"], done.stderr[:9]) == (6, "run mine:")
+    assert [len(list((tmp_path / folder).iterdir())) for folder in ("logs", "own")] == [1, 1]
+    assert json.loads(reported(tmp_path, "--json"))["train_samples"] == 6
+
+
+def test_watching_changes_no_graph_result_random_number_pickle_trace_or_warning(tmp_path):
+    source = """
+        import pickle, random, sys, warnings, steptare, torch
+        from torch._dynamo.utils import counters
+        warnings.simplefilter("error", UserWarning)
+        torch.manual_seed(0), random.seed(0)
+        graphs, lines, starts = [], [], []
+        def backend(graph, inputs):
+            graphs.append(graph.code)
+            return graph.forward
+        model = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.Dropout(), torch.nn.Linear(3, 1))
+        optimizer = torch.optim.Adam(model.parameters())
+        whole = torch.compile(model, backend=backend, fullgraph=True)
+        @torch.compile(backend=backend)
+        def step(batch):
+            model(batch).sum().backward()
+            steptare.current_run().add(tokens=1)
+            optimizer.step()
+        loader = torch.utils.data.DataLoader(torch.randn(8, 3), 4, shuffle=True)
+        for batch in loader:
+            step(batch)
+            whole(batch + 1).sum().backward()
+            optimizer.step()
+        # As a debugger and a coverage tool watch.
+        for tool in range(6):
+            sys.monitoring.use_tool_id(tool, "theirs")
+        sys.monitoring.register_callback(1, sys.monitoring.events.PY_START, lambda code, at: starts.append(code.co_name))
+        sys.monitoring.set_local_events(1, torch.nn.Module._wrapped_call_impl.__code__, sys.monitoring.events.PY_START)
+        sys.settrace(lambda frame, event, value: lines.append(frame.f_back.f_code.co_name) if frame.f_code.co_name == "_wrapped_call_impl" else None)
+        model(batch).sum().backward()
+        sys.settrace(None)
+        optimizer.step()
+        print(graphs, lines, starts, {name: dict(counters[name]) for name in ("frames", "stats")}, len(counters["graph_break"]))
+        print([each.tolist() for each in model.parameters()], torch.rand(1).item(), random.random(), type(iter(loader)))
+        print([sorted(vars(each)) for each in (model, optimizer, loader)], b"steptare" in pickle.dumps((model, optimizer, loader)))
+    """
+    write(tmp_path / "job.py", source)
+    plain = execute(sys.executable, "job.py", folder=tmp_path)
+    done, summary = measured(tmp_path, RUN, "job.py")
+    assert (plain.returncode, done.stdout) == (0, plain.stdout)
+    assert (summary["train_steps"], summary["train_tokens"]) == (5, 2)
