@@ -120,6 +120,7 @@ ScopeId Ledger::Push(Kind kind, std::int64_t prefix, std::int64_t category, Piec
   frame.outer_prefix = prefix_;
   frame.outer_category = category_;
   frame.counts_steps = 0;
+  frame.times_prefix = 0;
   frame.ended = 0;
   depth_ += 1;
   Switch(prefix, category, sink);
@@ -155,6 +156,13 @@ ScopeId Ledger::OpenStep(PieceSink& sink) {
   const ScopeId id = Push(kStepScope, prefix_, kStep, sink);
   if (id == 0) return 0;
   Prefix& prefix = prefixes_[prefix_];
+  if (prefix_ != 0 && prefix.open_phases == 0) {
+    AbandonUndecided();
+    frames_[depth_ - 1].times_prefix = 1;
+    prefix.open_phases = 1;
+    prefix.opened_at_depth = depth_;
+    prefix.gross -= now_;
+  }
   if (prefix.in_gap == 0) {
     prefix.gap_time = 0;
     prefix.compiled = 0;
@@ -345,6 +353,11 @@ void Ledger::CloseInnermost(bool early, PieceSink& sink) {
     if (prefix.open_phases == 0) prefix.gross += now_;
     if (!InStep()) BookDrain(prefix);
   }
+  if (frame.times_prefix != 0) {
+    prefix.open_phases = 0;
+    prefix.gross += now_;
+  }
+  if (inferring_ != 0 && frame.kind != kPlainScope) TakeElsewhere(prefix_);
   depth_ -= 1;
   Switch(frame.outer_prefix, frame.outer_category, sink);
   if (depth_ > 0 && frames_[depth_ - 1].ended != 0) CloseInnermost(/*early=*/true, sink);

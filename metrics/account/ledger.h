@@ -215,6 +215,7 @@ class Ledger {
     Int outer_category;
     Int batches_per_step;
     Int counts_steps;  // Not inside an open step of its prefix.
+    Int times_prefix;  // A step of a supposed prefix, which has no phase to do that.
     Int ended;         // See CloseLater.
   };
 
@@ -248,6 +249,7 @@ class Ledger {
 
   bool Undecided() const;
   void AbandonUndecided();
+  Time TakeElsewhere(std::int64_t prefix);
   void BookPending(Prefix& prefix);
   void BookStep(Prefix& prefix, Time net, bool steady);
   static void BookDrain(Prefix& prefix);

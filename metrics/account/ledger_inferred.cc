@@ -1,6 +1,5 @@
 // Time whose prefix is known only afterwards: see trainer/inference/.
 #include <algorithm>
-#include <utility>
 
 #include "metrics/account/ledger.h"
 
@@ -54,15 +53,20 @@ StepRef Ledger::CountStep(std::int64_t prefix) {
   return {prefix, counted.steps, true};
 }
 
-void Ledger::Resume(std::int64_t prefix, std::int64_t from, bool nested, PieceSink& sink) {
-  Prefix& resumed = prefixes_[prefix];
+Time Ledger::TakeElsewhere(std::int64_t prefix) {
   Time elsewhere = 0;
   for (std::int64_t other = 1; other < prefix_count_; ++other) {
     if (other == prefix) continue;
     for (const Int& time : prefixes_[other].time) elsewhere += time;
   }
-  const Time away = elsewhere - resumed.elsewhere;
-  resumed.elsewhere = elsewhere;
+  const Time since = elsewhere - prefixes_[prefix].elsewhere;
+  prefixes_[prefix].elsewhere = elsewhere;
+  return since;
+}
+
+void Ledger::Resume(std::int64_t prefix, std::int64_t from, bool nested, PieceSink& sink) {
+  Prefix& resumed = prefixes_[prefix];
+  const Time away = TakeElsewhere(prefix);
   if (!nested || away == 0) return;
   if (resumed.open_phases == 0) resumed.gross += away;
   Piece piece = PieceOf(prefix, Piece::kNested, std::max<Time>(0, now_ - undecided_ - away), away);

@@ -10,16 +10,18 @@ Importing this package imports neither torch nor JAX.
 """
 
 import importlib
-from types import ModuleType
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from steptare import _core
 from steptare._core import CompileSink, CompileSpan, LoopScope, ManualClock, PrefixTotals, Snapshot
 from steptare._loop import Loop
-from steptare._run import Run, current_run
+from steptare._run import Run
 from steptare._scope import Scope
 from steptare._summary import Summary
 from steptare._world import WorldSummary
+
+if TYPE_CHECKING:
+    from steptare._current import current_run
 
 __all__ = [
     "CompileSink",
@@ -48,8 +50,10 @@ def set_log_level(level: Literal["debug", "info", "warning", "error", "off"]) ->
     _core.set_log_level(level)
 
 
-def __getattr__(name: str) -> ModuleType:
-    """These import a framework, so they are imported on first use."""
+def __getattr__(name: str) -> Any:
+    """These import a framework, or hook into one, so they are imported on first use."""
+    if name == "current_run":
+        return globals().setdefault(name, importlib.import_module("steptare._current").current_run)
     if name in ("transformers", "lightning", "keras", "state", "bench"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,7 +1,6 @@
 """Run: the account of one training process."""
 
 import contextlib
-import functools
 import os
 from collections.abc import Callable, Iterable, Sized
 from typing import Any, Literal, Self, SupportsFloat, Unpack
@@ -286,23 +285,6 @@ class Run(_core.Run):
 
     def __repr__(self) -> str:
         return f"<steptare.Run {self._name!r}{', finished' if self._finished else ''}>"
-
-
-def current_run() -> Run:
-    """The innermost open run, which under `steptare run` is that command's. Without one, a run that ignores all.
-
-    What a script says through it wins over what `steptare run` infers, and the rest is still inferred.
-    """
-    return lifetime.innermost() or _inert()
-
-
-current_run._dynamo_marked_constant = True  # type: ignore[attr-defined]
-
-
-@functools.cache
-def _inert() -> Run:
-    tracing.prepare()
-    return _detached("run")
 
 
 def _untimed() -> Scope:

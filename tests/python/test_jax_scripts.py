@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 
-pytest.importorskip("jax")
+pytest.importorskip("jax", reason="runs in JAX's own environment")
 
 START = """
 import time

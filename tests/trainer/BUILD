@@ -9,6 +9,7 @@ steptare_test(
     deps = [
         "//metrics:account",
         "//tests/support:manual_run",
+        "//trainer/inference",
     ],
 )
 

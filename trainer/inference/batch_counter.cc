@@ -102,7 +102,9 @@ BatchCounter::Inputs BatchCounter::Gather(std::optional<std::span<const std::int
   }
   std::erase_if(calls_, is_reached);
   if (by_model_.empty()) return {};
-  return *std::ranges::max_element(by_model_, {}, [](const Inputs& of) { return of.load.samples(); });
+  Inputs most = *std::ranges::max_element(by_model_, {}, [](const Inputs& of) { return of.load.samples(); });
+  most.last_number = std::ranges::max_element(by_model_, {}, &Inputs::last_number)->last_number;
+  return most;
 }
 
 BatchCounter::Origin BatchCounter::Train(std::optional<std::span<const std::int64_t>> reached, bool in_closure, std::int64_t event) {

@@ -28,6 +28,7 @@ inline constexpr Guess kIntegers{"tokens", "it is a guess that the model's integ
 inline constexpr Guess kMoreThanStated{"samples", "more samples were counted before the script gave its own number than it gave in all"};
 inline constexpr Guess kNoUpdate{"steps", "no update could be seen, and the guess is that each backward is a step"};
 inline constexpr Guess kNeverUpdated{"steps", "there were backward passes and no update could be seen, so the steps are left out"};
+inline constexpr Guess kTurns{"steps", "the optimisers update in no fixed order, and the guess is that a step ends when one comes again"};
 inline constexpr Guess kOddStep{"steps", "a step had far more backward passes than the others, and the guess is that all were training"};
 inline constexpr Guess kPauses{"runtime", "some steps hold a long pause, or model calls that were not trained on, and the guess is that these are training"};
 inline constexpr Guess kBesideEvaluation{"runtime", "much time passed just before or after evaluations, and the guess is that it is no training"};

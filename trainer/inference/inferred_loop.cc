@@ -188,6 +188,7 @@ void InferredLoop::Before(Edge edge) noexcept {
       stating_steps_.insert(prefix);
       if (!training_) GiveUp(Take(at_));
       if (!training_) GiveUpSpare();
+      GiveUp(std::exchange(head_, 0));
       training_ = true;
       Resume(at_);
       Suppose(prefix);
@@ -210,7 +211,6 @@ void InferredLoop::Before(Edge edge) noexcept {
       if (prefix != 0 && edge == Edge::kEnd && samples(false) > 0 && samples(false) < samples(true)) doubts_.Set(prefix, guess::kMoreThanStated);
     }
     doubts_.Publish();
-    if (edge != Edge::kStep) held_ = 0;
   });
 }
 

@@ -81,6 +81,9 @@ class InferredLoop final : public EdgeListener {
     std::int64_t calls = 0;
     std::int64_t trained_calls = 0;
     std::int64_t backwards = 0;
+    // The trained model's calls without gradients, and the samples in the last.
+    std::int64_t own_calls = 0;
+    double own_samples = 0;
     Time owed = 0;  // Of the usual time until an update is noticed, what this one did not take.
     bool in_closure = false;
     bool interrupted = false;
@@ -187,6 +190,7 @@ class InferredLoop final : public EdgeListener {
   Usual<std::int64_t> other_calls_, backwards_;
   std::vector<Round> first_rounds_;  // Until it is known what is usual.
   std::int64_t steps_ = 0;
+  std::int64_t leader_ = 0;  // The first optimiser of the last step, if it had several.
   std::int64_t steps_after_calls_ = 0;
   Time net_ = 0;
   Time odd_ = 0;      // In steps, and perhaps no training.

@@ -31,6 +31,7 @@ void InferredLoop::Return(bool recorded_gradients) {
     round_.first_event = round_.first_event.value_or(call.began);
     round_.first_call = round_.first_call.value_or(call.began);
     round_.calls += 1;
+    if (call.Is(ModelCall::kTrained) && !recorded_gradients) round_.own_calls += 1, round_.own_samples = call.load.samples();
     last_call_ = event_;
     last_call_traits_ = call.traits;
   }
@@ -71,6 +72,8 @@ void InferredLoop::BeginTraining(const BatchCounter::Origin& origin) {
   if (rolled_out) start = std::min(start, round_.first_call.value_or(start));
   GiveUpSpare();
   away_in_ = 0;
+  const int prefix = TrainingPrefix();
+  Book([&](Ledger& ledger, PieceSink& sink) { ledger.Resume(prefix, 0, /*nested=*/false, sink); });
   fed_ = origin.fetched.has_value();
   head_ += Take(start);
   if (fed_ || rolled_out) GiveUp(std::exchange(head_, 0));
@@ -238,6 +241,10 @@ void InferredLoop::Weigh(int prefix, Time step_time) {
     std::ranges::for_each(first_rounds_, judge);
     first_rounds_.clear();
   }
+  // Too few for a rollout, and not on the step's batch: that looks like a test.
+  if (round.own_calls > 0 && round.own_calls < kRollout && round.own_samples != step_.samples && round.backwards > 0) {
+    odd_ += round.first_trained.value_or(0) - round.first_call.value_or(0);
+  }
   if (head_ > 0 && to_trained_.count() > 0) {
     // The first step began as long before its first call as the others do.
     const Time lead = std::min(head_, to_trained_.Or(0));
@@ -247,6 +254,8 @@ void InferredLoop::Weigh(int prefix, Time step_time) {
   if (round.backwards > std::max<std::int64_t>(8, 4 * backwards_.Or(round.backwards)) && !round.in_closure) {
     doubts_.Set(prefix, guess::kOddStep);
   }
+  if (leader_ != 0 && leader_ != step_.optimizers[0]) doubts_.Set(prefix, guess::kTurns);
+  leader_ = step_.optimizers.size() > 1 && !noticed_ ? step_.optimizers[0] : 0;
   step_time_.Add(step_time);
   other_calls_.Add(round.calls - round.trained_calls);
   backwards_.Add(round.backwards);
@@ -287,7 +296,7 @@ void InferredLoop::EndTraining() {
   batches_.EndUpdate(event_);
   training_ = away_ = false;
   away_in_ = 0;
-  dropping_ = 0;
+  dropping_ = leader_ = 0;
   open_ = {};
   step_ = {};
   round_ = {};

@@ -37,9 +37,12 @@ def register(run: "Run") -> None:
 
 
 def innermost() -> "Run | None":
-    if script is not None:
-        script.current()
-    return next((run for run in reversed(_alive()) if not run._finished), None)
+    """As torch.compile can trace it."""
+    for reference in reversed(_runs):
+        run = reference()
+        if run is not None and not run._finished:
+            return run
+    return None
 
 
 def _endpoint(run: "Run") -> tuple[object, ...]:

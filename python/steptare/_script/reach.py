@@ -20,15 +20,15 @@ class Recorded(NamedTuple):
 
 
 def reached_by(roots: Sequence[Any], calls: list[Recorded]) -> list[Recorded]:
-    """Only where a model has had several inputs does it matter. The walk then leaves out the models' own nodes."""
-    fresh = [call.model for call in calls if not call.derived]
-    if len(set(fresh)) == len(fresh):
+    """It matters only where several calls had an input of their own. The walk leaves out those calls' nodes."""
+    missing = sum(not call.derived for call in calls)
+    if missing < 2:
         return calls
     starts = [call.start for call in calls]
     found: set[int] = set()
     seen: set[Any] = set()
     nodes = [getattr(root, "grad_fn", None) for root in roots]
-    while nodes and len(found) < len(calls):
+    while nodes and missing:
         if (node := nodes.pop()) is None or node in seen:
             continue
         seen.add(node)
@@ -37,8 +37,9 @@ def reached_by(roots: Sequence[Any], calls: list[Recorded]) -> list[Recorded]:
         if (index := bisect.bisect_right(starts, number := node._sequence_nr()) - 1) < 0:
             continue
         if number < calls[index].end:
+            missing -= index not in found and not calls[index].derived
             found.add(index)
             if not calls[index].derived:
                 continue
         nodes += [following for following, _ in node.next_functions]
-    return [calls[index] for index in sorted(found)] or calls
+    return [calls[index] for index in sorted(found)] if found and missing else calls

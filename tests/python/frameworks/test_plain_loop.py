@@ -145,6 +145,27 @@ def test_a_critic_that_updates_more_often_than_its_generator(job):
     assert job.done() == {"train": (6, 24, 25)}
 
 
+def test_a_generator_that_draws_pictures_with_gradients_on(job):
+    generator = Net(job.clock, 3)
+    first, second = job.optimizer(), job.optimizer(generator)
+    for real in job.loader(14):
+        job.model(real).sum().backward()
+        fake = generator(torch.randn(len(real), 3))
+        job.model(fake.detach()).sum().backward()
+        first.step()
+        job.model(fake).sum().backward()
+        second.step()
+        fake = generator(torch.randn(64, 3))
+    assert job.done()["train"][:2] == (4, 14)
+
+
+def test_layers_that_are_trained_one_after_another_are_marked(job):
+    for optimizer in (job.optimizer(), job.optimizer()):
+        for _ in range(3):
+            job.train(optimizer, job.draw())
+    assert (job.done()["train"][0], list(job.doubts)) == (5, ["train_steps"])
+
+
 def test_a_loader_that_is_fed_through_a_thread(job):
     optimizer, batches = job.optimizer(), queue.Queue()
     thread = threading.Thread(target=lambda: [batches.put(each) for each in job.loader(14)])
@@ -353,6 +374,15 @@ def test_evaluation_in_train_mode_is_marked_until_it_is_stated(job, stated):
     found = job.done()
     assert (found["train"], list(job.doubts)) == (((8, 32, 12), []) if stated else ((8, 32, 15), ["train_runtime"]))
     assert not stated or (found["eval"], job.summary["train_gross_runtime"]) == ((2, 8, 3), 15)
+
+
+def test_a_test_in_train_mode_after_every_step_is_marked(job):
+    optimizer = job.optimizer()
+    for _ in range(3):
+        job.train(optimizer, job.draw())
+        with torch.no_grad():
+            job.model(torch.ones(9, 3))
+    assert (job.done()["train"][:2], list(job.doubts)) == ((3, 12), ["train_runtime"])
 
 
 def test_stated_steps_win_and_their_samples_are_inferred(job):

@@ -1,0 +1,127 @@
+"""What `steptare run` adds to each step of a plain loop, and to a script's start.
+
+A step's cost is taken in one process, in blocks that are watched and not watched in turn, on the thread's processor
+time. The models call all their modules, which do no arithmetic, and the figure is the median of the pairs' differences.
+With 3,000 modules a step is too long to show microseconds, so there the hooks are timed around a model that calls 3 of
+them, and a count shows that the others, once they are called, run no code of ours.
+"""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+
+import torch
+from steptare import _core
+from steptare._hooks import taps
+from steptare._script.script_hooks import watch_plain_loops
+from steptare._script.script_run import ScriptRun
+
+PAIRS, STEPS = 300, 50
+MOST_MICROSECONDS, MOST_SECONDS = 15, 0.3
+
+
+class Model(torch.nn.Module):
+    def __init__(self, modules: int) -> None:
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.ones(1))
+        self.layers = torch.nn.ModuleList(torch.nn.Identity() for _ in range(modules))
+        self.called = list(self.layers[:3])
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        for layer in self.called:
+            x = layer(x)
+        return x @ self.weight
+
+
+class Switch:
+    """Takes every tap off its functions, and puts it back."""
+
+    def __init__(self) -> None:
+        self.attached: list[tuple[_core.Tap, object]] = []
+        self.hooks_run = 0
+        make = _core.make_tap
+        switch = self
+
+        class Recorded:
+            def __init__(self, *hooks: object) -> None:
+                self.tap = make(*hooks)
+                self.detach = self.tap.detach
+
+            def attach(self, function: object) -> bool:
+                switch.attached.append((self.tap, function))
+                return self.tap.attach(function)
+
+        taps._core = type("Core", (), {"make_tap": Recorded})
+
+    def set(self, *, on: bool) -> None:
+        for tap, function in self.attached:
+            (tap.attach if on else tap.detach)(function)
+
+
+def microseconds(model: Model, optimizer: torch.optim.Optimizer, batches: object) -> float:
+    start = time.thread_time_ns()
+    for _ in range(STEPS):
+        model(next(batches)).backward()
+        optimizer.step()
+    return (time.thread_time_ns() - start) / STEPS / 1000
+
+
+def python_calls_of_ours(model: Model, optimizer: torch.optim.Optimizer, batches: object) -> int:
+    calls = []
+    sys.setprofile(lambda frame, event, _: calls.append(event == "call" and "/_script/" in frame.f_code.co_filename))
+    model(next(batches)).backward()
+    optimizer.step()
+    sys.setprofile(None)
+    return sum(calls)
+
+
+def check(name: str, value: float, most: float) -> bool:
+    print(f"{name:66} {value:8.3f}   target <= {most}: {'met' if value <= most else 'MISSED'}")
+    return value <= most
+
+
+def steps() -> bool:
+    torch.set_num_threads(1)
+    switch, met = Switch(), True
+    holder = ScriptRun({"name": "cost"}, None)
+    holder.take_process()
+    run = holder.run
+    watch_plain_loops()
+    for modules, has_loader in ((3, False), (3000, False), (3, True)):
+        model = Model(modules)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0)
+        data = torch.ones(2 * PAIRS * STEPS + 2, 1)
+        batches = iter(torch.utils.data.DataLoader(data, collate_fn=torch.stack) if has_loader else data.split(1))
+        before, pairs = run.snapshot().global_step, []
+        for _ in range(PAIRS):
+            switch.set(on=False)
+            plain = microseconds(model, optimizer, batches)
+            switch.set(on=True)
+            pairs.append((plain, microseconds(model, optimizer, batches) - plain))
+        if run.snapshot().global_step - before != PAIRS * STEPS:
+            sys.exit("the run did not count what was timed")
+        plain, added = map(statistics.median, zip(*pairs, strict=True))
+        name = f"us added to a step of {plain:.0f} us, {modules:,} modules{', with a loader' * has_loader}"
+        met &= check(name, added, MOST_MICROSECONDS)
+        few = python_calls_of_ours(model, optimizer, batches)
+        model.called = list(model.layers)
+        met &= check(f"  calls of ours beyond {few}, once all are called", python_calls_of_ours(model, optimizer, batches) - few, 0)
+        del model, optimizer
+    return met
+
+
+def start() -> bool:
+    def seconds(*command: str) -> float:
+        began = time.perf_counter()
+        return float(subprocess.run(command, capture_output=True, text=True, check=True).stdout) - began
+
+    with tempfile.NamedTemporaryFile("w", suffix=".py") as script:
+        print("import time; print(time.perf_counter())", file=script, flush=True)
+        added = [seconds("steptare", "run", script.name) - seconds(sys.executable, script.name) for _ in range(15)]
+    return check("s added before a script's first line", statistics.median(added), MOST_SECONDS)
+
+
+if __name__ == "__main__":
+    sys.exit(0 if all([start(), steps()]) else 1)
