@@ -9,8 +9,8 @@ constexpr std::int64_t kMaxWaiting = 4096;
 
 }  // namespace
 
-void LateValues::Add(std::variant<WorkKind, std::string_view> use,
-                     std::unique_ptr<LateValue> value, std::optional<StepRef> step) noexcept {
+void LateValues::Add(std::variant<WorkKind, std::string_view> use, std::unique_ptr<LateValue> value,
+                     std::optional<StepRef> step) noexcept {
   if (value == nullptr || !account_.Recording()) return;
   if (count_ >= kMaxWaiting && !BookOldest(/*wait=*/true)) {
     return account_.Count(ErrorKind::kQueueOverflow);

@@ -19,7 +19,8 @@ class LateValues {
   explicit LateValues(Account& account) : account_(account) {}
 
   // A kind of work, or the name of a scalar; by default of the current step.
-  void Add(std::variant<WorkKind, std::string_view> use, std::unique_ptr<LateValue> value, std::optional<StepRef> step = {}) noexcept;
+  void Add(std::variant<WorkKind, std::string_view> use, std::unique_ptr<LateValue> value,
+           std::optional<StepRef> step = {}) noexcept;
   void Collect(bool wait) noexcept {
     while (count_.load(std::memory_order_relaxed) > 0 && BookOldest(wait)) {
     }

@@ -242,7 +242,8 @@ void Ledger::BookStep(Prefix& prefix, Time net, bool steady) {
   BookPending(prefix);
   BookWork(prefix, steady);
   for (std::size_t kind = 0; inferring_ != 0 && kind < kWorkKinds.size(); ++kind) {
-    (steady ? prefix.steady_inferred : prefix.unsteady_inferred)[kind] += prefix.pending_inferred[kind];
+    (steady ? prefix.steady_inferred : prefix.unsteady_inferred)[kind] +=
+        prefix.pending_inferred[kind];
     prefix.pending_inferred[kind] = 0;
   }
   prefix.last_bucket = std::ranges::lower_bound(kStepBounds, Duration(net)) - kStepBounds.begin();
@@ -279,10 +280,8 @@ void Ledger::BookDrain(Prefix& prefix) {
 
 void Ledger::EndStep(Prefix& prefix, bool early) {
   const auto positive = [](auto& amount) { return amount > 0; };
-  const bool has_work =
-      prefix.claimed != 0 ||
-      std::ranges::any_of(prefix.pending_work, positive) ||
-      std::ranges::any_of(prefix.pending_inferred, positive);
+  const bool has_work = prefix.claimed != 0 || std::ranges::any_of(prefix.pending_work, positive) ||
+                        std::ranges::any_of(prefix.pending_inferred, positive);
   if (has_work || !early) {
     BookStep(prefix, prefix.gap_time + prefix.Pending(), prefix.compiled == 0);
   } else {
@@ -395,8 +394,10 @@ void Ledger::AddTo(StepRef step, const Amounts& work) {
     if (age < 0 && prefix.step_open != 0) return in_step;
     return steady ? if_steady : otherwise;
   };
-  Sums& totals = step.inferred ? choose(prefix.pending_inferred, prefix.steady_inferred, prefix.unsteady_inferred)
-                               : choose(prefix.pending_work, prefix.steady_work, prefix.unsteady_work);
+  Sums& totals =
+      step.inferred
+          ? choose(prefix.pending_inferred, prefix.steady_inferred, prefix.unsteady_inferred)
+          : choose(prefix.pending_work, prefix.steady_work, prefix.unsteady_work);
   for (std::size_t kind = 0; kind < work.size(); ++kind) {
     if (step.inferred && WorkOf(step.prefix, kWorkKinds[kind], /*inferred=*/false) > 0) continue;
     totals[kind] += work[kind];
@@ -426,7 +427,8 @@ void Ledger::Fill(Snapshot& snapshot, CompileCounts& compiles) const {
     to.steady_steps = from.steps - from.unsteady_steps;
     to.steady = Duration(from.step_sum - from.unsteady_time);
     for (std::size_t kind = 0; kind < kWorkKinds.size(); ++kind) {
-      to.steady_work.at(kind) = std::max<double>(from.steady_work[kind], from.steady_inferred[kind]);
+      to.steady_work.at(kind) =
+          std::max<double>(from.steady_work[kind], from.steady_inferred[kind]);
       to.work.at(kind) = std::max(from.steady_work[kind] + from.unsteady_work[kind],
                                   from.steady_inferred[kind] + from.unsteady_inferred[kind]);
     }

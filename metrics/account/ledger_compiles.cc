@@ -93,7 +93,8 @@ Time Ledger::MovePiece(Time start, Time end, std::int64_t backend, bool& counted
     Prefix& prefix = prefixes_[index];
     // Even where its time is booked, a compile before a step's scope makes that step unsteady.
     if (prefix.in_gap != 0 && to > prefix.gap_start) prefix.compiled = 1;
-    const Time from = std::max<Time>({start, mark.start, undecided ? undecided_read_at_ : prefix.pending_since});
+    const Time from =
+        std::max<Time>({start, mark.start, undecided ? undecided_read_at_ : prefix.pending_since});
     if (from >= to) continue;
     (undecided ? undecided_ : prefix.pending[category]) -= to - from;
     prefix.Book(kCompile, to - from);

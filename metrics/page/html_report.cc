@@ -123,7 +123,8 @@ std::string Cards(const Snapshot& total, const PrefixTotals* main) {
     const Measure measure = HeadlineMeasure(*main);
     const std::string unit = measure.name() + "/s";
     const std::string mark = main->DoubtsRateOf(measure.name()) ? "?" : "";
-    card("Net rate of " + main->name, mark + Rounded(*measure.Rate(*main)), unit + (mark.empty() ? ", tare taken off" : ", in doubt: see the findings"));
+    card("Net rate of " + main->name, mark + Rounded(*measure.Rate(*main)),
+         unit + (mark.empty() ? ", tare taken off" : ", in doubt: see the findings"));
     if (const auto gross = measure.Rate(*main, Basis::kGross)) {
       card("Gross rate", mark + Rounded(*gross), unit + " by a stopwatch");
     }

@@ -53,9 +53,11 @@ Figures FiguresOf(const Snapshot& snapshot, const PrefixTotals& prefix) {
   for (std::size_t i = 0, count = figures.size(); i < count; ++i) {
     const auto [key, value] = figures[i];
     std::string_view unit = key;
-    if (unit.starts_with("gross_") || unit.starts_with("steady_")) unit.remove_prefix(unit.find('_') + 1);
+    if (unit.starts_with("gross_") || unit.starts_with("steady_"))
+      unit.remove_prefix(unit.find('_') + 1);
     const std::size_t rate = unit.find("_per_second");
-    const bool doubted = rate == std::string::npos ? prefix.doubts.contains(key) : prefix.DoubtsRateOf(unit.substr(0, rate));
+    const bool doubted = rate == std::string::npos ? prefix.doubts.contains(key)
+                                                   : prefix.DoubtsRateOf(unit.substr(0, rate));
     if (doubted && value) figures.emplace_back(key + "_doubt", 1);
   }
   return figures;

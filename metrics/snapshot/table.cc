@@ -59,14 +59,18 @@ std::string Block(const Snapshot& snapshot, const std::vector<const PrefixTotals
   }
   add("steady time", [](auto& p) { return p.steady_steps > 0 ? Time(p.steady) : ""; });
   add("compiles", [](auto& p) { return Rounded(static_cast<double>(p.Compiles())); });
-  add("steps", [](auto& p) { return Marked(Rounded(static_cast<double>(p.steps)), p.doubts.contains("steps")); });
+  add("steps", [](auto& p) {
+    return Marked(Rounded(static_cast<double>(p.steps)), p.doubts.contains("steps"));
+  });
   add_rates("steps", [](auto& p, Basis basis) {
     // Step rates stand in for the others only where no work is reported.
     return std::ranges::max(p.work) > 0 ? std::nullopt : p.StepRate(basis);
   });
   for (WorkKind kind : kWorkKinds) {
     const std::string unit(Name(kind));
-    add(unit, [&](auto& p) { return Marked(p.work[kind] > 0 ? Rounded(p.work[kind]) : "", p.doubts.contains(unit)); });
+    add(unit, [&](auto& p) {
+      return Marked(p.work[kind] > 0 ? Rounded(p.work[kind]) : "", p.doubts.contains(unit));
+    });
     add_rates(unit, [&](auto& p, Basis basis) { return p.Rate(kind, basis); });
   }
   add("MFU", [&](auto& p) { return snapshot.Mfu(p) ? Percent(*snapshot.Mfu(p)) : ""; });
@@ -94,8 +98,11 @@ std::string Notes(const Snapshot& snapshot) {
   if (snapshot.recompile_limit_reached) {
     out += "the recompile limit was reached: some code runs uncompiled\n";
   }
-  if (const auto workers = snapshot.gauges.find(std::string(kWorkersSummed)); workers != snapshot.gauges.end() && workers->second > 1) {
-    out += Rounded(workers->second) + " workers were not in lockstep: their steps and work are summed, over the time in which any of them ran\n";
+  if (const auto workers = snapshot.gauges.find(std::string(kWorkersSummed));
+      workers != snapshot.gauges.end() && workers->second > 1) {
+    out += Rounded(workers->second) +
+           " workers were not in lockstep: their steps and work are summed, over the time in which "
+           "any of them ran\n";
   }
   for (const std::string& doubt : Doubts(snapshot)) out += "? " + Printable(doubt) + "\n";
   std::string errors;

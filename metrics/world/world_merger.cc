@@ -235,7 +235,8 @@ class WorldMerger::State {
       if (!peer.heard) continue;
       for (PrefixTotals& totals : job.prefixes) {
         const auto found = peer.doubts.find(totals.name);
-        if (found != peer.doubts.end()) totals.doubts.insert(found->second.begin(), found->second.end());
+        if (found != peer.doubts.end())
+          totals.doubts.insert(found->second.begin(), found->second.end());
       }
       for (std::size_t i = 0; i < job.errors.size(); ++i) job.errors.at(i) += peer.errors.at(i);
       job.recompile_limit_reached = job.recompile_limit_reached || peer.recompile_limit_reached;

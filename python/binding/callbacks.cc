@@ -170,6 +170,20 @@ std::shared_ptr<Device> MakeDevice(nb::handle device) {
   return std::make_shared<PythonDevice>(device);
 }
 
+std::optional<double> ReadOnCpu(PyObject* value) {
+  if (const auto tensor = LookInto(value);
+      tensor && tensor->device_type == 1 &&
+      std::all_of(tensor->shape, tensor->shape + tensor->dimensions,
+                  [](auto size) { return size == 1; })) {
+    const auto as = [&]<typename T>(T) { return *reinterpret_cast<const T*>(tensor->data); };
+    if (tensor->kind == DlTensor::kFloat && tensor->bits >= 32)
+      return double{tensor->bits == 64 ? as(0.0) : as(0.0F)};
+    if (tensor->kind == DlTensor::kInteger && tensor->bits >= 32)
+      return double{static_cast<double>(tensor->bits == 64 ? as(0L) : as(0))};
+  }
+  return std::nullopt;
+}
+
 Reading Read(PyObject* value) {
   if (PyFloat_CheckExact(value)) return {PyFloat_AsDouble(value)};
   if (PyLong_CheckExact(value)) {
@@ -180,16 +194,7 @@ Reading Read(PyObject* value) {
   const nb::handle object(value);
   const auto is_its_type = [&](nb::handle type) { return object.type().is(type); };
   if (std::ranges::any_of(number_types, is_its_type)) return {PyFloat_AsDouble(value)};
-  if (const auto tensor = LookInto(value);
-      tensor && tensor->device_type == 1 &&
-      std::all_of(tensor->shape, tensor->shape + tensor->dimensions,
-                  [](auto size) { return size == 1; })) {
-    const auto as = [&]<typename T>(T) { return *reinterpret_cast<const T*>(tensor->data); };
-    if (tensor->kind == DlTensor::kFloat && tensor->bits >= 32)
-      return {tensor->bits == 64 ? as(0.0) : as(0.0F)};
-    if (tensor->kind == DlTensor::kInteger && tensor->bits >= 32)
-      return {static_cast<double>(tensor->bits == 64 ? as(0L) : as(0))};
-  }
+  if (const std::optional<double> number = ReadOnCpu(value)) return {*number};
   return CallPython(Reading{}, [&]() -> Reading {
     const nb::object read = read_value(object);
     if (PyFloat_Check(read.ptr())) return {PyFloat_AsDouble(read.ptr())};

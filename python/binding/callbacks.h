@@ -71,6 +71,8 @@ struct Reading {
   double number = 0;
   std::unique_ptr<LateValue> late;
 };
+// That of a plain one-element tensor on the CPU, if it can be had with no call into Python.
+std::optional<double> ReadOnCpu(PyObject* value);
 // Throws std::runtime_error for what is no number.
 Reading Read(PyObject* value);
 

@@ -74,7 +74,9 @@ void BindExporters(nb::module_& module) {
              return nb::str(self.exporters ? self.exporters->address().c_str() : "");
            })
       .def("_report_to",
-           [](RunObject& self, const nb::bytes& folder, bool starter) { internal::ReportToFolder(self.run, folder.c_str(), starter); })
+           [](RunObject& self, const nb::bytes& folder, bool starter) {
+             internal::ReportToFolder(self.run, folder.c_str(), starter);
+           })
       .def("_stop_serving", [](RunObject& self) { self.exporters.reset(); });
 }
 

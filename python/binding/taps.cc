@@ -47,7 +47,8 @@ vectorcallfunc& PointerOf(PyObject* callable) {
 
 // The interpreter runs a Python function without looking at the pointer, until it is told not to.
 void Point(PyObject* callable, vectorcallfunc to) {
-  if (reinterpret_cast<PyObject*>(Py_TYPE(callable)) == function_type) return set_for_function(callable, to);
+  if (reinterpret_cast<PyObject*>(Py_TYPE(callable)) == function_type)
+    return set_for_function(callable, to);
   PointerOf(callable) = to;
 }
 
@@ -70,19 +71,22 @@ PyObject* CallHook(const Tap& tap, nb::handle hook, Arguments... arguments) {
   return result;
 }
 
-PyObject* CallBefore(const Tap& tap, PyObject* callable, PyObject* const* values, std::size_t flagged_count, PyObject* keywords) {
+PyObject* CallBefore(const Tap& tap, PyObject* callable, PyObject* const* values,
+                     std::size_t flagged_count, PyObject* keywords) {
   const auto count = static_cast<Py_ssize_t>(flagged_count & ~PY_VECTORCALL_ARGUMENTS_OFFSET);
   const nb::object arguments = nb::steal(PyTuple_New(count));
   const nb::object options = nb::steal(PyDict_New());
   if (!arguments.is_valid() || !options.is_valid()) return nullptr;
   for (Py_ssize_t i = 0; i < count; ++i) PyTuple_SetItem(arguments.ptr(), i, Py_NewRef(values[i]));
   for (Py_ssize_t i = 0; keywords != nullptr && i < Py_SIZE(keywords); ++i) {
-    if (PyDict_SetItem(options.ptr(), PyTuple_GetItem(keywords, i), values[count + i]) != 0) return nullptr;
+    if (PyDict_SetItem(options.ptr(), PyTuple_GetItem(keywords, i), values[count + i]) != 0)
+      return nullptr;
   }
   return CallHook(tap, tap.before, callable, arguments.ptr(), options.ptr());
 }
 
-PyObject* CallTapped(const Tap& tap, PyObject* callable, PyObject* const* values, std::size_t count, PyObject* keywords) {
+PyObject* CallTapped(const Tap& tap, PyObject* callable, PyObject* const* values, std::size_t count,
+                     PyObject* keywords) {
   if (!nb::is_alive()) return tap.original(callable, values, count, keywords);
   const nb::object token = nb::steal(CallBefore(tap, callable, values, count, keywords));
   if (!token.is_valid()) return nullptr;
@@ -92,8 +96,9 @@ PyObject* CallTapped(const Tap& tap, PyObject* callable, PyObject* const* values
   nb::object result = nb::steal(tap.original(callable, values, count, keywords));
   Point(callable, tap.entry);
   nb::object error = nb::steal(PyErr_GetRaisedException());
-  const nb::object done = nb::steal(CallHook(tap, tap.after, token.ptr(), result.is_valid() ? result.ptr() : Py_None,
-                                             error.is_valid() ? error.ptr() : Py_None));
+  const nb::object done =
+      nb::steal(CallHook(tap, tap.after, token.ptr(), result.is_valid() ? result.ptr() : Py_None,
+                         error.is_valid() ? error.ptr() : Py_None));
   if (!done.is_valid()) return nullptr;
   if (error.is_valid()) PyErr_SetRaisedException(error.release().ptr());
   return result.release().ptr();
@@ -108,9 +113,11 @@ constexpr std::array<vectorcallfunc, kMaxTaps> Entries(std::index_sequence<I...>
 
 Tap* MakeTap(nb::handle before, nb::handle after, nb::handle on_fault) {
   static constexpr auto kEntries = Entries(std::make_index_sequence<kMaxTaps>());
-  if (set_for_function == nullptr) throw std::runtime_error("this Python has no PyFunction_SetVectorcall");
+  if (set_for_function == nullptr)
+    throw std::runtime_error("this Python has no PyFunction_SetVectorcall");
   if (tap_count == kMaxTaps) throw std::length_error("there are too many taps");
-  taps[tap_count] = {before.inc_ref(), after.inc_ref(), on_fault.inc_ref(), nullptr, kEntries[tap_count]};
+  taps[tap_count] = {before.inc_ref(), after.inc_ref(), on_fault.inc_ref(), nullptr,
+                     kEntries[tap_count]};
   return &taps[tap_count++];
 }
 
@@ -120,14 +127,17 @@ bool Attach(Tap& tap, nb::handle callable) {
   const vectorcallfunc current = PointerOf(callable.ptr());
   if (current == tap.entry) return true;
   const auto is_ours = [&](const Tap& other) { return other.entry == current; };
-  if (current == nullptr || std::ranges::any_of(taps, is_ours) || (tap.original != nullptr && tap.original != current)) return false;
+  if (current == nullptr || std::ranges::any_of(taps, is_ours) ||
+      (tap.original != nullptr && tap.original != current))
+    return false;
   tap.original = current;
   Point(callable.ptr(), tap.entry);
   return true;
 }
 
 void Detach(Tap& tap, nb::handle callable) {
-  const bool has_pointer = (PyType_GetFlags(Py_TYPE(callable.ptr())) & Py_TPFLAGS_HAVE_VECTORCALL) != 0;
+  const bool has_pointer =
+      (PyType_GetFlags(Py_TYPE(callable.ptr())) & Py_TPFLAGS_HAVE_VECTORCALL) != 0;
   if (has_pointer && PointerOf(callable.ptr()) == tap.entry) Point(callable.ptr(), tap.original);
 }
 

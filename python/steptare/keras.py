@@ -10,7 +10,7 @@ import functools
 import importlib
 import itertools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from steptare import Run, Scope
@@ -36,7 +36,7 @@ _BACKENDS = ("jax", "torch")
 
 
 class _Stage:
-    """One `fit`, evaluation or prediction. A callback sees no batch, so this stands in for the model's step function."""
+    """One `fit`, evaluation or prediction. A callback sees no batch, so this wraps the model's step function."""
 
     def __init__(self, callback: "SteptareCallback", prefix: str, function: str) -> None:
         self.run = callback.run
@@ -171,7 +171,11 @@ class SteptareCallback(_Callback):
 
         def join(args: tuple[Any, ...], result: object, error: object) -> None:
             listed = args[0]
-            if error is None and listed.model is not None and not any(isinstance(each, cls) for each in listed.callbacks):
+            if (
+                error is None
+                and listed.model is not None
+                and not any(isinstance(each, cls) for each in listed.callbacks)
+            ):
                 callback: Any = cls()
                 callback._holder = holder()
                 callback.set_model(listed.model)
@@ -207,7 +211,13 @@ def _watch_calls() -> None:
             _open.stages[-1].loop.begin_fetch()
 
     model = _keras.Model
-    make_tap(lambda *call: len(_open.stages), lambda depth, *end: _close_from(depth), model.fit, model.evaluate, model.predict)
+    make_tap(
+        lambda *call: len(_open.stages),
+        lambda depth, *end: _close_from(depth),
+        model.fit,
+        model.evaluate,
+        model.predict,
+    )
     make_tap(before_save, lambda scope, *end: scope.close(), model.save, model.save_weights)
     iterators = importlib.import_module("keras.src.trainers.epoch_iterator")
     make_tap(before_fetch, lambda *end: None, iterators.EpochIterator.__next__)

@@ -6,6 +6,7 @@ With 3,000 modules a step is too long to show microseconds, so there the hooks a
 them, and a count shows that the others, once they are called, run no code of ours.
 """
 
+import gc
 import statistics
 import subprocess
 import sys
@@ -107,8 +108,13 @@ def steps() -> bool:
         met &= check(name, added, MOST_MICROSECONDS)
         few = python_calls_of_ours(model, optimizer, batches)
         model.called = list(model.layers)
-        met &= check(f"  calls of ours beyond {few}, once all are called", python_calls_of_ours(model, optimizer, batches) - few, 0)
+        met &= check(
+            f"  calls of ours beyond {few}, once all are called",
+            python_calls_of_ours(model, optimizer, batches) - few,
+            0,
+        )
         del model, optimizer
+        gc.collect()
     return met
 
 

@@ -161,3 +161,33 @@ def test_a_graph_capture_inside_a_loop_is_unharmed(work):
                 graph.replay()
     assert total.item() == 6
     assert (run.summary()["train_tokens"], run.snapshot().errors) == (6, {"bad_scalar": 1})
+
+
+def test_an_unchanged_loop_is_timed_to_the_end_of_its_queued_work(script):
+    script(
+        """
+        import time, torch
+        from steptare._script.script_hooks import watch_plain_loops
+        from steptare._script.script_run import ScriptRun
+        holder = ScriptRun({"name": "job"}, None)
+        holder.take_process()
+        run = holder.run
+        watch_plain_loops()
+        device = torch.accelerator.current_accelerator()
+        model = torch.nn.Linear(8192, 8192, device=device)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0)
+        batch = torch.rand(4096, 8192, device=device)
+        torch.accelerator.synchronize()
+        began = time.perf_counter()
+        for _ in range(20):
+            model(batch).mean().backward()
+            optimizer.step()
+        with torch.no_grad():
+            model.eval()(batch[:1])
+        seconds = time.perf_counter() - began
+        summary = run.finish()
+        assert (summary["train_steps"], summary["train_samples"], summary["eval_samples"]) == (20, 20 * 4096, 1)
+        assert summary["eval_runtime"] < 0.1 * seconds < summary["train_device_busy_time"]
+        assert "loss" in run.snapshot().prefixes["train"].scalars and run.snapshot().errors == {}
+        """
+    )

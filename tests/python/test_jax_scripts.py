@@ -21,7 +21,7 @@ score = jax.jit(loss)
 
 LOOPS = {
     "carried": """
-        step = jax.jit(lambda weights, x: (descend(weights, jax.grad(loss)(weights, x)), loss(weights, x)), donate_argnums=0)
+        step = jax.jit(lambda w, x: (descend(w, jax.grad(loss)(w, x)), loss(w, x)), donate_argnums=0)
         def train(weights): return step(weights, draw())[0]
     """,
     "batch_first_after_a_jitted_augmentation": """
@@ -63,6 +63,7 @@ def test_steps_samples_and_evaluations(tmp_path, loop):
 
 
 def test_a_jitted_function_stays_what_it_is(tmp_path):
-    rest = "print(type(score), score.lower(weights, draw()).as_text(), jax.vmap(score, (None, 0))(weights, jnp.ones((2, 4, 3))))"
+    rest = "print(type(score), score.lower(weights, draw()).as_text())\n"
+    rest += "print(jax.vmap(score, (None, 0))(weights, jnp.ones((2, 4, 3))))"
     output, _ = measured(tmp_path, START + rest)
     assert output == subprocess.run([sys.executable, "job.py"], cwd=tmp_path, capture_output=True, text=True).stdout

@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -40,7 +41,14 @@ def compiled(optimizer="sgd", **options):
 def test_steps_samples_and_waits_whatever_the_steps_per_execution(clock, tmp_path, group):
     def fit(*callbacks):
         model = compiled(steps_per_execution=group)
-        model.fit(Batches(clock, 18), validation_data=Batches(clock, 6), epochs=2, shuffle=False, verbose=0, callbacks=list(callbacks))
+        model.fit(
+            Batches(clock, 18),
+            validation_data=Batches(clock, 6),
+            epochs=2,
+            shuffle=False,
+            verbose=0,
+            callbacks=list(callbacks),
+        )
         return model
 
     class Slow(keras.layers.Layer):
@@ -65,7 +73,8 @@ def test_steps_samples_and_waits_whatever_the_steps_per_execution(clock, tmp_pat
 def test_accumulation_resuming_and_an_exception(clock):
     class Fail(keras.callbacks.Callback):
         def on_train_batch_begin(self, batch, logs=None):
-            batch == 4 and 1 / 0
+            if batch == 4:
+                raise ZeroDivisionError
 
     model = compiled(keras.optimizers.SGD(gradient_accumulation_steps=2))
     model.fit(Batches(clock, 16), verbose=0)
@@ -90,3 +99,12 @@ def test_an_unchanged_script_with_a_language_model(tmp_path):
     assert done.returncode == 0 and "[warning]" not in done.stderr, done.stderr
     summary = json.loads((tmp_path / "out.json").read_text())
     assert [summary[key] for key in ("train_steps", "train_samples", "train_tokens", "eval_samples")] == [4, 16, 80, 4]
+
+
+def test_the_example_has_one_account_under_the_command():
+    example = os.path.join(os.path.dirname(__file__), "../../examples/frameworks/keras_model.py")
+    done = subprocess.run(
+        [sys.executable, "-m", "steptare", "run", example], capture_output=True, text=True, timeout=300
+    )
+    assert re.search(r"^run line: .*\nsamples +320 +80 +-\n", done.stdout, re.DOTALL), done.stderr
+    assert done.stdout in done.stderr and done.stderr.count("wall time") == 1

@@ -74,7 +74,9 @@ class Job:
         self.snapshot = snapshot = run.snapshot()
         assert snapshot.errors == {}
         prefixes = snapshot.prefixes.items()
-        assert snapshot.pending == 0 and abs(sum(sum(each.time.values()) for _, each in prefixes) - snapshot.wall) < 1e-6
+        assert (
+            snapshot.pending == 0 and abs(sum(sum(each.time.values()) for _, each in prefixes) - snapshot.wall) < 1e-6
+        )
         assert all(each.gross >= sum(each.time.values()) - 1e-6 for _, each in prefixes)
         self.doubts = {f"{name}_{figure}": text for name, each in prefixes for figure, text in each.doubts.items()}
         return {name: (each.steps, each.work["samples"], each.net) for name, each in prefixes if each.steps}

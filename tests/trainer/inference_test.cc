@@ -28,8 +28,10 @@ class Recording : public test::ManualRun {
   }
 
   static constexpr std::array kWords = {
-      "optimizer", "iter", "fetch", "end", "break", "call", "again", "teacher", "eval", "backward", "update", "other", "noticed",
-      "save", "compile", "late", "phase", "train", "step", "loop", "close", "add", "pause", "resume", "wait", "1", "0.25", "30"};
+      "optimizer", "iter",  "fetch",    "end",    "break", "call",    "again",
+      "teacher",   "eval",  "backward", "update", "other", "noticed", "save",
+      "compile",   "late",  "phase",    "train",  "step",  "loop",    "close",
+      "add",       "pause", "resume",   "wait",   "1",     "0.25",    "30"};
 
  private:
   void Call(std::int64_t model, unsigned traits) {
@@ -57,10 +59,13 @@ class Recording : public test::ManualRun {
     if (word == "noticed") loop_.EndUpdate({.optimizer = 1, .noticed = true});
     if (word == "save") loop_.ExpectTraining(true), Spend(Category::kCheckpoint, 5);
     if (word == "compile") compiles_ = true;
-    if (word == "late") run.compiles().Report("late", run.compiles().Now() - std::chrono::seconds(1), run.compiles().Now());
+    if (word == "late")
+      run.compiles().Report("late", run.compiles().Now() - std::chrono::seconds(1),
+                            run.compiles().Now());
     if (word == "phase" || word == "train") scopes_.push_back(run.Phase(word));
     if (word == "step") scopes_.push_back(run.Step());
-    if (word == "loop") for ([[maybe_unused]] int i : run.Loop("train", Fetches(2))) Play("call backward update");
+    if (word == "loop")
+      for ([[maybe_unused]] int i : run.Loop("train", Fetches(2))) Play("call backward update");
     if (word == "close" && !scopes_.empty()) scopes_.pop_back();
     if (word == "add") run.Add({.samples = 3});
     if (word == "pause" || word == "resume") loop_.Pause(word == "pause");
@@ -103,7 +108,8 @@ TEST(Inference, EvaluationsCompilesAndSavesAreTareAndTheirEventsAddUp) {
   EXPECT_EQ(Seconds(train.gross), 16.25 + 60 + 62.5 + 5);
   EXPECT_EQ(std::pair(train.steady_steps, Seconds(train.steady)), std::pair(4L, 13.0));
   Duration tare{};
-  for (const TareEvent& event : job.recorder->events) tare += event.prefix == "train" ? event.duration : Duration{};
+  for (const TareEvent& event : job.recorder->events)
+    tare += event.prefix == "train" ? event.duration : Duration{};
   EXPECT_EQ(tare, train.gross - train.Net());
 }
 

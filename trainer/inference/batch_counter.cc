@@ -32,7 +32,8 @@ bool Load::Has(WorkKind kind) const {
 
 void Load::Add(const Load& more, bool samples, bool others) {
   const auto wanted = [&](WorkKind kind) { return kind == WorkKind::kSamples ? samples : others; };
-  for (std::size_t i = 0; i < amounts.size(); ++i) amounts[i] += wanted(kWorkKinds[i]) ? more.amounts[i] : 0;
+  for (std::size_t i = 0; i < amounts.size(); ++i)
+    amounts[i] += wanted(kWorkKinds[i]) ? more.amounts[i] : 0;
   for (const auto& value : more.late) {
     if (wanted(value.first)) late.push_back(value);
   }
@@ -41,10 +42,12 @@ void Load::Add(const Load& more, bool samples, bool others) {
 Pass& BatchCounter::Begin(const Pass& pass) {
   // What was read ahead of a pass that ended may still come; what was only looked at will not.
   for (Pass& earlier : passes_) {
-    if (earlier.loader != pass.loader || (earlier.ended && earlier.role == Pass::Role::kTrains)) continue;
+    if (earlier.loader != pass.loader || (earlier.ended && earlier.role == Pass::Role::kTrains))
+      continue;
     if (earlier.dropped || earlier.role == Pass::Role::kUnknown) earlier.unclaimed.clear();
   }
-  if (passes_.size() == kMaxPasses) passes_.erase(std::ranges::min_element(passes_, {}, &Pass::last_fetch));
+  if (passes_.size() == kMaxPasses)
+    passes_.erase(std::ranges::min_element(passes_, {}, &Pass::last_fetch));
   return passes_.emplace_back(pass);
 }
 
@@ -62,7 +65,8 @@ void BatchCounter::Fetched(Pass& pass, Pass::Batch batch) {
 
 void BatchCounter::Tidy() {
   passes_.remove_if([](const Pass& pass) {
-    const bool may_give = pass.role == Pass::Role::kTrains && !pass.dropped && !pass.unclaimed.empty();
+    const bool may_give =
+        pass.role == Pass::Role::kTrains && !pass.dropped && !pass.unclaimed.empty();
     return pass.ended && pass.wait == 0 && !may_give;
   });
 }
@@ -73,12 +77,15 @@ void BatchCounter::Keep(ModelCall call) {
 }
 
 // The inputs of the model that got most. What models made counts only if nothing else does.
-BatchCounter::Inputs BatchCounter::Gather(std::optional<std::span<const std::int64_t>> reached, bool in_closure,
-                                          Origin& origin, double& all_rows) {
-  const auto is_reached = [&](const ModelCall& call) { return !reached || std::ranges::binary_search(*reached, call.number); };
-  const bool has_own = trained_.has_own_input = trained_.has_own_input || std::ranges::any_of(calls_, [&](const ModelCall& call) {
-    return is_reached(call) && !call.Is(ModelCall::kDerived) && call.load.samples() > 0;
-  });
+BatchCounter::Inputs BatchCounter::Gather(std::optional<std::span<const std::int64_t>> reached,
+                                          bool in_closure, Origin& origin, double& all_rows) {
+  const auto is_reached = [&](const ModelCall& call) {
+    return !reached || std::ranges::binary_search(*reached, call.number);
+  };
+  const bool has_own = trained_.has_own_input =
+      trained_.has_own_input || std::ranges::any_of(calls_, [&](const ModelCall& call) {
+        return is_reached(call) && !call.Is(ModelCall::kDerived) && call.load.samples() > 0;
+      });
   by_model_.clear();
   for (const ModelCall& call : calls_) {
     if (!is_reached(call)) continue;
@@ -92,7 +99,8 @@ BatchCounter::Inputs BatchCounter::Gather(std::optional<std::span<const std::int
     }
     trained_.inputs.push_back(call.input);
     auto inputs = std::ranges::find(by_model_, call.model, &Inputs::model);
-    if (inputs == by_model_.end()) inputs = by_model_.insert(inputs, {.model = call.model, .first_input = call.input});
+    if (inputs == by_model_.end())
+      inputs = by_model_.insert(inputs, {.model = call.model, .first_input = call.input});
     inputs->load.Add(call.load);
     inputs->other_axis += call.other_axis;
     inputs->traits |= call.traits;
@@ -102,12 +110,14 @@ BatchCounter::Inputs BatchCounter::Gather(std::optional<std::span<const std::int
   }
   std::erase_if(calls_, is_reached);
   if (by_model_.empty()) return {};
-  Inputs most = *std::ranges::max_element(by_model_, {}, [](const Inputs& of) { return of.load.samples(); });
+  Inputs most =
+      *std::ranges::max_element(by_model_, {}, [](const Inputs& of) { return of.load.samples(); });
   most.last_number = std::ranges::max_element(by_model_, {}, &Inputs::last_number)->last_number;
   return most;
 }
 
-BatchCounter::Origin BatchCounter::Train(std::optional<std::span<const std::int64_t>> reached, bool in_closure, std::int64_t event) {
+BatchCounter::Origin BatchCounter::Train(std::optional<std::span<const std::int64_t>> reached,
+                                         bool in_closure, std::int64_t event) {
   Origin origin;
   double all_rows = 0;
   Inputs inputs = Gather(reached, in_closure, origin, all_rows);
@@ -120,33 +130,40 @@ BatchCounter::Origin BatchCounter::Train(std::optional<std::span<const std::int6
     claimed_.event = inputs.last_number;
     trained_.load.Add(inputs.load, /*samples=*/false, /*others=*/!claimed_.with_tokens);
   } else if (inputs.count == 0 || inputs.model != trained_.model) {
-    if (!trained_.from_loader && inputs.load.samples() > trained_.load.samples()) Note(trained_, guess::kModelsDiffer);
+    if (!trained_.from_loader && inputs.load.samples() > trained_.load.samples())
+      Note(trained_, guess::kModelsDiffer);
     return origin;
   } else if (IsOfTheLastClaim(inputs)) {
     trained_.same_batch = true;
-    trained_.load.Add(inputs.load, /*samples=*/false, !claimed_.with_tokens && inputs.first_input != claimed_.input);
+    trained_.load.Add(inputs.load, /*samples=*/false,
+                      !claimed_.with_tokens && inputs.first_input != claimed_.input);
   } else if (in_closure && !first) {
     Note(trained_, guess::kBatchAgain);
   } else {
     CountByInput(inputs, trained_);
-    const auto differs = [&](const Inputs& of) { return of.load.samples() > 0 && of.load.samples() != inputs.load.samples(); };
+    const auto differs = [&](const Inputs& of) {
+      return of.load.samples() > 0 && of.load.samples() != inputs.load.samples();
+    };
     if (std::ranges::any_of(by_model_, differs)) Note(trained_, guess::kModelsDiffer);
   }
-  if ((inputs.traits & ModelCall::kTokensGuessed) != 0 && !claimed_.with_tokens) Note(trained_, guess::kIntegers);
+  if ((inputs.traits & ModelCall::kTokensGuessed) != 0 && !claimed_.with_tokens)
+    Note(trained_, guess::kIntegers);
   return origin;
 }
 
-// A loader that has given a batch since the last claim gives this one, which is its oldest. One that
-// has not, having read ahead or ended, gives it only if the same model has a new input.
+// A loader that has given a batch since the last claim gives this one, which is its oldest. One
+// that has not, having read ahead or ended, gives it only if the same model has a new input.
 bool BatchCounter::ClaimForTraining(const Inputs& inputs, double all_rows, Origin& origin) {
   const double rows = inputs.load.samples();
-  const bool draws_on = inputs.count > 0 && inputs.model == claimed_.model && inputs.first_input != claimed_.input &&
-                        claimed_.uncovered < rows && (trained_.has_own_input || !claimed_.had_own_input);
+  const bool draws_on = inputs.count > 0 && inputs.model == claimed_.model &&
+                        inputs.first_input != claimed_.input && claimed_.uncovered < rows &&
+                        (trained_.has_own_input || !claimed_.had_own_input);
   const auto order = [&](const Pass& pass) -> std::int64_t {
     if (pass.unclaimed.empty() || pass.role == Pass::Role::kNoModel) return 0;
     const bool fits = Fits(pass.unclaimed.front().load.samples(), rows, inputs.other_axis);
     const bool trains = pass.role == Pass::Role::kTrains;
-    if (pass.unclaimed.front().event > inputs.last_number || (!trains && pass.dropped && !fits)) return 0;
+    if (pass.unclaimed.front().event > inputs.last_number || (!trains && pass.dropped && !fits))
+      return 0;
     // Zipped loaders may each feed a backward of their own.
     const bool has_news = pass.last_fetch > claimed_.event;
     const bool is_beside = (fits || draws_on) && IsZipped(pass);
@@ -160,8 +177,10 @@ bool BatchCounter::ClaimForTraining(const Inputs& inputs, double all_rows, Origi
     if (pass == passes_.end() || order(*pass) == 0) break;
     const double samples = pass->unclaimed.front().load.samples();
     const double so_far = trained_.load.samples() - before;
-    if (claims > 0 && (samples == 0 || so_far + samples > all_rows || so_far == inputs.other_axis)) break;
-    trained_.is_beside = (claims > 0 || !trained_.from_loader || trained_.is_beside) && pass->last_fetch < claimed_.event && IsZipped(*pass);
+    if (claims > 0 && (samples == 0 || so_far + samples > all_rows || so_far == inputs.other_axis))
+      break;
+    trained_.is_beside = (claims > 0 || !trained_.from_loader || trained_.is_beside) &&
+                         pass->last_fetch < claimed_.event && IsZipped(*pass);
     claimed_.with_tokens = pass->unclaimed.front().load.Has(WorkKind::kPaddedTokens);
     claimed_.pass = pass->id;
     claimed_.loader = pass->loader;
@@ -171,7 +190,12 @@ bool BatchCounter::ClaimForTraining(const Inputs& inputs, double all_rows, Origi
   }
   if (origin.pass == nullptr) return false;
   const double samples = trained_.load.samples() - before;
-  if (samples == 0 && trained_.load.late.empty()) CountByInput({.model = inputs.model, .load = {{rows}}, .other_axis = inputs.other_axis, .traits = inputs.traits}, trained_);
+  if (samples == 0 && trained_.load.late.empty())
+    CountByInput({.model = inputs.model,
+                  .load = {{rows}},
+                  .other_axis = inputs.other_axis,
+                  .traits = inputs.traits},
+                 trained_);
   Learn(inputs, samples);
   claimed_.model = inputs.model;
   claimed_.had_own_input = trained_.has_own_input;
@@ -182,8 +206,8 @@ bool BatchCounter::ClaimForTraining(const Inputs& inputs, double all_rows, Origi
 
 bool BatchCounter::IsZipped(const Pass& pass) {
   const Pass* const other = Find(claimed_.pass);
-  return other != nullptr && other->loader != pass.loader && !pass.ended && other->last_use == pass.last_use &&
-         pass.last_fetch > pass.last_claim;
+  return other != nullptr && other->loader != pass.loader && !pass.ended &&
+         other->last_use == pass.last_use && pass.last_fetch > pass.last_claim;
 }
 
 void BatchCounter::Claim(Pass& pass, Counted& counted, Origin& origin) {
@@ -206,7 +230,8 @@ bool BatchCounter::IsOfTheLastClaim(const Inputs& inputs) {
   const Pass* pass = Find(claimed_.pass);
   if (pass == nullptr || pass->ended || inputs.model != claimed_.model) return false;
   // One look at a loader does not make it the source of what follows.
-  if (!trained_.from_loader && pass->fetches == 1 && inputs.first_input != claimed_.input) return false;
+  if (!trained_.from_loader && pass->fetches == 1 && inputs.first_input != claimed_.input)
+    return false;
   if (!trained_.from_loader) Note(trained_, guess::kBatchAgain);
   return true;
 }
@@ -214,7 +239,8 @@ bool BatchCounter::IsOfTheLastClaim(const Inputs& inputs) {
 void BatchCounter::CountByInput(const Inputs& inputs, Counted& counted) {
   Load load = inputs.load;
   if (const auto known = layouts_.find(inputs.model); known != layouts_.end()) {
-    load[WorkKind::kSamples] = std::ceil((known->second.swapped ? inputs.other_axis : load.samples()) / known->second.views);
+    load[WorkKind::kSamples] = std::ceil(
+        (known->second.swapped ? inputs.other_axis : load.samples()) / known->second.views);
   } else if ((inputs.traits & ModelCall::kAxisGuessed) != 0) {
     Note(counted, guess::kAxis);
   } else if (inputs.count > 1) {
@@ -225,7 +251,8 @@ void BatchCounter::CountByInput(const Inputs& inputs, Counted& counted) {
 
 void BatchCounter::Learn(const Inputs& inputs, double samples) {
   const double rows = inputs.load.samples();
-  if (samples == 0 || rows == 0 || (rows == inputs.other_axis && layouts_.contains(inputs.model))) return;
+  if (samples == 0 || rows == 0 || (rows == inputs.other_axis && layouts_.contains(inputs.model)))
+    return;
   if (layouts_.size() == kMaxPasses) layouts_.erase(layouts_.begin());
   if (samples != rows && samples == inputs.other_axis) {
     layouts_[inputs.model] = {.swapped = true};
@@ -248,8 +275,9 @@ void BatchCounter::Forget(std::int64_t event) {
 
 Counted BatchCounter::EndUpdate(std::int64_t event) {
   for (const Pass& pass : passes_) {
-    const bool is_zipped = pass.role == Pass::Role::kUnknown && !pass.ended && pass.last_fetch > update_event_ &&
-                           !pass.unclaimed.empty() && pass.unclaimed.front().event < update_event_;
+    const bool is_zipped = pass.role == Pass::Role::kUnknown && !pass.ended &&
+                           pass.last_fetch > update_event_ && !pass.unclaimed.empty() &&
+                           pass.unclaimed.front().event < update_event_;
     if (is_zipped && trained_.from_loader) Note(trained_, guess::kUnusedLoader);
   }
   update_event_ = event;
@@ -257,17 +285,21 @@ Counted BatchCounter::EndUpdate(std::int64_t event) {
   return std::exchange(trained_, {});
 }
 
-BatchCounter::Origin BatchCounter::Evaluate(const ModelCall& call, std::int64_t since, Counted& counted) {
-  const Inputs inputs{.model = call.model, .load = call.load, .other_axis = call.other_axis, .traits = call.traits};
+BatchCounter::Origin BatchCounter::Evaluate(const ModelCall& call, std::int64_t since,
+                                            Counted& counted) {
+  const Inputs inputs{
+      .model = call.model, .load = call.load, .other_axis = call.other_axis, .traits = call.traits};
   const double rows = call.load.samples();
   const auto order = [&](const Pass& pass) -> std::int64_t {
     if (pass.unclaimed.empty() || pass.role == Pass::Role::kNoModel) return 0;
     const bool has_news = pass.last_fetch > since;
     const bool fits = Fits(pass.unclaimed.front().load.samples(), rows, call.other_axis);
-    if (pass.role == Pass::Role::kEvaluates) return has_news || (fits && pass.ended && !pass.dropped) ? INT64_MAX - pass.id : 0;
+    if (pass.role == Pass::Role::kEvaluates)
+      return has_news || (fits && pass.ended && !pass.dropped) ? INT64_MAX - pass.id : 0;
     // A training loop's batch is evaluation's only if it is the one just fetched, and all there is.
     const bool is_trainings = pass.role == Pass::Role::kTrains;
-    return has_news && (!is_trainings || (fits && pass.unclaimed.size() == 1)) ? pass.last_fetch : 0;
+    return has_news && (!is_trainings || (fits && pass.unclaimed.size() == 1)) ? pass.last_fetch
+                                                                               : 0;
   };
   Origin origin{.called = call.began};
   while (origin.pass == nullptr || counted.load.samples() < rows) {
@@ -281,7 +313,8 @@ BatchCounter::Origin BatchCounter::Evaluate(const ModelCall& call, std::int64_t 
   if (origin.pass == nullptr) {
     CountByInput(inputs, counted);
   } else {
-    counted.load.Add(call.load, !counted.load.Has(WorkKind::kSamples), !counted.load.Has(WorkKind::kPaddedTokens));
+    counted.load.Add(call.load, !counted.load.Has(WorkKind::kSamples),
+                     !counted.load.Has(WorkKind::kPaddedTokens));
   }
   if (call.Is(ModelCall::kTokensGuessed)) Note(counted, guess::kIntegers);
   return origin;

@@ -17,8 +17,8 @@ namespace steptare::internal {
 struct Counted {
   Load load;
   bool from_loader = false;
-  bool is_beside = false;  // It was fetched together with the batch before.
-  bool same_batch = false;  // The loader's batch was counted before.
+  bool is_beside = false;      // It was fetched together with the batch before.
+  bool same_batch = false;     // The loader's batch was counted before.
   bool has_own_input = false;  // One that no model made.
   std::int64_t model = 0;
   std::vector<std::int64_t> inputs;
@@ -45,7 +45,8 @@ class BatchCounter {
   // A call that recorded gradients.
   void Keep(ModelCall call);
   // `reached` is sorted, and without it all calls were. In a closure, a batch is seen many times.
-  Origin Train(std::optional<std::span<const std::int64_t>> reached, bool in_closure, std::int64_t event);
+  Origin Train(std::optional<std::span<const std::int64_t>> reached, bool in_closure,
+               std::int64_t event);
   const Counted& trained() const { return trained_; }
   // Whether its latest batch, still unused, was fetched together with the one last trained on.
   bool IsZipped(const Pass& pass);
@@ -90,7 +91,8 @@ class BatchCounter {
     double views = 1;
   };
 
-  Inputs Gather(std::optional<std::span<const std::int64_t>> reached, bool in_closure, Origin& origin, double& all_rows);
+  Inputs Gather(std::optional<std::span<const std::int64_t>> reached, bool in_closure,
+                Origin& origin, double& all_rows);
   bool ClaimForTraining(const Inputs& inputs, double all_rows, Origin& origin);
   bool IsOfTheLastClaim(const Inputs& inputs);
   void CountByInput(const Inputs& inputs, Counted& counted);

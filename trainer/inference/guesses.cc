@@ -6,11 +6,14 @@
 namespace steptare::internal {
 namespace {
 
-std::string_view Remedy(std::string_view figure) {
-  if (figure == "samples") return "give --samples-per-step, or call steptare.current_run().add(samples=n)";
-  if (figure == "tokens") return "give --tokens-per-step, or call steptare.current_run().add(tokens=n)";
+std::string Remedy(const std::string& figure, bool is_training) {
+  if (figure == "samples" || figure == "tokens") {
+    return (is_training ? "give --" + figure + "-per-step, or " : "") +
+           "call steptare.current_run().add(" + figure + "=n) after the model";
+  }
   if (figure == "steps") return "put each step in `with steptare.current_run().step():`";
-  return "put what is no training in `with steptare.current_run().phase(\"eval\"):`, or each step in "
+  return "put what is no training in `with steptare.current_run().phase(\"eval\"):`, or each step "
+         "in "
          "`with steptare.current_run().step():`";
 }
 
@@ -31,8 +34,10 @@ void Doubts::Set(int prefix, const Guess& guess, bool matters) {
 
 void Doubts::Publish() {
   for (Doubt& doubt : doubts_) {
-    const auto kind = std::ranges::find(kWorkKinds, doubt.figure, [](WorkKind each) { return Name(each); });
-    if (doubt.settled || kind == kWorkKinds.end() || doubt.text == guess::kMoreThanStated.text) continue;
+    const auto kind =
+        std::ranges::find(kWorkKinds, doubt.figure, [](WorkKind each) { return Name(each); });
+    if (doubt.settled || kind == kWorkKinds.end() || doubt.text == guess::kMoreThanStated.text)
+      continue;
     doubt.settled = account_.ledger().WorkOf(doubt.prefix, *kind, /*inferred=*/false) > 0;
     changed_ = changed_ || doubt.settled;
   }
@@ -42,7 +47,9 @@ void Doubts::Publish() {
     for (const auto& [prefix, figure, text, settled] : doubts_) {
       if (settled) continue;
       notes.prefixes.resize(std::max<std::size_t>(notes.prefixes.size(), prefix + 1));
-      notes.prefixes[prefix].doubts.try_emplace(figure, text + ". To settle it, " += Remedy(figure));
+      notes.prefixes[prefix].doubts.try_emplace(
+          figure, text + ". To settle it, " +=
+                  Remedy(figure, account_.ledger().AdvancesGlobalStep(prefix)));
     }
     return true;
   });

@@ -103,7 +103,8 @@ std::int64_t InferredLoop::BeginCall(ModelCall call) noexcept {
     call_ = std::move(call);
     call_evaluates_ = Evaluates(*call_);
     if (call_evaluates_) return Evaluate(*call_);
-    const bool goes_on_aside = aside_ && (aside_->in_step || batches_.Find(aside_->pass) != nullptr) &&
+    const bool goes_on_aside = aside_ &&
+                               (aside_->in_step || batches_.Find(aside_->pass) != nullptr) &&
                                !call_->Is(ModelCall::kGradients);
     if (goes_on_aside) return;
     const auto evaluates = [&](const Pass& pass) {
@@ -111,7 +112,8 @@ std::int64_t InferredLoop::BeginCall(ModelCall call) noexcept {
              (pass.role == Pass::Role::kEvaluates || (pass.traits & Pass::kGradientsOff) != 0);
     };
     const bool is_new_function = call_->Is(ModelCall::kMayEvaluate) && steps_ > 0;
-    if (is_new_function || std::ranges::any_of(batches_.passes(), evaluates)) return Suppose(AsidePrefix(Pass::Role::kEvaluates));
+    if (is_new_function || std::ranges::any_of(batches_.passes(), evaluates))
+      return Suppose(AsidePrefix(Pass::Role::kEvaluates));
     EndAside();
     if (training_ || has_optimizer_ || call_->Is(ModelCall::kGradients)) Suppose(TrainingPrefix());
     MarkDevice(/*in_body=*/true);
@@ -119,7 +121,8 @@ std::int64_t InferredLoop::BeginCall(ModelCall call) noexcept {
   return event_;
 }
 
-void InferredLoop::ResizeCall(double samples, std::optional<double> tokens, unsigned guesses) noexcept {
+void InferredLoop::ResizeCall(double samples, std::optional<double> tokens,
+                              unsigned guesses) noexcept {
   On([&] {
     if (!call_) return;
     call_->traits &= ~(ModelCall::kAxisGuessed | (tokens ? +ModelCall::kTokensGuessed : 0));
@@ -137,7 +140,8 @@ void InferredLoop::EndCall(bool recorded_gradients) noexcept {
   On([&] { Return(recorded_gradients); });
 }
 
-void InferredLoop::BeginBackward(std::optional<std::span<const std::int64_t>> reached, bool in_closure) noexcept {
+void InferredLoop::BeginBackward(std::optional<std::span<const std::int64_t>> reached,
+                                 bool in_closure) noexcept {
   On([&] { Backward(reached, in_closure); });
 }
 
@@ -179,7 +183,8 @@ void InferredLoop::Before(Edge edge) noexcept {
   On([&] {
     fetching_.reset();
     const int stated = static_cast<int>(account_.ledger().StatedPrefix());
-    if (edge == Edge::kEnd || (edge == Edge::kPhase && (!training_ || StatesSteps(TrainingPrefix())))) {
+    if (edge == Edge::kEnd ||
+        (edge == Edge::kPhase && (!training_ || StatesSteps(TrainingPrefix())))) {
       EndTraining();
       if (edge == Edge::kPhase) Suppose(0);
     } else if (edge == Edge::kStep) {
@@ -207,8 +212,11 @@ void InferredLoop::Before(Edge edge) noexcept {
       if (stated != 0 && !account_.ledger().AdvancesGlobalStep(stated)) last_stated_ = stated;
     }
     for (int prefix : {train_, stated}) {
-      const auto samples = [&](bool inferred) { return account_.ledger().WorkOf(prefix, WorkKind::kSamples, inferred); };
-      if (prefix != 0 && edge == Edge::kEnd && samples(false) > 0 && samples(false) < samples(true)) doubts_.Set(prefix, guess::kMoreThanStated);
+      const auto samples = [&](bool inferred) {
+        return account_.ledger().WorkOf(prefix, WorkKind::kSamples, inferred);
+      };
+      if (prefix != 0 && edge == Edge::kEnd && samples(false) > 0 && samples(false) < samples(true))
+        doubts_.Set(prefix, guess::kMoreThanStated);
     }
     doubts_.Publish();
   });
@@ -237,7 +245,9 @@ void InferredLoop::Give(int prefix, Times times, bool in_next_step) {
 
 void InferredLoop::GiveUp(Time time) {
   if (time == 0) return;
-  Book([&](Ledger& ledger, PieceSink&) { ledger.Decide(ledger.StatedPrefix(), Category::kOther, time, /*in_next_step=*/false); });
+  Book([&](Ledger& ledger, PieceSink&) {
+    ledger.Decide(ledger.StatedPrefix(), Category::kOther, time, /*in_next_step=*/false);
+  });
   held_ -= time;
 }
 
@@ -273,7 +283,8 @@ int InferredLoop::TrainingPrefix() {
 // Only inside a phase of training is there more to tell than the program has said.
 int InferredLoop::AsidePrefix(Pass::Role role) {
   const auto stated = static_cast<int>(account_.ledger().StatedPrefix());
-  if (stated != 0 && (account_.InStep() || !account_.ledger().AdvancesGlobalStep(stated))) return stated;
+  if (stated != 0 && (account_.InStep() || !account_.ledger().AdvancesGlobalStep(stated)))
+    return stated;
   return role == Pass::Role::kNoModel ? Prefix("loop", loop_) : Prefix("eval", eval_);
 }
 

@@ -42,7 +42,8 @@ class InferredLoop final : public EdgeListener {
   // What its input held has shown only now. Without `tokens`, they and their guess stay.
   void ResizeCall(double samples, std::optional<double> tokens, unsigned guesses) noexcept;
   void EndCall(bool recorded_gradients) noexcept;
-  void BeginBackward(std::optional<std::span<const std::int64_t>> reached, bool in_closure) noexcept;
+  void BeginBackward(std::optional<std::span<const std::int64_t>> reached,
+                     bool in_closure) noexcept;
   void EndBackward() noexcept;
   void EndUpdate(const Update& update) noexcept;
   // Tare, work and scalars that follow are training's. With `if_begun`, only if there is any.
@@ -67,10 +68,10 @@ class InferredLoop final : public EdgeListener {
     std::int64_t pass = 0;
     bool in_step = false;
     Counted counted;
-    Time until = 0;  // The end of its last call.
+    Time until = 0;               // The end of its last call.
     std::optional<Time> left_at;  // The start of a later call, which may be training's.
-    Time step_time = 0;  // Of the step before.
-    double length = 0;   // Its tokens for each sample.
+    Time step_time = 0;           // Of the step before.
+    double length = 0;            // Its tokens for each sample.
   };
   // Since the last update.
   struct Round {
@@ -102,7 +103,9 @@ class InferredLoop final : public EdgeListener {
   template <typename Body>
   void On(Body body) noexcept;
   template <typename Action>
-  void Book(Action action) { account_.Infer(action); }
+  void Book(Action action) {
+    account_.Infer(action);
+  }
   Time Tick();
   Time Take(Time until);
   void Give(int prefix, Times times, bool in_next_step);
@@ -166,9 +169,9 @@ class InferredLoop final : public EdgeListener {
   Time queue_wait_ = 0;
   std::optional<ModelCall> call_;
   bool call_evaluates_ = false;
-  std::int64_t last_use_ = 0;       // The event of the last call or backward.
+  std::int64_t last_use_ = 0;  // The event of the last call or backward.
   std::int64_t last_backward_ = 0;
-  std::int64_t last_call_ = 0;      // Of those that are not known to evaluate.
+  std::int64_t last_call_ = 0;  // Of those that are not known to evaluate.
   unsigned last_call_traits_ = 0;
   bool has_optimizer_ = false;
 
@@ -179,8 +182,8 @@ class InferredLoop final : public EdgeListener {
   bool noticed_ = false;  // The last update.
   Time head_ = 0;         // Before a first step whose start was not.
   Time allowance_ = 0;    // Of the usual gap between steps, what is left after an evaluation.
-  Time spare_ = 0;  // The rest of the gaps beside it.
-  Time aside_lead_ = 0;  // The gap between its calls, which its first one had too.
+  Time spare_ = 0;        // The rest of the gaps beside it.
+  Time aside_lead_ = 0;   // The gap between its calls, which its first one had too.
   Times open_;            // Training's, if an update follows.
   Round round_;
   Step step_;

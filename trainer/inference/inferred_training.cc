@@ -19,10 +19,12 @@ constexpr Time kShortestPause = Duration(std::chrono::milliseconds(50)).count();
 void InferredLoop::Return(bool recorded_gradients) {
   if (!call_) return;
   ModelCall call = *std::exchange(call_, std::nullopt);
-  call.traits = (call.traits & ~ModelCall::kGradients) | (recorded_gradients ? +ModelCall::kGradients : 0);
+  call.traits =
+      (call.traits & ~ModelCall::kGradients) | (recorded_gradients ? +ModelCall::kGradients : 0);
   if (!call_evaluates_ && Evaluates(call)) Evaluate(call);
   const Pass* const pass = aside_ && aside_->in_step ? batches_.Find(aside_->pass) : nullptr;
-  const bool has_its_batch = pass != nullptr && !pass->ended && pass->role == Pass::Role::kEvaluates;
+  const bool has_its_batch =
+      pass != nullptr && !pass->ended && pass->role == Pass::Role::kEvaluates;
   if (Evaluates(call) || (has_its_batch && !recorded_gradients)) {
     if (aside_) aside_->until = at_, aside_->left_at.reset();
   } else {
@@ -31,7 +33,8 @@ void InferredLoop::Return(bool recorded_gradients) {
     round_.first_event = round_.first_event.value_or(call.began);
     round_.first_call = round_.first_call.value_or(call.began);
     round_.calls += 1;
-    if (call.Is(ModelCall::kTrained) && !recorded_gradients) round_.own_calls += 1, round_.own_samples = call.load.samples();
+    if (call.Is(ModelCall::kTrained) && !recorded_gradients)
+      round_.own_calls += 1, round_.own_samples = call.load.samples();
     last_call_ = event_;
     last_call_traits_ = call.traits;
   }
@@ -63,7 +66,8 @@ void InferredLoop::Backward(std::optional<std::span<const std::int64_t>> reached
   const std::int64_t step = account_.ledger().Steps(account_.prefix()) + 1;
   if (std::exchange(stated_step_, step) != step) step_ = {};
   Merge(batches_.TakeTrained());
-  AddTrainingWork({account_.prefix(), step, /*inferred=*/true}, /*first=*/!std::exchange(step_.booked, true));
+  AddTrainingWork({account_.prefix(), step, /*inferred=*/true},
+                  /*first=*/!std::exchange(step_.booked, true));
 }
 
 void InferredLoop::BeginTraining(const BatchCounter::Origin& origin) {
@@ -78,7 +82,8 @@ void InferredLoop::BeginTraining(const BatchCounter::Origin& origin) {
   head_ += Take(start);
   if (fed_ || rolled_out) GiveUp(std::exchange(head_, 0));
   for (Pass& pass : batches_.passes()) {
-    if (pass.role != Pass::Role::kTrains && !batches_.IsZipped(pass)) GiveUp(std::exchange(pass.wait, 0));
+    if (pass.role != Pass::Role::kTrains && !batches_.IsZipped(pass))
+      GiveUp(std::exchange(pass.wait, 0));
   }
   training_ = true;
   away_ = false;
@@ -99,7 +104,8 @@ void InferredLoop::Leave(Time at) {
     away_ = round_.interrupted = true;
     away_in_ = 0;
     const int prefix = TrainingPrefix();
-    Book([&](Ledger& ledger, PieceSink& sink) { ledger.Resume(prefix, 0, /*nested=*/false, sink); });
+    Book(
+        [&](Ledger& ledger, PieceSink& sink) { ledger.Resume(prefix, 0, /*nested=*/false, sink); });
   }
   spare_ += Take(at);
 }
@@ -116,7 +122,8 @@ void InferredLoop::Resume(Time at) {
   if (!training_ || !std::exchange(away_, false)) return;
   for (const Pass& pass : batches_.passes()) {
     // From a fetch for this batch on, it is training for sure.
-    if (!pass.unclaimed.empty() && pass.unclaimed.back().at >= cursor_) at = std::min(at, pass.unclaimed.back().at);
+    if (!pass.unclaimed.empty() && pass.unclaimed.back().at >= cursor_)
+      at = std::min(at, pass.unclaimed.back().at);
   }
   spare_ += Take(at - allowance_);
   GiveUpSpare();
@@ -131,7 +138,8 @@ void InferredLoop::TakeWaits(Times& times, bool all) {
 
 void InferredLoop::EndUpdate(const Update& update) noexcept {
   On([&] {
-    const bool repeats = std::ranges::count(step_.optimizers, update.optimizer) > 0 || step_.optimizers.empty();
+    const bool repeats =
+        std::ranges::count(step_.optimizers, update.optimizer) > 0 || step_.optimizers.empty();
     if (round_.backwards == 0 && repeats) {
       // With nothing new to apply, it is the update that some loops make after an epoch.
       if (round_.calls == 0 && !call_ && backwards_.Or(0) > 0) return;
@@ -140,7 +148,8 @@ void InferredLoop::EndUpdate(const Update& update) noexcept {
     }
     Return(/*recorded_gradients=*/true);
     Time end = at_;
-    const Time owed = update.noticed ? std::max<Time>(to_notice_.Or(0) - (at_ - active_until_), 0) : 0;
+    const Time owed =
+        update.noticed ? std::max<Time>(to_notice_.Or(0) - (at_ - active_until_), 0) : 0;
     if (update.noticed) {
       end = std::min(at_, active_until_ + to_notice_.Or(kUnknown));
       if (update.ago) end = std::max(end, at_ - update.ago->count());
@@ -174,8 +183,10 @@ void InferredLoop::EndUpdate(const Update& update) noexcept {
 void InferredLoop::Merge(Counted counted) {
   Counted& step = step_.counted;
   const bool is_first = step.model == 0 && !step.from_loader;
-  const bool seen = !counted.inputs.empty() && counted.inputs[0] != 0 && std::ranges::count(step.inputs, counted.inputs[0]) > 0;
-  if (is_first || counted.from_loader || (counted.model == step.model && !seen && (counted.has_own_input || !step.has_own_input))) {
+  const bool seen = !counted.inputs.empty() && counted.inputs[0] != 0 &&
+                    std::ranges::count(step.inputs, counted.inputs[0]) > 0;
+  if (is_first || counted.from_loader ||
+      (counted.model == step.model && !seen && (counted.has_own_input || !step.has_own_input))) {
     step.load.Add(counted.load);
     step.guesses.insert(step.guesses.end(), counted.guesses.begin(), counted.guesses.end());
     step.same_batch = step.same_batch || counted.same_batch;
@@ -184,14 +195,16 @@ void InferredLoop::Merge(Counted counted) {
     step.has_own_input = step.has_own_input || counted.has_own_input;
     if (is_first) step.model = counted.model;
     if (is_first) step.inputs = std::move(counted.inputs);
-  } else if (counted.has_own_input && !step.from_loader && !step.same_batch && counted.load.samples() > step_.samples) {
+  } else if (counted.has_own_input && !step.from_loader && !step.same_batch &&
+             counted.load.samples() > step_.samples) {
     step.guesses.push_back(&guess::kModelsDiffer);
   }
 }
 
 void InferredLoop::AddTrainingWork(StepRef step, bool first) {
   Counted& counted = step_.counted;
-  const bool has_samples = step_.samples > 0 || counted.same_batch || counted.load.Has(WorkKind::kSamples);
+  const bool has_samples =
+      step_.samples > 0 || counted.same_batch || counted.load.Has(WorkKind::kSamples);
   if (first && !has_samples) counted.guesses.push_back(&guess::kNoSamples);
   for (const auto& [kind, amount] : per_step_) {
     counted.load[kind] = first ? amount : 0;
@@ -209,9 +222,12 @@ void InferredLoop::BookStep() {
   Give(prefix, times, /*in_next_step=*/true);
   net_ += times.step + times.wait;
   dropped_ += std::exchange(dropping_, 0);
-  if (const int from = std::exchange(away_in_, 0); from != 0 || (step_.first_round.interrupted && counts && steps_ > 0)) {
+  if (const int from = std::exchange(away_in_, 0);
+      from != 0 || (step_.first_round.interrupted && counts && steps_ > 0)) {
     const bool nested = from != 0 || account_.ledger().StatedPrefix() == 0;
-    Book([&](Ledger& ledger, PieceSink& sink) { ledger.Resume(prefix, from != 0 ? from : last_stated_, nested, sink); });
+    Book([&](Ledger& ledger, PieceSink& sink) {
+      ledger.Resume(prefix, from != 0 ? from : last_stated_, nested, sink);
+    });
   }
   StepRef step{prefix, account_.ledger().Steps(prefix), /*inferred=*/true};
   if (counts) {
@@ -225,7 +241,9 @@ void InferredLoop::BookStep() {
 // Learns what is usual, and marks the rates if too much time was not.
 void InferredLoop::Weigh(int prefix, Time step_time) {
   const auto judge = [&](const Round& round) {
-    const Time excess = round.first_trained.value_or(round.began) - round.began - to_trained_.Or(0);
+    const Time lead = round.first_trained.value_or(round.began) - round.began;
+    if (lead <= kShortestPause && round.calls <= round.trained_calls) return;
+    const Time excess = lead - to_trained_.Or(0);
     const bool more_calls = round.calls - round.trained_calls > other_calls_.Or(0);
     const bool is_pause = excess > std::max(2 * step_time_.Or(0), kShortestPause);
     if (excess > 0 && (more_calls || is_pause)) odd_ += excess;
@@ -242,7 +260,8 @@ void InferredLoop::Weigh(int prefix, Time step_time) {
     first_rounds_.clear();
   }
   // Too few for a rollout, and not on the step's batch: that looks like a test.
-  if (round.own_calls > 0 && round.own_calls < kRollout && round.own_samples != step_.samples && round.backwards > 0) {
+  if (round.own_calls > 0 && round.own_calls < kRollout && round.own_samples != step_.samples &&
+      round.backwards > 0) {
     odd_ += round.first_trained.value_or(0) - round.first_call.value_or(0);
   }
   if (head_ > 0 && to_trained_.count() > 0) {
@@ -251,7 +270,8 @@ void InferredLoop::Weigh(int prefix, Time step_time) {
     Give(prefix, {.step = lead}, /*in_next_step=*/false);
     GiveUp(std::exchange(head_, 0) - lead);
   }
-  if (round.backwards > std::max<std::int64_t>(8, 4 * backwards_.Or(round.backwards)) && !round.in_closure) {
+  if (round.backwards > 8 && round.backwards > 4 * backwards_.Or(round.backwards) &&
+      !round.in_closure) {
     doubts_.Set(prefix, guess::kOddStep);
   }
   if (leader_ != 0 && leader_ != step_.optimizers[0]) doubts_.Set(prefix, guess::kTurns);
@@ -261,7 +281,8 @@ void InferredLoop::Weigh(int prefix, Time step_time) {
   backwards_.Add(round.backwards);
   steps_after_calls_ += round.evaluated_without_loader ? 1 : 0;
   doubts_.Set(prefix, guess::kPauses, odd_ > net_ / kTolerance);
-  doubts_.Set(prefix, guess::kBesideEvaluation, dropped_ > std::max(net_ / kTolerance, kShortestPause));
+  doubts_.Set(prefix, guess::kBesideEvaluation,
+              dropped_ > std::max(net_ / kTolerance, kShortestPause));
   doubts_.Set(prefix, guess::kEvaluationInSteps, steps_ > 3 && steps_after_calls_ > steps_ / 2);
 }
 

@@ -30,11 +30,11 @@ struct ModelCall {
   enum Trait : unsigned {
     kTrained = 1,  // Some of the model's parameters are being trained.
     kEvalMode = 2,
-    kGradients = 4,      // They are on as it begins; once it has returned, it recorded some.
-    kDerived = 8,        // Its input is what a model made.
-    kAxisGuessed = 16,   // Its samples may lie along another axis.
-    kTokensGuessed = 32, // Its integers may be no tokens.
-    kMayEvaluate = 64,   // It has no mode, and is evaluation by a guess.
+    kGradients = 4,       // They are on as it begins; once it has returned, it recorded some.
+    kDerived = 8,         // Its input is what a model made.
+    kAxisGuessed = 16,    // Its samples may lie along another axis.
+    kTokensGuessed = 32,  // Its integers may be no tokens.
+    kMayEvaluate = 64,    // It has no mode, and is evaluation by a guess.
   };
   bool Is(unsigned all) const { return (traits & all) == all; }
 
@@ -68,9 +68,9 @@ struct Pass {
   Time ended_at = 0;
   std::int64_t fetches = 0;
   std::int64_t last_fetch = 0;  // Its event.
-  std::int64_t last_use = 0;  // The event of the last call before that: zipped loaders share it.
+  std::int64_t last_use = 0;    // The event of the last call before that: zipped loaders share it.
   std::int64_t last_claim = 0;
-  Time wait = 0;                // Not given to a prefix yet.
+  Time wait = 0;  // Not given to a prefix yet.
   std::deque<Batch> unclaimed;
 };
 

@@ -36,13 +36,15 @@ struct Worker {
 auto Parts(Worker& worker) {
   Identity& identity = worker.snapshot.identity;
   return std::tie(worker.starter, worker.start, identity.run, identity.rank, identity.world_size,
-                  identity.replica, worker.snapshot, worker.snapshot.prefixes, worker.scalars, worker.detectors, worker.tare);
+                  identity.replica, worker.snapshot, worker.snapshot.prefixes, worker.scalars,
+                  worker.detectors, worker.tare);
 }
 
 class FolderReport final : public Exporter {
  public:
   FolderReport(const Run& run, std::filesystem::path folder, bool starter)
-      : source_(run.snapshots()), folder_(std::move(folder)),
+      : source_(run.snapshots()),
+        folder_(std::move(folder)),
         name_(std::to_string(getpid()) + "-" + std::to_string(std::random_device()()) + ".worker") {
     worker_.starter = starter;
     worker_.start = std::chrono::steady_clock::now().time_since_epoch() - source_.Read().wall;
@@ -54,7 +56,8 @@ class FolderReport final : public Exporter {
     for (const PrefixTotals& prefix : snapshot.prefixes) worker_.scalars.push_back(prefix.scalars);
     worker_.detectors = snapshot.detectors;
     for (const TareEvent& event : events) {
-      if (worker_.tare.size() < kMaxWorkerTare) worker_.tare.emplace_back(event.prefix, event.step, event.category, event.duration);
+      if (worker_.tare.size() < kMaxWorkerTare)
+        worker_.tare.emplace_back(event.prefix, event.step, event.category, event.duration);
     }
     std::string bytes;
     Put(bytes, worker_);
@@ -71,7 +74,8 @@ class FolderReport final : public Exporter {
     std::vector<PrefixTotals>& counters = view->counters;
     for (const PrefixTotals& before : counters_) {
       const auto now = std::ranges::find(counters, before.name, &PrefixTotals::name);
-      if (now != counters.end()) Combine(*now, before, [](auto& most, auto earlier) { most = std::max(most, earlier); });
+      if (now != counters.end())
+        Combine(*now, before, [](auto& most, auto earlier) { most = std::max(most, earlier); });
     }
     counters_ = counters;
     source_.PublishWorld(std::make_shared<const WorldView>(std::move(*view)));
@@ -88,11 +92,13 @@ std::vector<Worker> ReadWorkers(const std::filesystem::path& folder) {
   std::vector<Worker> workers;
   for (const auto& file : std::filesystem::directory_iterator(folder)) {
     if (file.path().extension() != ".worker") continue;
-    const std::string bytes = (std::ostringstream() << std::ifstream(file.path(), std::ios::binary).rdbuf()).str();
+    const std::string bytes =
+        (std::ostringstream() << std::ifstream(file.path(), std::ios::binary).rdbuf()).str();
     std::string_view rest = bytes;
     Worker worker;
     Take(rest, worker);
-    for (std::size_t i = 0; i < std::min(worker.scalars.size(), worker.snapshot.prefixes.size()); ++i) {
+    for (std::size_t i = 0; i < std::min(worker.scalars.size(), worker.snapshot.prefixes.size());
+         ++i) {
       worker.snapshot.prefixes[i].scalars = worker.scalars[i];
     }
     worker.snapshot.detectors = worker.detectors;
@@ -116,8 +122,10 @@ void MergeGroup(Group& group, bool dead) {
   group.start = group.members[0]->start;
   for (const Worker* worker : group.members) {
     std::vector<TareEvent> events;
+    events.reserve(worker->tare.size());
     for (const auto& [prefix, step, category, duration] : worker->tare) {
-      events.push_back({.prefix = prefix, .step = step, .category = category, .duration = duration});
+      events.push_back(
+          {.prefix = prefix, .step = step, .category = category, .duration = duration});
     }
     merger.Add(worker->snapshot, events);
     if (!dead) running.push_back(worker->snapshot.identity.rank);
@@ -174,8 +182,11 @@ WorldView Sum(const std::vector<Group>& groups, Duration wall) {
       booked += sum.gross - sum.Nested();
     }
   }
-  const auto trains = [](const Group& group) { return group.view.job.global_step > group.view.job.first_step; };
-  job.gauges[std::string(kWorkersSummed)] = static_cast<double>(std::ranges::count_if(groups, trains));
+  const auto trains = [](const Group& group) {
+    return group.view.job.global_step > group.view.job.first_step;
+  };
+  job.gauges[std::string(kWorkersSummed)] =
+      static_cast<double>(std::ranges::count_if(groups, trains));
   job.wall = std::max(wall, booked);
   job.prefixes[0].gross = job.prefixes[0].time[Category::kOther] = job.wall - booked;
   view.counters = job.prefixes;
@@ -186,7 +197,9 @@ WorldView Sum(const std::vector<Group>& groups, Duration wall) {
 
 void ReportToFolder(Run& run, const std::filesystem::path& folder, bool starter) {
   run.AddExporter(std::make_shared<FolderReport>(run, folder, starter),
-                  {.name = "the report to the starting process", .error_kind = ErrorKind::kMerge, .interval = std::chrono::seconds(1)});
+                  {.name = "the report to the starting process",
+                   .error_kind = ErrorKind::kMerge,
+                   .interval = std::chrono::seconds(1)});
 }
 
 std::optional<WorldView> MergeFolder(const std::filesystem::path& folder, bool dead) {
@@ -201,7 +214,9 @@ std::optional<WorldView> MergeFolder(const std::filesystem::path& folder, bool d
     const auto lacks_it = [&](const Group& group) {
       const Identity& first = group.members[0]->snapshot.identity;
       return first.world_size == own.world_size && first.run == own.run &&
-             std::ranges::none_of(group.members, [&](auto* member) { return member->snapshot.identity.rank == own.rank; });
+             std::ranges::none_of(group.members, [&](auto* member) {
+               return member->snapshot.identity.rank == own.rank;
+             });
     };
     const auto group = std::ranges::find_if(groups, lacks_it);
     (group == groups.end() ? groups.emplace_back() : *group).members.push_back(&worker);
@@ -217,7 +232,11 @@ Snapshot WholeJob(const Snapshot& snapshot) {
   for (PrefixTotals& prefix : view.job.prefixes) {
     if (prefix.steps == 0 || view.Reporting() == std::ssize(view.ranks)) continue;
     for (const WorkKind kind : {WorkKind::kSamples, WorkKind::kTokens}) {
-      if (prefix.work[kind] > 0) prefix.doubts.try_emplace(std::string(Name(kind)), "a process made no last report, so some of its work may be missing. To settle it, let each end by itself, or run `steptare report` on the logs");
+      if (prefix.work[kind] > 0)
+        prefix.doubts.try_emplace(
+            std::string(Name(kind)),
+            "a process made no last report, so some of its work may be missing. To settle it, let "
+            "each end by itself, or run `steptare report` on the logs");
     }
   }
   Snapshot job = view.job;

@@ -12,9 +12,19 @@ type Before = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 type After = Callable[[Any, Any, BaseException | None], None]
 
 
+# A hook that fails, or that a signal's handler cuts short, may have left a call open.
+recoveries: list[Callable[[], None]] = []
+
+
+def _on_failure(hook: object, error: Exception) -> None:
+    for recover in recoveries:
+        recover()
+    report_fault(hook, error)
+
+
 def make_tap(before: Before, after: After, *functions: object) -> _core.Tap:
     """A process can have 64 taps, each on any number of functions. A fault in either hook is logged once."""
-    tap = _core.make_tap(before, after, report_fault)
+    tap = _core.make_tap(before, after, _on_failure)
     for function in functions:
         if not tap.attach(function):
             raise TypeError(f"the calls of {function!r} cannot be watched")

@@ -14,7 +14,7 @@ class Script(Protocol):
     """`steptare run`, where this process is under it."""
 
     def make_way(self, name: str, options: dict[str, Any]) -> tuple[str, dict[str, Any], dict[str, Any]] | None:
-        """For a run that the script makes: its name, its options, and further places to export to. None leaves it be."""
+        """For a run that the script makes: its name, its options, and more places to export to. Or None."""
 
     def adopt(self, run: "Run") -> None: ...
     def current(self) -> None:

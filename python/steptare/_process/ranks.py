@@ -185,7 +185,9 @@ def start(merge_ranks: object, world_size: int) -> dict[str, object]:
         wanted = options["merge_ranks"] = merge_ranks is not False
     if wanted and world_size > 1:
         options["store_socket"] = _serve(
-            _JobStore(None, None) if merge_ranks is ONCE_IMPORTED else _store(None if merge_ranks is True else merge_ranks)
+            _JobStore(None, None)
+            if merge_ranks is ONCE_IMPORTED
+            else _store(None if merge_ranks is True else merge_ranks)
         )
     return options
 

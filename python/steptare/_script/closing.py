@@ -26,7 +26,9 @@ def report(snapshots: list[Snapshot], json_path: str | None) -> None:
         return
     summaries = list(map(_summarise, shown))
     if json_path:
-        trained = [summary for summary, each in zip(summaries, shown, strict=True) if each.global_step > each.first_step]
+        trained = [
+            summary for summary, each in zip(summaries, shown, strict=True) if each.global_step > each.first_step
+        ]
         _write_json(json_path, dict((trained or summaries)[-1]))
     say("".join(f"{line}\n" for line in (*summaries, *([] if has_steps(shown[-1]) else [_NOTHING]))))
 
@@ -54,7 +56,10 @@ def say(text: str) -> None:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(AttributeError, OSError, ValueError):
             stream.flush()
-    with contextlib.suppress(OSError), open(2, "w", encoding="utf-8", errors="backslashreplace", closefd=False) as error:
+    with (
+        contextlib.suppress(OSError),
+        open(2, "w", encoding="utf-8", errors="backslashreplace", closefd=False) as error,
+    ):
         error.write(text)
 
 

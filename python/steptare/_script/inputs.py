@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from steptare._frameworks.batch_work import Work, work_of
+from steptare._hooks import faults
 from steptare._script.models import Model
 from steptare._script.observer import AXIS_GUESSED, DERIVED, TOKENS_GUESSED
 
@@ -41,7 +42,7 @@ class Inputs:
             for each in itertools.islice(value, 16):
                 yield from self.tensors_in(each, depth + 1)
 
-    def note_output(self, output: object) -> None:
+    def note_output(self, output: Any) -> None:
         """What one model made is no batch for the next, even when it has been detached."""
         if type(output) is self._tensor and output.layout is self._strided:
             self._made = [*self._made[-7:], weakref.ref(output.untyped_storage())]
@@ -61,13 +62,17 @@ class Inputs:
             traits = DERIVED if any(each.requires_grad for each in tensors) else 0
             if named is None and (listed := self._listed_samples(args)):
                 return 0, traits | AXIS_GUESSED, listed, 0, 0, None
-        if first.is_nested:
+        try:
+            shape = self.shape = first.shape
+        except RuntimeError as error:  # A nested tensor has none.
+            faults.pass_on(error)
             return 0, traits, first.size(0), 0, 0, None
-        shape = self.shape = first.shape
         rank = len(shape)
         if not rank:
             return 0, traits, 0, 0, 0, None
         samples, other_axis, tokens, more = shape[0], shape[1] if rank > 1 else 0, 0, None
+        if type(other_axis) is not int:  # It is jagged.
+            return 0, traits, samples, 0, 0, None
         if model.axis != 0 and rank > 1:
             samples, other_axis = other_axis, samples
             traits |= AXIS_GUESSED if model.axis is None else 0
@@ -83,9 +88,9 @@ class Inputs:
             if masks and (mask is not None or model.padding is not None):
                 more = dict(work_of({"input_ids": first, "attention_mask": mask}, model.padding))
                 del more["samples"]
-        if not gradients or traits & DERIVED or first.layout is not self._strided or first.is_inference():
+        if not gradients or traits & DERIVED:
             return 0, traits, samples, other_axis, tokens, more
-        if self._made and type(first) is self._tensor:
+        if self._made and type(first) is self._tensor and first.layout is self._strided:
             storage = first.untyped_storage()
             traits |= DERIVED if any(each() is storage for each in self._made) else 0
         return self._number(first, shape[0]), traits, samples, other_axis, tokens, more
@@ -97,10 +102,15 @@ class Inputs:
         return len(first) if is_images and first else 0
 
     def _number(self, tensor: Any, rows: int) -> int:
-        base = tensor._base
+        try:
+            base, version = tensor._base, tensor._version
+        except RuntimeError as error:  # It was made in inference mode.
+            faults.pass_on(error)
+            return 0
+        offset = 0 if base is None or tensor.layout is not self._strided else tensor.storage_offset()
         if base is None:
             base = tensor
-        key = (id(base), tensor.storage_offset(), rows, tensor._version)
+        key = (id(base), offset, rows, version)
         seen = self._seen.get(key)
         if seen is None or seen[0]() is not base:
             if len(self._seen) >= _MOST_REMEMBERED:

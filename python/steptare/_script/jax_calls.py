@@ -1,6 +1,6 @@
 """Reports the calls of the program's jitted functions.
 
-A function trains if its result has the shapes of one of its arguments, the state: as new weights, or as their gradients.
+A function trains if its result has the shapes of one of its arguments, the state: new weights, or their gradients.
 An update shows in that a later call is given another state.
 """
 
@@ -17,10 +17,11 @@ from steptare._script.observer import (
     AXIS_GUESSED,
     EVAL_MODE,
     GRADIENTS,
+    IN_CALL,
+    IN_OTHER,
     MAY_EVALUATE,
     TOKENS_GUESSED,
     TRAINED,
-    Inside,
     observer,
 )
 
@@ -103,7 +104,7 @@ class JaxCalls:
         # It takes the state and another function's gradients, and no batch.
         is_others = all(call.function is not function and not call.function.updates for call in fed)
         if fed and is_others and not self._batch(arguments, None, fed)[0] and len(arguments) > 1 and fed[-1].has_batch:
-            observer.inside = Inside.OTHER
+            observer.inside = IN_OTHER
             return function, fed, None, 0
         self._look_for_update(function, fed, given, has_state)
         if function.state == -1 and not has_state:
@@ -112,8 +113,8 @@ class JaxCalls:
             self._queued.wait()
             traits |= TRAINED | EVAL_MODE | MAY_EVALUATE
         traits |= 0 if function.state == -1 else GRADIENTS
-        number = observer.loop.begin_call(function.number, 0, traits, samples, 0, tokens, None)
-        observer.inside = Inside.CALL
+        number = observer.loop.begin_call(function.number, 0, traits, samples, 0, tokens, False)
+        observer.inside = IN_CALL
         return function, fed, arguments, number
 
     def _batch(self, arguments: list[_Argument], state: int | None, fed: list[_Pending]) -> tuple[int, int, int]:
@@ -148,7 +149,9 @@ class JaxCalls:
             return
         if function.state is None and error is None:
             function.state = self._find_state(arguments, results)
-            observer.loop.resize_call(*self._batch(arguments, function.state, self._pending[-1:] if function.state < 0 else []))
+            observer.loop.resize_call(
+                *self._batch(arguments, function.state, self._pending[-1:] if function.state < 0 else [])
+            )
         trains = error is None and 0 <= function.state < len(arguments) and bool(arguments[function.state].weights)
         if trains:
             state = arguments[function.state]
@@ -156,7 +159,9 @@ class JaxCalls:
             has_batch = self._batch(arguments, function.state, [])[0] > 0
             observer.is_behind = True
             del self._pending[:-_MOST_PENDING]
-            self._pending.append(_Pending(function, number, state.shapes, weakref.ref(state.weights[0]), kept[:8], has_batch))
+            self._pending.append(
+                _Pending(function, number, state.shapes, weakref.ref(state.weights[0]), kept[:8], has_batch)
+            )
             self._queued.add(self._jax.tree_util.tree_leaves(result))
         elif self._states:
             # The next call's time would hold this one's work.
@@ -193,7 +198,9 @@ class JaxCalls:
         self._updaters.add(calls[0].function)
         self._applied_by, self._guessed = calls[0].function, guessed
         if len(self._updaters) > 1:
-            observer.loop.doubt("steps", "several functions carry a state, and the guess is that a round of them is a step")
+            observer.loop.doubt(
+                "steps", "several functions carry a state, and the guess is that a round of them is a step"
+            )
         self._backward(calls)
 
     def _backward(self, calls: list[_Pending]) -> None:
@@ -208,7 +215,9 @@ class JaxCalls:
     def _catch_up(self, last: bool) -> None:
         calls = [call for call in self._pending if call.function.updates]
         if calls and (last or self._carries):
-            self._apply([call for call in calls if call.function is calls[0].function], self._guessed and not self._carries)
+            self._apply(
+                [call for call in calls if call.function is calls[0].function], self._guessed and not self._carries
+            )
         if self._applied_by is not None:
             self._notice(self._queued.wait() if last else None)
 
@@ -223,7 +232,9 @@ class _Queued:
         self._began = time.monotonic()
 
     def add(self, results: list[Any]) -> None:
-        self._array = min((each for each in results if hasattr(each, "is_ready")), key=lambda each: each.size, default=None)
+        self._array = min(
+            (each for each in results if hasattr(each, "is_ready")), key=lambda each: each.size, default=None
+        )
         self._count += 1
         if self._count == 2:
             self._began = time.monotonic()

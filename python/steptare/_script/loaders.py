@@ -10,7 +10,7 @@ from typing import Any
 
 from steptare._frameworks.batch_work import work_of
 from steptare._hooks.taps import make_tap
-from steptare._script.observer import Inside, observer
+from steptare._script.observer import IN_OTHER, observer
 
 _SHUFFLED, _GRADIENTS_OFF = 1, 2
 _QUEUE = 0
@@ -30,26 +30,26 @@ class Loaders:
         self._torch = torch
         self._data = torch.utils.data
         self._numbers = itertools.count(1)
-        self._open: dict[int, _Pass] = {}  # By the identity of the iterator.
+        self.open: dict[int, _Pass] = {}  # By the identity of the iterator.
         self._fed_by_a_thread = False
         # Whether the latest batch told its own tokens.
         self.gave_tokens = False
         make_tap(self._before_iter, self._after_iter, self._data.DataLoader.__iter__)
         make_tap(self._before_fetch, self._after_fetch, self._data.dataloader._BaseDataLoaderIter.__next__)
         self._waits = make_tap(self._before_wait, self._after_wait)
-        observer.resets.append(self._open.clear)
+        observer.resets.append(self.open.clear)
 
     def note_dropped(self) -> None:
         """A `break` shows only in that its iterator is gone."""
-        for each in self._open.values():
+        for each in self.open.values():
             if each.iterator is not None and each.iterator() is None:
                 self._end(each, dropped=True)
                 return self.note_dropped()
         return None
 
     def _end(self, ended: _Pass, *, dropped: bool) -> None:
-        for key in [key for key, each in self._open.items() if each is ended]:
-            del self._open[key]
+        for key in [key for key, each in self.open.items() if each is ended]:
+            del self.open[key]
         self.gave_tokens = False
         observer.loop.end_pass(ended.number, dropped)
 
@@ -63,7 +63,9 @@ class Loaders:
     def _begin(self, loader: object, traits: int) -> _Pass:
         observer.catch_up()
         begun = _Pass(next(self._numbers))
-        observer.loop.begin_pass(begun.number, id(loader), traits | _GRADIENTS_OFF * (not self._torch.is_grad_enabled()))
+        observer.loop.begin_pass(
+            begun.number, id(loader), traits | _GRADIENTS_OFF * (not self._torch.is_grad_enabled())
+        )
         return begun
 
     def _before_iter(self, function: object, args: tuple[Any, ...], kwargs: object) -> tuple[_Pass, Any] | None:
@@ -73,11 +75,11 @@ class Loaders:
             return None
         loader = args[0]
         # With persistent workers, the iterator stays the same.
-        if (earlier := self._open.get(id(getattr(loader, "_iterator", None)))) is not None:
+        if (earlier := self.open.get(id(getattr(loader, "_iterator", None)))) is not None:
             self._end(earlier, dropped=True)
         begun = self._begin(loader, _SHUFFLED * self._is_shuffled(loader))
         observer.loop.begin_fetch(begun.number)
-        observer.inside = Inside.OTHER
+        observer.inside = IN_OTHER
         return begun, loader
 
     def _after_iter(self, token: tuple[_Pass, Any], iterator: object, error: object) -> None:
@@ -87,7 +89,7 @@ class Loaders:
             observer.loop.end_fetch(None, None)
         if error is None:
             begun.iterator, begun.batch_size = weakref.ref(iterator), loader.batch_size or 0
-            self._open[id(iterator)] = begun
+            self.open[id(iterator)] = begun
             begun.samples_left = self._planned_samples(loader)
 
     def _before_fetch(self, function: object, args: tuple[Any, ...], kwargs: object) -> _Pass | None:
@@ -96,12 +98,12 @@ class Loaders:
         if observer.is_behind:
             observer.catch_up()
         iterator = args[0]
-        if (current := self._open.get(id(iterator))) is None:
+        if (current := self.open.get(id(iterator))) is None:
             # It was made on another thread, by a subclass, or before the run.
-            current = self._open[id(iterator)] = self._begin(getattr(iterator, "_index_sampler", iterator), _SHUFFLED)
+            current = self.open[id(iterator)] = self._begin(getattr(iterator, "_index_sampler", iterator), _SHUFFLED)
             current.iterator = weakref.ref(iterator)
         observer.loop.begin_fetch(current.number)
-        observer.inside = Inside.OTHER
+        observer.inside = IN_OTHER
         return current
 
     def _after_fetch(self, current: _Pass, batch: object, error: object) -> None:

@@ -41,11 +41,14 @@ class Models:
 
     def reset(self) -> None:
         self.known.clear()
-        self.optimizers = [each for each in self.optimizers if each() is not None]
         self.trained_models = 0
+        self.forget_dropped_optimizers()
+
+    def forget_dropped_optimizers(self) -> None:
+        self.optimizers = [each for each in self.optimizers if each() is not None]
 
     def add_optimizer(self, optimizer: object) -> None:
-        self.optimizers = [each for each in self.optimizers if each() not in (None, optimizer)]
+        self.forget_dropped_optimizers()
         self.optimizers.append(weakref.ref(optimizer))
         self.optimizers_made += 1
 
@@ -78,7 +81,9 @@ class Models:
             inner = function.func if isinstance(function, functools.partial) else getattr(function, "__wrapped__", None)
             if (function := inner) is None:
                 break
-        holders = [each for each in near if type(each).__module__ != "builtins" and not isinstance(each, self._nn.Module)]
+        holders = [
+            each for each in near if type(each).__module__ != "builtins" and not isinstance(each, self._nn.Module)
+        ]
         near += [value for each in holders for value in getattr(each, "__dict__", {}).values()]
         return [each for each in near if issubclass(type(each), self._nn.Module)]
 
@@ -94,14 +99,15 @@ class Models:
         model.has_weights = any(value is not None for layer in weighted for value in layer._parameters.values())
         if not model.has_weights:
             return
-        embeddings = [layer for layer in weighted if isinstance(layer, nn.Embedding)]
-        outputs = {layer.out_features for layer in weighted if isinstance(layer, nn.Linear)}
-        sequences = [layer for layer in weighted if isinstance(layer, nn.RNNBase | nn.MultiheadAttention)]
+        # By their attributes, which TorchScript's modules have too.
+        embeddings = [layer for layer in weighted if hasattr(layer, "num_embeddings")]
+        outputs = [getattr(layer, "out_features", None) for layer in weighted]
+        sequences = [layer for layer in weighted if hasattr(layer, "batch_first")]
         model.embeds = bool(embeddings)
         model.is_language_model = bool(embeddings) and (
             bool(sequences) or any(layer.num_embeddings in outputs for layer in embeddings)
         )
-        model.padding = embeddings[0].padding_idx if embeddings else None
+        model.padding = getattr(embeddings[0], "padding_idx", None) if embeddings else None
         ranks = {nn.Linear: 1, nn.Conv1d: 2, nn.Conv2d: 3, nn.Conv3d: 4}
         model.sample_rank = ranks.get(type(weighted[0]), 0)
         model.time_first_layers = tuple({type(layer) for layer in sequences if not layer.batch_first})

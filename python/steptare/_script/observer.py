@@ -1,21 +1,16 @@
 """What the observers of torch, JAX and loaders share: the run's state machine, and which thread is the loop's."""
 
-import enum
 import threading
 from collections.abc import Callable
 
 from steptare import Run, _core
+from steptare._hooks import taps
 
 # The traits of a call: ModelCall in trainer/inference/observed.h.
 TRAINED, EVAL_MODE, GRADIENTS, DERIVED, AXIS_GUESSED, TOKENS_GUESSED, MAY_EVALUATE = (1 << bit for bit in range(7))
 
-
-class Inside(enum.Enum):
-    """What the loop's thread is in. Only the outermost is reported."""
-
-    CALL = enum.auto()
-    BACKWARD = enum.auto()
-    OTHER = enum.auto()
+# What the loop's thread can be inside. Only the outermost is reported.
+IN_CALL, IN_BACKWARD, IN_OTHER = 1, 2, 3
 
 
 class Observer:
@@ -26,7 +21,7 @@ class Observer:
         self.loop: _core.InferredLoop = None  # type: ignore[assignment]
         # The loop's thread; zero while nothing is to be reported.
         self.thread = 0
-        self.inside: Inside | None = None
+        self.inside: int | None = None
         self.has_updated = False
         # Makes a run, or a better placed one, and has it followed. Called wherever training may be about to begin.
         self.prepare: Callable[[], None] | None = None
@@ -49,6 +44,10 @@ class Observer:
     def forget_parent(self) -> None:
         self.prepare, self._pauses = None, 0
         self.follow(None)
+
+    def recover(self) -> None:
+        if threading.get_ident() == self.thread:
+            self.inside = None
 
     def catch_up(self, last: bool = False) -> None:
         if self.thread:
@@ -89,3 +88,4 @@ class Observer:
 
 
 observer = Observer()
+taps.recoveries.append(observer.recover)

@@ -2,29 +2,23 @@
 
 import bisect
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from steptare._script.models import Model
 
 _NODES_PER_CALL = 200
 
 
-class Recorded(NamedTuple):
-    """A call that made the nodes from `start` up to `end`."""
-
-    start: int
-    end: int
-    number: int
-    model: Model
-    derived: bool
+# A call that made the nodes from a start up to an end: those two, its number, its model, and whether it is derived.
+type Recorded = tuple[int, int, int, Model, bool]
 
 
 def reached_by(roots: Sequence[Any], calls: list[Recorded]) -> list[Recorded]:
     """It matters only where several calls had an input of their own. The walk leaves out those calls' nodes."""
-    missing = sum(not call.derived for call in calls)
+    starts, ends, _, _, derived = zip(*calls, strict=True)
+    missing = derived.count(False)
     if missing < 2:
         return calls
-    starts = [call.start for call in calls]
     found: set[int] = set()
     seen: set[Any] = set()
     nodes = [getattr(root, "grad_fn", None) for root in roots]
@@ -36,10 +30,10 @@ def reached_by(roots: Sequence[Any], calls: list[Recorded]) -> list[Recorded]:
             return calls
         if (index := bisect.bisect_right(starts, number := node._sequence_nr()) - 1) < 0:
             continue
-        if number < calls[index].end:
-            missing -= index not in found and not calls[index].derived
+        if number < ends[index]:
+            missing -= index not in found and not derived[index]
             found.add(index)
-            if not calls[index].derived:
+            if not derived[index]:
                 continue
         nodes += [following for following, _ in node.next_functions]
     return [calls[index] for index in sorted(found)] if found and missing else calls

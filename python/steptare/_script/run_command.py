@@ -27,8 +27,9 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="steptare run",
         usage="%(prog)s [OPTIONS] (SCRIPT | -m MODULE) [ARGS...]",
-        description="Runs a Python script as it is and measures its training: a Hugging Face Trainer, Lightning, Keras, or "
-        "a plain loop in PyTorch or JAX. Arguments, output and exit status are the script's; the table goes to standard error.",
+        description="Runs a Python script as it is and measures its training: a Hugging Face Trainer, Lightning, "
+        "Keras, or a plain loop in PyTorch or JAX. Arguments, output and exit status are the script's; the table goes "
+        "to standard error.",
         allow_abbrev=False,
     )
     parser.add_argument("--name", help="the run's name; by default the script's")

@@ -1,4 +1,4 @@
-"""Hooks into torch, JAX and the frameworks when a script imports them, so that it alone decides what is imported when."""
+"""Hooks into torch, JAX and the frameworks when a script imports them, so that it alone decides what is imported."""
 
 import functools
 import os
@@ -14,7 +14,7 @@ from steptare._hooks.interception import Around, Call, patch
 from steptare._hooks.taps import make_tap
 from steptare._process import lifetime
 from steptare._script.jax_calls import JaxCalls
-from steptare._script.observer import Inside, observer
+from steptare._script.observer import IN_OTHER, observer
 from steptare._script.script_run import ScriptRun
 from steptare._script.torch_calls import Calls
 from steptare._script.workers import Workers
@@ -43,7 +43,7 @@ def watch_plain_loops() -> None:
 
 def install_hooks(command_for_children: list[str] | None) -> None:
     watch_plain_loops()
-    Workers(lambda: _script().settings_for_worker(), ScriptRun.for_worker, lambda: _script().finish())  # type: ignore[arg-type]
+    Workers(lambda: _script().settings_for_worker(), ScriptRun.for_worker, lambda last: _script().end_work(last))
     when_imported("transformers.trainer", _hook_trainer)
     when_imported("keras", _hook_keras)
     for package in ("lightning.pytorch", "pytorch_lightning"):
@@ -71,7 +71,7 @@ def _before_save(function: object, args: object, kwargs: object) -> Scope | None
     observer.catch_up()
     observer.loop.expect_training(True)
     scope = observer.run.time("checkpoint")
-    observer.inside = Inside.OTHER
+    observer.inside = IN_OTHER
     return scope
 
 

@@ -30,7 +30,9 @@ class WorkerSettings:
 class ScriptRun(RunHolder):
     """Prints the table when it finishes, in whichever process is rank 0 and no worker."""
 
-    def __init__(self, options: dict[str, Any], json_path: str | None, per_step: dict[str, float] | None = None) -> None:
+    def __init__(
+        self, options: dict[str, Any], json_path: str | None, per_step: dict[str, float] | None = None
+    ) -> None:
         super().__init__(None, options)
         self._json_path = json_path
         self._per_step = per_step or {}
@@ -139,7 +141,11 @@ class ScriptRun(RunHolder):
             mine["merge_ranks"] = ranks.ONCE_IMPORTED
         given = {key: value for key, value in options.items() if value is not None}
         differs = [key for key in _DESTINATIONS[1:] if key in mine and key in given]
-        beside = {key: mine[key] for key in differs if not given[key] or os.path.abspath(given[key]) != os.path.abspath(mine[key])}
+        beside = {
+            key: mine[key]
+            for key in differs
+            if not given[key] or os.path.abspath(given[key]) != os.path.abspath(mine[key])
+        }
         if given.get("serve") is False and "serve" in mine:
             del given["serve"]
         return self._options["name"] if name == "run" else name, options | mine | given, beside
@@ -164,6 +170,12 @@ class ScriptRun(RunHolder):
             if observer.run is not None:
                 observer.run._report_to(os.fsencode(self._folder), True)
         return WorkerSettings(self._options, self._per_step, self._folder, self._left_to_workers)
+
+    def end_work(self, last: bool) -> None:
+        if last:
+            self.finish()
+        elif self._run is not None and not self._is_the_scripts:
+            self._run.finish()
 
     def leave_to_workers(self) -> None:
         """Lightning trains in processes of its own, and they need the port."""

@@ -10,8 +10,7 @@ from steptare._hooks.taps import make_tap, take_up
 from steptare._script.inputs import Inputs
 from steptare._script.loaders import Loaders
 from steptare._script.models import Model, Models, Witness
-from steptare._script.observer import DERIVED, EVAL_MODE, GRADIENTS, TRAINED, Inside, observer
-from steptare._script.reach import Recorded
+from steptare._script.observer import DERIVED, EVAL_MODE, GRADIENTS, IN_CALL, TRAINED, observer
 from steptare._script.torch_updates import Updates
 
 # The model, the call's number, autograd's count of nodes, and the call's traits.
@@ -28,7 +27,9 @@ class Calls:
         self._loaders = Loaders(torch)
         self._updates = Updates(torch, self._models)
         # The stand-in for each compiled function, and the modules that it names.
-        self._functions: weakref.WeakKeyDictionary[Any, tuple[Model, list[weakref.ref[Any]]]] = weakref.WeakKeyDictionary()
+        self._functions: weakref.WeakKeyDictionary[Any, tuple[Model, list[weakref.ref[Any]]]] = (
+            weakref.WeakKeyDictionary()
+        )
         self._probed: Model | None = None
         make_tap(self._before_module, self._after_module, torch.nn.Module._wrapped_call_impl)
         self._compiled = make_tap(self._before_function, self._after_function)
@@ -52,11 +53,16 @@ class Calls:
         module = args[0]
         if observer.inside is not None or (get_ident() != observer.thread and not self._admits(module)):
             return None
-        model = self._models.of(module)
+        model = self._models.known.get(id(module))
+        if model is None or not model.trained or model.module() is not module:
+            model = self._models.of(module)
         return self._begin(model, model, module.training, args[1:], kwargs) if model.has_weights else None
 
-    def _begin(self, called: Model, model: Model, training: bool, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call:
-        self._catch_up(last=False)
+    def _begin(
+        self, called: Model, model: Model, training: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> _Call:
+        if self._updates.unapplied or self._loaders.open:
+            self._catch_up(last=False)
         gradients = self._gradients_are_on()
         batch, traits, samples, other_axis, tokens, more = self._inputs.read(
             model, args, kwargs, gradients, not self._loaders.gave_tokens
@@ -65,12 +71,12 @@ class Calls:
         if model.trained or (model.has_weights and not self._models.optimizers and not self._models.trained_models):
             traits |= TRAINED
         traits |= (GRADIENTS if gradients else 0) | (0 if training else EVAL_MODE)
-        number = observer.loop.begin_call(called.number, batch, traits, samples, other_axis, tokens, more)
+        number = observer.loop.begin_call(called.number, batch, traits, samples, other_axis, tokens, more or False)
         if model.time_first_layers:
             self._probed = model
             for layer in model.time_first_layers:
                 self._probe.attach(inspect.getattr_static(layer, "forward"))
-        observer.inside = Inside.CALL
+        observer.inside = IN_CALL
         call = self._updates.open_call = model, number, self._nodes_made(), traits
         return call
 
@@ -85,7 +91,7 @@ class Calls:
         end = self._nodes_made()
         recorded = error is None and end != start and traits & GRADIENTS != 0
         if recorded and is_open:
-            self._updates.keep(Recorded(start, end, number, model, traits & DERIVED != 0))
+            self._updates.keep((start, end, number, model, traits & DERIVED != 0))
         observer.loop.end_call(recorded)
         if self._models.trained_models > 1 and model.trained:
             self._inputs.note_output(output)
@@ -119,12 +125,17 @@ class Calls:
 
         make_tap(take_up, attach, eval_frame._TorchDynamoContext.__call__)
 
-    def _before_function(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Call, Witness | None] | None:
+    def _before_function(
+        self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[_Call, Witness | None] | None:
         if observer.inside is not None or (get_ident() != observer.thread and not self._admits(None)):
             return None
         if (known := self._functions.get(function)) is None:
             modules = self._models.used_by(function._torchdynamo_orig_callable, (*args, *kwargs.values()))
-            known = self._functions[function] = Model(weakref.ref(function), -id(function)), list(map(weakref.ref, modules))
+            known = self._functions[function] = (
+                Model(weakref.ref(function), -id(function)),
+                list(map(weakref.ref, modules)),
+            )
         stand_in, references = known
         modules = [module for reference in references if (module := reference()) is not None]
         models = [(self._models.of(module), module) for module in modules]

@@ -2,18 +2,17 @@
 
 import inspect
 import time
-import weakref
 from threading import get_ident
 from typing import Any
 
 from steptare._detectors import torch_compile
-from steptare._hooks.taps import make_tap, take_up
+from steptare._hooks.taps import make_tap, recoveries, take_up
 from steptare._script.models import Model, Models, Witness
-from steptare._script.observer import Inside, observer
+from steptare._script.observer import IN_BACKWARD, IN_CALL, IN_OTHER, observer
 from steptare._script.reach import Recorded, reached_by
 
 _MOST_KEPT = 1 << 17
-_BY_HAND, _IN_BACKWARD = 1, 2
+_BY_HAND, _BY_HOOKS = 1, 2
 # Copying a loss from a device costs more than all the rest of a step's watching.
 _SECONDS_BETWEEN_COPIES = 0.05
 
@@ -29,17 +28,19 @@ class Updates:
         make_tap(self._before_grad, self._after_backward, torch.autograd.grad)
         make_tap(self._before_scaling, self._after_making, torch.amp.GradScaler.scale)
         observer.resets.append(self._reset)
+        recoveries.append(self._recover)
         self._reset()
 
     def _reset(self) -> None:
         # The outermost call, until it returns or has a backward inside it.
         self.open_call: tuple[Model, int, int, int] | None = None
-        self.in_update = False
+        self.in_update: bool = False
         # Whether a backward awaits an update by hand.
         self.unapplied = False
         self._calls: list[Recorded] = []
         self._witness: Witness | None = None
         self._by_optimizer = False
+        self._has_backward = False
         self._guessing = False
         self._updated_in_backward = False
         self._unscaled: Any = None
@@ -47,6 +48,10 @@ class Updates:
         self._models.reset()
         if observer.thread and self._models.optimizers:
             observer.loop.make_optimizer()
+
+    def _recover(self) -> None:
+        if get_ident() == observer.thread:
+            self.in_update = False
 
     def keep(self, call: Recorded) -> None:
         if len(self._calls) == _MOST_KEPT:
@@ -61,15 +66,38 @@ class Updates:
 
     def _before_grad(self, function: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...] | None:
         """Beside an optimiser this is a penalty or an attack. If it is the step's backward, the update shows that."""
-        if self._models.optimizers or observer.inside is not None or kwargs.get("create_graph"):
+        if self._by_optimizer or self._has_backward or observer.inside is not None:
             return None
-        return self._before_backward(function, args, kwargs)
+        self._models.forget_dropped_optimizers()
+        if self._models.optimizers:
+            return None
+        # Weights that are no module's own, as with torch.func, show no update.
+        weights = args[1] if len(args) > 1 else kwargs.get("inputs")
+        first = weights[0] if isinstance(weights, list | tuple) and weights else weights
+        self._guessing = not isinstance(first, self._torch.nn.Parameter)
+        return self._before_any_backward(args, kwargs)
 
-    def _before_backward(self, function: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...] | None:
+    def _before_backward(
+        self, function: object, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Any, ...] | None:
+        calls = self._calls
+        # The usual step, in as little code as will do: it runs with cold caches.
+        is_usual = self._by_optimizer and len(calls) == 1 and calls[0][3].trained and self._unscaled is None
+        if is_usual and args and observer.inside is None and get_ident() == observer.thread:
+            calls.clear()
+            if not observer.loop.begin_plain_backward(args[0], self.in_update):
+                self._record_loss(args[0])
+            observer.inside = IN_BACKWARD
+            return None, None
+        self._guessing &= self._has_backward
+        self._has_backward = True
+        return self._before_any_backward(args, kwargs)
+
+    def _before_any_backward(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...] | None:
         outer = observer.inside
         if get_ident() != observer.thread and not observer.admits_training():
             return None
-        if outer is not None and (outer is not Inside.CALL or torch_compile.is_at_work()):
+        if outer is not None and (outer != IN_CALL or torch_compile.is_at_work()):
             return None
         if self.unapplied and self._witness is None and not self._calls:
             self.look_for_update()
@@ -81,20 +109,16 @@ class Updates:
         if reached is calls:
             self._calls, numbers = [], None
         else:
-            numbers = [call.number for call in reached]
+            numbers = [number for _, _, number, _, _ in reached]
             done = set(numbers)
-            self._calls = [call for call in calls if call.number not in done]
-        models = [call.model for call in reached] if self.open_call is None else [self.open_call[0]]
+            self._calls = [call for call in calls if call[2] not in done]
+        models = [model for _, _, _, model, _ in reached] if self.open_call is None else [self.open_call[0]]
         self.open_call = None
         observer.loop.begin_backward(numbers, self.in_update)
-        observer.inside = Inside.BACKWARD
-        try:
-            model = None if self._by_optimizer and all(each.trained for each in models) else self._note_trained(models)
-            if len(roots) == 1:
-                self._record_loss(roots[0])
-        except BaseException:
-            observer.inside = outer
-            raise
+        observer.inside = IN_BACKWARD
+        model = None if self._by_optimizer and all(each.trained for each in models) else self._note_trained(models)
+        if len(roots) == 1:
+            self._record_loss(roots[0])
         return outer, model
 
     def _note_trained(self, models: list[Model]) -> Model | None:
@@ -107,8 +131,8 @@ class Updates:
             return None
         if self.unapplied and not self._models.optimizers and self._witness is not None:
             self._guessing |= not self._witness.sees_values and self._witness.gradient_was_reset()
-        model, self._witness = trained[-1] if trained else (None, None)
-        return model
+        last, self._witness = trained[-1] if trained else (None, None)
+        return last
 
     def _record_loss(self, loss: Any) -> None:
         if self._unscaled is not None:
@@ -123,14 +147,14 @@ class Updates:
                 return
         observer.loop.record_loss(loss)
 
-    def _after_backward(self, token: tuple[Inside | None, Model | None], result: object, error: object) -> None:
+    def _after_backward(self, token: tuple[int | None, Model | None], result: object, error: object) -> None:
         observer.inside, model = token
-        if not observer.thread:
+        if not observer.thread or (self._by_optimizer and not self._updated_in_backward):
             return
         observer.loop.end_backward()
         if self._updated_in_backward:
             self._updated_in_backward = False
-            self._count(_IN_BACKWARD, 1)
+            self._count(_BY_HOOKS, 1)
         elif not self._by_optimizer and not self.in_update and error is None:
             self.unapplied = observer.is_behind = True
             witness = self._witness
@@ -141,6 +165,7 @@ class Updates:
     # Updates.
 
     def look_for_update(self) -> None:
+        self._models.forget_dropped_optimizers()
         witness, optimizers = self._witness, len(self._models.optimizers)
         seen = witness is not None and (
             witness.has_changed() or (not optimizers and not witness.sees_values and witness.gradient_was_reset())
@@ -173,7 +198,7 @@ class Updates:
             observer.loop.make_optimizer()
 
     def _before_update(self, function: object, args: tuple[Any, ...], kwargs: object) -> Any:
-        if observer.inside is Inside.BACKWARD:
+        if observer.inside == IN_BACKWARD:
             # On an accelerator this is autograd's thread.
             self._updated_in_backward = True
             return None
@@ -181,7 +206,7 @@ class Updates:
             if observer.thread:
                 observer.loop.doubt("steps", "another thread updates a model too, and only the first one's are counted")
             return None
-        if self.in_update or observer.inside is Inside.OTHER:
+        if self.in_update or observer.inside == IN_OTHER:
             return None
         if not observer.has_updated:
             self._resume_from(args[0])
@@ -191,8 +216,9 @@ class Updates:
     def _after_update(self, optimizer: object, result: object, error: object) -> None:
         self.in_update = False
         if observer.thread and error is None:
-            optimizers = self._models.optimizers
-            self._count(id(optimizer), 1 if len(optimizers) == 1 else sum(map(_is_alive, optimizers)))
+            if len(self._models.optimizers) > 1:
+                self._models.forget_dropped_optimizers()
+            self._count(id(optimizer), len(self._models.optimizers))
 
     def _count(self, optimizer: int, optimizers: int) -> None:
         self._by_optimizer = observer.has_updated = True
@@ -208,7 +234,3 @@ class Updates:
         done = max((int(each) for each in counts if type(each) in (int, float, self._torch.Tensor)), default=0)
         if done > 0 and observer.run is not None and observer.run.snapshot().global_step == 0:
             observer.run.set_global_step(done)
-
-
-def _is_alive(reference: weakref.ref[Any]) -> bool:
-    return reference() is not None

@@ -36,14 +36,18 @@ class _Request:
         return exec, (_BEGIN, {"folder": folder, "settings": self._settings})
 
 
-def _loads_data(process: object) -> bool:
-    return str(getattr(getattr(process, "_target", None), "__module__", "")).startswith(("torch.utils.data", "torchdata"))
+def _target_module(process: object) -> str:
+    return str(getattr(getattr(process, "_target", None), "__module__", ""))
 
 
 class Workers:
-    """`settings` is asked in the parent. `begin` and `end` are called in the worker, around its work."""
+    """`settings` is asked in the parent. `begin` and `end` are called in the worker, around its work, and
+    `end(False)` after each task of a pool, which kills its workers.
+    """
 
-    def __init__(self, settings: Callable[[], object], begin: Callable[[object], None], end: Callable[[], None]) -> None:
+    def __init__(
+        self, settings: Callable[[], object], begin: Callable[[Any], object], end: Callable[[bool], None]
+    ) -> None:
         self._ask, self._begin, self._end = settings, begin, end
         self._settings: object = None
         self._parent = os.getpid()
@@ -52,6 +56,7 @@ class Workers:
 
     def _watch_processes(self, module: Any) -> None:
         make_tap(self._before_start, self._after_work, module.BaseProcess.start)
+        self._results = make_tap(self._before_result, self._after_work)
         make_tap(self._before_work, self._after_work, module.BaseProcess._bootstrap)
 
     def _watch_spawning(self, module: Any) -> None:
@@ -59,7 +64,7 @@ class Workers:
 
     def _before_start(self, function: object, args: tuple[Any, ...], kwargs: object) -> None:
         self._settings = None
-        if not _loads_data(args[0]) and not sys.is_finalizing():
+        if not _target_module(args[0]).startswith(("torch.utils.data", "torchdata")) and not sys.is_finalizing():
             self._settings, self._parent = self._ask(), os.getpid()
 
     def _add_request(self, args: object, data: Any, error: object) -> None:
@@ -67,12 +72,16 @@ class Workers:
             data["steptare"] = _Request(self._settings)
 
     def _before_work(self, function: object, args: tuple[Any, ...], kwargs: object) -> bool | None:
-        if self._parent == os.getpid():
-            return True
-        if self._settings is None:
-            return None
-        self._begin(self._settings)
+        if self._parent != os.getpid():
+            if self._settings is None:
+                return None
+            self._begin(self._settings)
+        if _target_module(args[0]) == "multiprocessing.pool":
+            self._results.attach(sys.modules["multiprocessing.queues"].SimpleQueue.put)
         return True
 
+    def _before_result(self, function: object, args: object, kwargs: object) -> None:
+        self._end(False)
+
     def _after_work(self, token: object, status: object, error: object) -> None:
-        self._end()
+        self._end(True)

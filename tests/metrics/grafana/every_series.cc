@@ -16,6 +16,7 @@ int main() {
   train.device_busy = kSecond;
   train.compiles = {{"manual", 1}};
   train.scalars = {{"loss", 1}};
+  train.doubts = {{"samples", "a guess"}};
   steptare::PrefixTotals none;
   none.name = steptare::kNoPrefix;
 

@@ -13,7 +13,18 @@ import torch
 from watched import Net, watched
 
 SOURCES = ["loader", "epochs", "read_ahead", "endless", "cycled", "preloaded", "zipped", "drawn", "sliced"]
-BODIES = ["plain", "pieces", "teacher", "gan", "two_stage", "closure", "two_optimisers", "by_hand", "by_data", "in_backward"]
+BODIES = [
+    "plain",
+    "pieces",
+    "teacher",
+    "gan",
+    "two_stage",
+    "closure",
+    "two_optimisers",
+    "by_hand",
+    "by_data",
+    "in_backward",
+]
 ASIDES = [None, None, "loader", "drawn", "sampling", "loader_in_train_mode", "forgets_eval_mode", "save"]
 
 

@@ -48,7 +48,10 @@ def test_epochs_with_validation_and_saves(job):
                         job.model(held_out)
     job.clock.advance(100)
     assert (job.done(), job.doubts) == ({"train": (6, 20, 8.5), "eval": (4, 12, 5.5)}, {})
-    times = [job.summary[key] for key in ("train_checkpoint_time", "train_data_wait_time", "train_gross_runtime", "none_runtime")]
+    times = [
+        job.summary[key]
+        for key in ("train_checkpoint_time", "train_data_wait_time", "train_gross_runtime", "none_runtime")
+    ]
     assert times == [10, 2.5, 24, 130]
 
 
@@ -322,7 +325,10 @@ def test_the_loss_is_what_backward_got_before_it_was_scaled(job):
 
 def test_a_resumed_optimiser_tells_the_global_step(job):
     optimizer = torch.optim.Adam(job.model.parameters())
-    states = {index: {"step": torch.tensor(750.0), "exp_avg": each.data * 0, "exp_avg_sq": each.data * 0} for index, each in enumerate(job.model.parameters())}
+    states = {
+        index: {"step": torch.tensor(750.0), "exp_avg": each.data * 0, "exp_avg_sq": each.data * 0}
+        for index, each in enumerate(job.model.parameters())
+    }
     optimizer.load_state_dict({**optimizer.state_dict(), "state": states})
     for batch in job.loader(8):
         job.train(optimizer, batch)
@@ -349,7 +355,10 @@ def test_a_guess_is_marked_wherever_its_figure_goes(job):
     marked = {key.removesuffix("_doubt") for key in job.summary if key.endswith("_doubt")}
     assert marked == {"train_samples", *(f"train_{basis}samples_per_second" for basis in ("", "gross_", "steady_"))}
     assert "?3.2" in str(job.summary) and "? In doubt, train_samples: several inputs" in str(job.summary)
-    assert 'steptare_doubt_info{run="job",rank="0",prefix="train",figure="samples",guess="several' in job.run.metrics_text()
+    assert (
+        'steptare_doubt_info{run="job",rank="0",prefix="train",figure="samples",guess="several'
+        in job.run.metrics_text()
+    )
 
 
 def test_one_line_settles_it_and_the_rest_is_still_inferred(job):
@@ -432,6 +441,18 @@ def test_without_a_run_the_current_one_ignores_all():
         run.add(samples=1)
     assert list(run.loop("train", "ab")) == ["a", "b"]
     assert "eval_samples" not in run.summary()
+
+
+@pytest.mark.parametrize("functional", [False, True])
+def test_gradients_that_are_asked_for_and_applied_by_hand(job, functional):
+    weights = dict(job.model.named_parameters())
+    for _ in range(3):
+        if functional:
+            torch.func.grad(lambda given: torch.func.functional_call(job.model, given, job.draw()).sum())(weights)
+        else:
+            torch.autograd.grad(job.model(job.draw()).sum(), list(weights.values()))
+            weights["layer.bias"].data.add_(1)
+    assert (job.done()["train"][:2], list(job.doubts)) == ((3, 12), ["train_steps"] * functional)
 
 
 def test_a_step_with_no_model_has_no_samples_and_says_so(job):

@@ -152,7 +152,8 @@ def test_the_ranks_that_lightning_starts_make_one_job(tmp_path, strategy):
             def configure_optimizers(self):
                 return torch.optim.SGD(self.parameters(), lr=0.1)
         if __name__ == "__main__":
-            trainer = lightning.Trainer(accelerator="cpu", devices=2, strategy="{strategy}", max_epochs=1, barebones=True)
+            options = dict(accelerator="cpu", devices=2, max_epochs=1, barebones=True)
+            trainer = lightning.Trainer(strategy="{strategy}", **options)
             trainer.fit(Module(), torch.utils.data.DataLoader(torch.ones(20, 3), batch_size=4))
     """
     write(tmp_path / "job.py", source)
@@ -170,7 +171,8 @@ TRAINING = """
             torch.distributed.init_process_group("gloo", meeting, rank=rank, world_size=2)
             model = torch.nn.parallel.DistributedDataParallel(model)
         optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-        for batch in torch.utils.data.DataLoader(torch.ones(20, 3), 4, num_workers=rank, multiprocessing_context="fork" if rank else None):
+        workers = dict(num_workers=1, multiprocessing_context="fork") if rank else {}
+        for batch in torch.utils.data.DataLoader(torch.ones(20, 3), 4, **workers):
             model(batch).sum().backward()
             optimizer.step()
 """
@@ -189,20 +191,32 @@ def test_the_table_the_json_and_the_logs_are_the_whole_jobs(tmp_path, launcher):
         "torchrun": "train(int(os.environ['RANK']), 'env://')",
     }
     write(tmp_path / "job.py", f"{TRAINING}\n    if __name__ == '__main__': {start[launcher]}")
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
-    done, summary = measured(tmp_path, RUN if launcher == "spawn" else [*torchrun, *RUN[1:]], "--log-dir", "logs", "job.py")
+    torchrun = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        "--nproc-per-node=2",
+    ]
+    done, summary = measured(
+        tmp_path, RUN if launcher == "spawn" else [*torchrun, *RUN[1:]], "--log-dir", "logs", "job.py"
+    )
     assert [summary[key] for key in ("train_steps", "train_samples", "world_size")] == [5, 40, 2]
     assert "all ranks of run job" in done.stderr and "lockstep" not in done.stderr
     logged = json.loads(reported(tmp_path, "--json"))
     assert (logged["train_samples"], "attempts" in logged) == (40, False)
 
 
-def test_workers_that_are_not_in_lockstep_are_summed_and_said_to_be(tmp_path):
-    start = """
-    workers = [torch.multiprocessing.get_context("fork").Process(target=train, args=(0,)) for _ in range(3)]
-    [(each.start(), each.join()) for each in workers]
-    """
-    write(tmp_path / "job.py", TRAINING + start)
+@pytest.mark.parametrize(
+    "start",
+    [
+        "[(each.start(), each.join()) for each in [forking.Process(target=train, args=(0,)) for _ in range(3)]]",
+        "with forking.Pool(2) as pool: pool.map(train, [0, 0, 0])",
+    ],
+)
+def test_workers_that_are_not_in_lockstep_are_summed_and_said_to_be(tmp_path, start):
+    write(tmp_path / "job.py", f"{TRAINING}\n    forking = torch.multiprocessing.get_context('fork')\n    {start}")
     done, summary = measured(tmp_path, RUN, "--log-dir", "logs", "job.py")
     assert [summary[key] for key in ("train_steps", "train_samples", "workers_summed")] == [15, 60, 3]
     assert "3 workers were not in lockstep" in done.stderr and "3 workers were not in lockstep" in reported(tmp_path)
@@ -219,7 +233,16 @@ def test_a_mark_is_in_the_log_and_all_that_is_made_of_it(tmp_path):
             optimizer.step()
     """
     write(tmp_path / "job.py", source)
-    options = ("--log-dir", "logs", "--textfile", "job.prom", "--progress", "--serve", "127.0.0.1:0", "--tokens-per-step=7")
+    options = (
+        "--log-dir",
+        "logs",
+        "--textfile",
+        "job.prom",
+        "--progress",
+        "--serve",
+        "127.0.0.1:0",
+        "--tokens-per-step=7",
+    )
     done, summary = measured(tmp_path, RUN, *options, "job.py")
     assert (summary["train_samples_per_second_doubt"], summary["train_tokens"]) == (1, 21)
     assert re.match(r"steptare: serving http://127.0.0.1:\d+/metrics\n", done.stderr)
@@ -271,15 +294,17 @@ def test_watching_changes_no_graph_result_random_number_pickle_trace_or_warning(
         # As a debugger and a coverage tool watch.
         for tool in range(6):
             sys.monitoring.use_tool_id(tool, "theirs")
-        sys.monitoring.register_callback(1, sys.monitoring.events.PY_START, lambda code, at: starts.append(code.co_name))
-        sys.monitoring.set_local_events(1, torch.nn.Module._wrapped_call_impl.__code__, sys.monitoring.events.PY_START)
-        sys.settrace(lambda frame, event, value: lines.append(frame.f_back.f_code.co_name) if frame.f_code.co_name == "_wrapped_call_impl" else None)
+        start, call = sys.monitoring.events.PY_START, torch.nn.Module._wrapped_call_impl.__code__
+        sys.monitoring.register_callback(1, start, lambda code, at: starts.append(code.co_name))
+        sys.monitoring.set_local_events(1, call, start)
+        sys.settrace(lambda frame, *_: lines.append(frame.f_back.f_code.co_name) if frame.f_code is call else None)
         model(batch).sum().backward()
         sys.settrace(None)
         optimizer.step()
-        print(graphs, lines, starts, {name: dict(counters[name]) for name in ("frames", "stats")}, len(counters["graph_break"]))
+        print(graphs, lines, starts, counters["frames"], counters["stats"], len(counters["graph_break"]))
         print([each.tolist() for each in model.parameters()], torch.rand(1).item(), random.random(), type(iter(loader)))
-        print([sorted(vars(each)) for each in (model, optimizer, loader)], b"steptare" in pickle.dumps((model, optimizer, loader)))
+        print([sorted(vars(each)) for each in (model, optimizer, loader)])
+        print(b"steptare" in pickle.dumps((model, optimizer, loader)))
     """
     write(tmp_path / "job.py", source)
     plain = execute(sys.executable, "job.py", folder=tmp_path)
