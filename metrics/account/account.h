@@ -317,7 +317,10 @@ inline Amounts AmountsOf(const Work& work) {
   // As integers, negative and non-finite amounts are all larger than the limit.
   const auto bits = [](Amount amount) { return std::bit_cast<std::uint64_t>(amount.value); };
   constexpr auto kLimit = std::bit_cast<std::uint64_t>(kMaxAmount);
-  if (!IsOwner() || !ledger_.InStep() || ledger_.prefix() == 0 || bits(work.samples) > kLimit ||
+  // In this order: between steps the account can be taken, and the step then be another thread's.
+  const bool in_step = ledger_.InStep();
+  std::atomic_thread_fence(std::memory_order_acquire);
+  if (!in_step || !IsOwner() || ledger_.prefix() == 0 || bits(work.samples) > kLimit ||
       bits(work.tokens) > kLimit || bits(work.padded_tokens) > kLimit ||
       bits(work.loss_tokens) > kLimit || bits(work.flops) > kLimit) [[unlikely]] {
     AddSlowly(work);

@@ -19,6 +19,7 @@ from steptare._frameworks.driven_loop import DrivenLoop
 from steptare._frameworks.run_holder import RunHolder
 from steptare._hooks.interception import Around, Call, call_within, guarded
 from steptare._hooks.taps import make_tap, take_up
+from steptare._process import lifetime
 
 try:
     _keras: Any = importlib.import_module("keras")
@@ -49,7 +50,6 @@ class _Stage:
         self._batch: Any = None
         self._output: Any = None
         self._scopes = contextlib.ExitStack()
-        self._scopes.enter_context(callback._holder.driven())
         self._scopes.enter_context(self.run.phase(prefix))
         original = getattr(self._model, function)
         self._scopes.callback(setattr, self._model, function, original)
@@ -210,14 +210,19 @@ def _watch_calls() -> None:
         if _open.stages:
             _open.stages[-1].loop.begin_fetch()
 
+    def before_call(*call: object) -> int:
+        # Before any callback, Keras tries the model on a batch.
+        if lifetime.script is not None:
+            lifetime.script.pause()
+        return len(_open.stages)
+
+    def after_call(depth: int, *end: object) -> None:
+        _close_from(depth)
+        if lifetime.script is not None:
+            lifetime.script.resume()
+
     model = _keras.Model
-    make_tap(
-        lambda *call: len(_open.stages),
-        lambda depth, *end: _close_from(depth),
-        model.fit,
-        model.evaluate,
-        model.predict,
-    )
+    make_tap(before_call, after_call, model.fit, model.evaluate, model.predict)
     make_tap(before_save, lambda scope, *end: scope.close(), model.save, model.save_weights)
     iterators = importlib.import_module("keras.src.trainers.epoch_iterator")
     make_tap(before_fetch, lambda *end: None, iterators.EpochIterator.__next__)

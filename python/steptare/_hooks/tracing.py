@@ -87,6 +87,9 @@ def never_compile(*classes: type) -> None:
     )
 
 
+never_compile(imports._Finder, imports._Loader)
+
+
 def prepare() -> None:
     if active is bool:
         imports.when_imported("torch._dynamo", _install)

@@ -21,6 +21,7 @@ class Inputs:
     def __init__(self, torch: Any) -> None:
         self._tensor = torch.Tensor
         self._parameter = torch.nn.Parameter
+        self._is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
         self._strided = torch.strided
         self._integers = (torch.int64, torch.int32)
         self._numbers = itertools.count(1)
@@ -44,7 +45,7 @@ class Inputs:
 
     def note_output(self, output: Any) -> None:
         """What one model made is no batch for the next, even when it has been detached."""
-        if type(output) is self._tensor and output.layout is self._strided:
+        if type(output) is self._tensor and self._is_plain(output):
             self._made = [*self._made[-7:], weakref.ref(output.untyped_storage())]
 
     def read(self, model: Model, args: tuple[Any, ...], kwargs: dict[str, Any], gradients: bool, masks: bool) -> Input:
@@ -71,8 +72,8 @@ class Inputs:
         if not rank:
             return 0, traits, 0, 0, 0, None
         samples, other_axis, tokens, more = shape[0], shape[1] if rank > 1 else 0, 0, None
-        if type(other_axis) is not int:  # It is jagged.
-            return 0, traits, samples, 0, 0, None
+        if type(samples) is not int or type(other_axis) is not int:  # It is jagged, or symbolic.
+            return 0, traits, samples if type(samples) is int else 0, 0, 0, None
         if model.axis != 0 and rank > 1:
             samples, other_axis = other_axis, samples
             traits |= AXIS_GUESSED if model.axis is None else 0
@@ -90,10 +91,13 @@ class Inputs:
                 del more["samples"]
         if not gradients or traits & DERIVED:
             return 0, traits, samples, other_axis, tokens, more
-        if self._made and type(first) is self._tensor and first.layout is self._strided:
+        if self._made and type(first) is self._tensor and self._is_plain(first):
             storage = first.untyped_storage()
             traits |= DERIVED if any(each() is storage for each in self._made) else 0
         return self._number(first, shape[0]), traits, samples, other_axis, tokens, more
+
+    def _is_plain(self, tensor: Any) -> bool:
+        return tensor.layout is self._strided and not self._is_wrapped(tensor)
 
     def _listed_samples(self, args: tuple[Any, ...]) -> int:
         """A list of images, as detectors take."""

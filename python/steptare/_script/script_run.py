@@ -10,6 +10,7 @@ from typing import Any
 
 from steptare import Run, Snapshot, _core
 from steptare._frameworks.run_holder import Place, RunHolder
+from steptare._hooks import tracing
 from steptare._hooks.interception import guarded
 from steptare._process import lifetime, ranks
 from steptare._script import closing
@@ -201,6 +202,9 @@ class ScriptRun(RunHolder):
                     snapshots = [job]
                     closing.log_workers(self._log_dir(), job, own)
         closing.report(snapshots, self._json_path)
+
+
+tracing.never_compile(ScriptRun)
 
 
 def _of_this_process(options: dict[str, Any], json_path: str | None) -> ScriptRun:

@@ -22,6 +22,7 @@ class Calls:
         self._torch = torch
         self._gradients_are_on = torch.is_grad_enabled
         self._nodes_made = torch.autograd._get_sequence_nr
+        self._is_tracing, self._is_exporting = torch._C._is_tracing, torch.compiler.is_compiling
         self._models = Models(torch)
         self._inputs = Inputs(torch)
         self._loaders = Loaders(torch)
@@ -52,6 +53,9 @@ class Calls:
     def _before_module(self, function: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call | None:
         module = args[0]
         if observer.inside is not None or (get_ident() != observer.thread and not self._admits(module)):
+            return None
+        # To look at a traced input would put that look into the trace.
+        if self._is_tracing() or self._is_exporting():
             return None
         model = self._models.known.get(id(module))
         if model is None or not model.trained or model.module() is not module:

@@ -529,3 +529,12 @@ def test_compiled_training_and_evaluation(job, compiled):
     assert (job.done(), job.doubts) == ({"train": (6, 24, 3), "eval": (2, 8, 1)}, {})
     if compiled != "in_place":
         assert job.summary["eval_jit_compilation_time"] == 60 <= job.summary["train_jit_compilation_time"]
+
+
+@pytest.mark.filterwarnings("error::torch.jit.TracerWarning", "ignore::FutureWarning", "ignore::DeprecationWarning")
+def test_tracing_and_exporting_a_model_are_not_looked_at(job):
+    model = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 1)).eval()
+    assert "aten::size" not in str(torch.jit.trace(model, torch.ones(4, 3), check_trace=False).inlined_graph)
+    exported = torch.export.export(model, (torch.ones(4, 3),), dynamic_shapes=({0: torch.export.Dim("batch")},))
+    assert len(exported.range_constraints) == 1
+    assert job.done() == {}

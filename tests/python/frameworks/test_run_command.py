@@ -270,7 +270,8 @@ def test_a_scripts_own_run_gets_the_commands_exporters_and_there_is_one_log(tmp_
 
 def test_watching_changes_no_graph_result_random_number_pickle_trace_or_warning(tmp_path):
     source = """
-        import pickle, random, sys, warnings, steptare, torch
+        import pickle, random, sys, warnings, torch
+        from steptare import current_run
         from torch._dynamo.utils import counters
         warnings.simplefilter("error", UserWarning)
         torch.manual_seed(0), random.seed(0)
@@ -284,7 +285,7 @@ def test_watching_changes_no_graph_result_random_number_pickle_trace_or_warning(
         @torch.compile(backend=backend)
         def step(batch):
             model(batch).sum().backward()
-            steptare.current_run().add(tokens=1)
+            current_run().add(tokens=1)
             optimizer.step()
         loader = torch.utils.data.DataLoader(torch.randn(8, 3), 4, shuffle=True)
         for batch in loader:
