@@ -88,9 +88,9 @@ def steps() -> bool:
     switch, met = Switch(), True
     holder = ScriptRun({"name": "cost"}, None)
     holder.take_process()
-    run = holder.run
     watch_plain_loops()
     for modules, has_loader in ((3, False), (3000, False), (3, True)):
+        run = holder._make(name="cost")
         model = Model(modules)
         optimizer = torch.optim.SGD(model.parameters(), lr=0)
         data = torch.ones(2 * PAIRS * STEPS + 2, 1)
