@@ -6,6 +6,7 @@ return from a native one.
 
 import contextlib
 import functools
+import gc
 import os
 import random
 import signal
@@ -44,6 +45,15 @@ class Device:
 
     def between(self, first, second):
         return 1.0
+
+
+@pytest.fixture(autouse=True, scope="module")
+def without_others_garbage():
+    """Python swallows an exception that lands in a finaliser, so none of another library's may be due."""
+    gc.collect()
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(autouse=True)
@@ -329,6 +339,7 @@ def test_an_exception_of_the_programs_own_class_passes_through_on_its_own_thread
 
 def test_real_signals_on_a_timer_lose_neither_an_exception_nor_a_sample():
     delays = random.Random(1)
+    gc.collect()
     signal.signal(signal.SIGALRM, lambda *_: throw(RuntimeError("pre-empted")))
     for _ in range(200):
         job = Job()

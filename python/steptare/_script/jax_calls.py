@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from steptare._hooks import faults
 from steptare._hooks.taps import make_tap, take_up
+from steptare._script.by_identity import ByIdentity
 from steptare._script.observer import (
     AXIS_GUESSED,
     EVAL_MODE,
@@ -60,7 +61,7 @@ class JaxCalls:
     def __init__(self, jax: Any) -> None:
         self._jax = jax
         self._is_float: dict[object, bool] = {}
-        self._functions: weakref.WeakKeyDictionary[Any, _Function] = weakref.WeakKeyDictionary()
+        self._functions = ByIdentity[_Function]()
         self._calls = make_tap(self._before, self._after)
         make_tap(take_up, self._attach, importlib.import_module("jax._src.pjit").make_jit)
         observer.catch_ups.append(self._catch_up)
@@ -93,7 +94,7 @@ class JaxCalls:
         arguments = [self._read(each) for each in (*args, *kwargs.values())]
         if any(isinstance(array, self._jax.core.Tracer) for each in arguments for array in each.arrays[:1]):
             return None
-        function = self._functions.get(jitted) or self._functions.setdefault(jitted, _Function(id(jitted)))
+        function = self._functions.get(jitted) or self._functions.put(jitted, _Function(id(jitted)))
         given = {id(array) for each in arguments for array in each.weights}
         fed = [call for call in self._pending[-64:] if any(id(each()) in given for each in call.results)]
         has_state = any(each.shapes in self._states for each in arguments)

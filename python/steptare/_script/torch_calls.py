@@ -7,6 +7,7 @@ from typing import Any
 
 from steptare._hooks import imports
 from steptare._hooks.taps import make_tap, take_up
+from steptare._script.by_identity import ByIdentity
 from steptare._script.inputs import Inputs
 from steptare._script.loaders import Loaders
 from steptare._script.models import Model, Models, Witness
@@ -28,9 +29,7 @@ class Calls:
         self._loaders = Loaders(torch)
         self._updates = Updates(torch, self._models)
         # The stand-in for each compiled function, and the modules that it names.
-        self._functions: weakref.WeakKeyDictionary[Any, tuple[Model, list[weakref.ref[Any]]]] = (
-            weakref.WeakKeyDictionary()
-        )
+        self._functions = ByIdentity[tuple[Model, list[weakref.ref[Any]]]]()
         self._probed: Model | None = None
         make_tap(self._before_module, self._after_module, torch.nn.Module._wrapped_call_impl)
         self._compiled = make_tap(self._before_function, self._after_function)
@@ -136,10 +135,8 @@ class Calls:
             return None
         if (known := self._functions.get(function)) is None:
             modules = self._models.used_by(function._torchdynamo_orig_callable, (*args, *kwargs.values()))
-            known = self._functions[function] = (
-                Model(weakref.ref(function), -id(function)),
-                list(map(weakref.ref, modules)),
-            )
+            own = Model(weakref.ref(function), -id(function))
+            known = self._functions.put(function, (own, list(map(weakref.ref, modules))))
         stand_in, references = known
         modules = [module for reference in references if (module := reference()) is not None]
         models = [(self._models.of(module), module) for module in modules]
