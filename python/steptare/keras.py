@@ -18,7 +18,7 @@ from steptare._frameworks.batch_work import Work, WorkFunction, WorkReader
 from steptare._frameworks.driven_loop import DrivenLoop
 from steptare._frameworks.run_holder import RunHolder
 from steptare._hooks.interception import Around, Call, call_within, guarded
-from steptare._hooks.taps import make_tap, take_up
+from steptare._hooks.taps import make_tap, never_called, take_up
 from steptare._process import lifetime
 
 try:
@@ -225,4 +225,4 @@ def _watch_calls() -> None:
     make_tap(before_call, after_call, model.fit, model.evaluate, model.predict)
     make_tap(before_save, lambda scope, *end: scope.close(), model.save, model.save_weights)
     iterators = importlib.import_module("keras.src.trainers.epoch_iterator")
-    make_tap(before_fetch, lambda *end: None, iterators.EpochIterator.__next__)
+    make_tap(before_fetch, never_called, iterators.EpochIterator.__next__)

@@ -12,19 +12,8 @@ from steptare._process import lifetime
 from steptare._script.observer import observer
 from steptare._script.script_hooks import watch_plain_loops
 from steptare._script.script_run import ScriptRun
+from timed import Samples
 from torch.utils.data import DataLoader
-
-
-class Samples(torch.utils.data.Dataset):
-    def __init__(self, clock, count):
-        self.clock, self.count = clock, count
-
-    def __len__(self):
-        return self.count
-
-    def __getitem__(self, index):
-        self.clock.advance(0.125)
-        return torch.randn(3)
 
 
 class Net(torch.nn.Module):

@@ -34,3 +34,7 @@ def make_tap(before: Before, after: After, *functions: object) -> _core.Tap:
 def take_up(function: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
     """The `Before` of a tap that needs only to see the arguments afterwards."""
     return args
+
+
+def never_called(token: object, result: object, error: object) -> None:
+    """The `After` of a tap whose `Before` always gives None."""

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-_MOST_KEPT = 4096
+from steptare._script.by_identity import ByIdentity
 
 
 @dataclass(slots=True, eq=False)
@@ -34,13 +34,13 @@ class Models:
     def __init__(self, torch: Any) -> None:
         self._nn = torch.nn
         self._numbers = itertools.count(1)
-        self.known: dict[int, Model] = {}  # By identity: a module may define equality.
+        self.known = ByIdentity[Model]()  # A module may define equality.
         self.optimizers: list[weakref.ref[Any]] = []
         self.optimizers_made = 0
         self.trained_models = 0
 
     def reset(self) -> None:
-        self.known.clear()
+        self.known = ByIdentity[Model]()
         self.trained_models = 0
         self.forget_dropped_optimizers()
 
@@ -53,11 +53,8 @@ class Models:
         self.optimizers_made += 1
 
     def of(self, module: Any) -> Model:
-        model = self.known.get(id(module))
-        if model is None or model.module() is not module:
-            if len(self.known) >= _MOST_KEPT:
-                self.known = {key: each for key, each in self.known.items() if each.module() is not None}
-            model = self.known[id(module)] = Model(weakref.ref(module), next(self._numbers))
+        if (model := self.known.get(module)) is None:
+            model = self.known.put(module, Model(weakref.ref(module), next(self._numbers)))
             self._describe(module, model)
         if not model.trained and model.checked != self.optimizers_made:
             model.checked = self.optimizers_made
@@ -126,8 +123,8 @@ class Witness:
 
     def __init__(self, torch: Any, parameter: Any) -> None:
         self.parameter = weakref.ref(parameter)
-        self._plain = type(parameter) in (torch.Tensor, torch.nn.Parameter)
-        self.sees_values = self._plain and parameter.is_cpu and parameter.is_contiguous()
+        is_plain = type(parameter) in (torch.Tensor, torch.nn.Parameter)
+        self.sees_values = is_plain and parameter.is_cpu and parameter.is_contiguous()
         self._before = self._state(parameter)
         self._gradient: tuple[int, int] | None = None
 

@@ -6,7 +6,7 @@ from threading import get_ident
 from typing import Any
 
 from steptare._hooks import imports
-from steptare._hooks.taps import make_tap, take_up
+from steptare._hooks.taps import make_tap, never_called, take_up
 from steptare._script.by_identity import ByIdentity
 from steptare._script.inputs import Inputs
 from steptare._script.loaders import Loaders
@@ -33,7 +33,7 @@ class Calls:
         self._probed: Model | None = None
         make_tap(self._before_module, self._after_module, torch.nn.Module._wrapped_call_impl)
         self._compiled = make_tap(self._before_function, self._after_function)
-        self._probe = make_tap(self._before_layer, self._after_module)
+        self._probe = make_tap(self._before_layer, never_called)
         imports.when_imported("torch._dynamo.eval_frame", self._watch_compiling)
         observer.catch_ups.append(self._catch_up)
 
@@ -56,8 +56,8 @@ class Calls:
         # To look at a traced input would put that look into the trace.
         if self._is_tracing() or self._is_exporting():
             return None
-        model = self._models.known.get(id(module))
-        if model is None or not model.trained or model.module() is not module:
+        model = self._models.known.get(module)
+        if model is None or not model.trained:
             model = self._models.of(module)
         return self._begin(model, model, module.training, args[1:], kwargs) if model.has_weights else None
 

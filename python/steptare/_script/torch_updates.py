@@ -6,7 +6,7 @@ from threading import get_ident
 from typing import Any
 
 from steptare._detectors import torch_compile
-from steptare._hooks.taps import make_tap, recoveries, take_up
+from steptare._hooks.taps import make_tap, never_called, recoveries, take_up
 from steptare._script.models import Model, Models, Witness
 from steptare._script.observer import IN_BACKWARD, IN_CALL, IN_OTHER, observer
 from steptare._script.reach import Recorded, reached_by
@@ -26,7 +26,7 @@ class Updates:
         make_tap(take_up, self._after_making, optimizer.__init__, optimizer.__setstate__)
         make_tap(self._before_backward, self._after_backward, torch.autograd.backward)
         make_tap(self._before_grad, self._after_backward, torch.autograd.grad)
-        make_tap(self._before_scaling, self._after_making, torch.amp.GradScaler.scale)
+        make_tap(self._before_scaling, never_called, torch.amp.GradScaler.scale)
         observer.resets.append(self._reset)
         recoveries.append(self._recover)
         self._reset()

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from steptare._hooks import imports
-from steptare._hooks.taps import make_tap, take_up
+from steptare._hooks.taps import make_tap, never_called, take_up
 
 # A failure here would end the worker, as when it has another Python.
 _BEGIN = """
@@ -55,8 +55,8 @@ class Workers:
         imports.when_imported("multiprocessing.spawn", self._watch_spawning)
 
     def _watch_processes(self, module: Any) -> None:
-        make_tap(self._before_start, self._after_work, module.BaseProcess.start)
-        self._results = make_tap(self._before_result, self._after_work)
+        make_tap(self._before_start, never_called, module.BaseProcess.start)
+        self._results = make_tap(self._before_result, never_called)
         make_tap(self._before_work, self._after_work, module.BaseProcess._bootstrap)
 
     def _watch_spawning(self, module: Any) -> None:

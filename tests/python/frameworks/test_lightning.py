@@ -9,6 +9,7 @@ import pytest
 import pytorch_lightning
 import steptare
 import steptare.lightning
+import timed
 import torch
 from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
@@ -18,15 +19,8 @@ from torch.utils.data import DataLoader
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
-class Samples(torch.utils.data.Dataset):
-    def __init__(self, clock, count):
-        self.clock, self.count = clock, count
-
-    def __len__(self):
-        return self.count
-
-    def __getitem__(self, index):
-        self.clock.advance(0.125)
+class Samples(timed.Samples):
+    def sample(self):
         return torch.ones(3), 1.0
 
 

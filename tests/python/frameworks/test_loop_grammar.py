@@ -10,6 +10,7 @@ import os
 import random
 
 import torch
+from timed import SlowToSave
 from watched import Net, watched
 
 SOURCES = ["loader", "epochs", "read_ahead", "endless", "cycled", "preloaded", "zipped", "drawn", "sliced"]
@@ -154,15 +155,6 @@ class Program:
         self.clock.advance(shape["after"])
         for hook in getattr(self, "hooks", ()):
             hook.remove()
-
-
-class SlowToSave:
-    def __init__(self, clock):
-        self.clock = clock
-
-    def __reduce__(self):
-        self.clock.advance(5)
-        return int, ()
 
 
 def judge(seed):

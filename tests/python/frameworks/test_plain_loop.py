@@ -10,26 +10,18 @@ import accelerate
 import pytest
 import steptare
 import torch
+from timed import Samples, SlowToSave
 from torch import nn
 from torch.distributed import checkpoint
 from torch.utils.data import DataLoader
 from tqdm import tqdm
-from watched import Net, Samples, watched
+from watched import Net, watched
 
 
 @pytest.fixture
 def job():
     with watched() as job:
         yield job
-
-
-class Slow:
-    def __init__(self, clock):
-        self.clock = clock
-
-    def __reduce__(self):
-        self.clock.advance(5)
-        return int, ()
 
 
 # Phases and steps.
@@ -42,7 +34,7 @@ def test_epochs_with_validation_and_saves(job):
         for index, batch in enumerate(tqdm(train)):
             job.train(optimizer, batch)
             if index == 1:
-                torch.save(Slow(job.clock), os.devnull)
+                torch.save(SlowToSave(job.clock), os.devnull)
                 for held_out in validation:
                     with torch.no_grad():
                         job.model(held_out)
@@ -241,7 +233,7 @@ def test_a_distributed_checkpoint_is_a_save(job, tmp_path):
     optimizer = job.optimizer()
     for batch in job.loader(4):
         job.train(optimizer, batch)
-        checkpoint.save({"slow": Slow(job.clock)}, checkpoint_id=tmp_path)
+        checkpoint.save({"slow": SlowToSave(job.clock)}, checkpoint_id=tmp_path)
     assert job.done() == {"train": (1, 4, 1.5)}
     assert job.summary["train_checkpoint_time"] == 5
 

@@ -7,6 +7,7 @@ import re
 
 import pytest
 import steptare
+import timed
 import torch
 import transformers
 from accelerate.state import GradientState
@@ -35,15 +36,8 @@ def sample():
     }
 
 
-class Samples(torch.utils.data.Dataset):
-    def __init__(self, clock, count):
-        self.clock, self.count = clock, count
-
-    def __len__(self):
-        return self.count
-
-    def __getitem__(self, index):
-        self.clock.advance(0.125)
+class Samples(timed.Samples):
+    def sample(self):
         return sample()
 
 
