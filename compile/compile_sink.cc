@@ -66,6 +66,10 @@ void CompileSink::SetQuality(std::string_view backend, Quality quality) const no
 
 void CompileSink::EndWatch(std::string_view backend) const noexcept { account_->EndWatch(backend); }
 
+void CompileSink::SetUnwatched(std::string_view backend) const noexcept {
+  account_->SetUnwatched(backend);
+}
+
 void CompileSink::SetRecompileLimitReached() const noexcept {
   account_->SetRecompileLimitReached();
 }

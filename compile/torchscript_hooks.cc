@@ -23,23 +23,73 @@ Watchers& AllWatchers();
 // every call. libtorch also switches it off for the small functions that it runs to load a model.
 std::atomic<bool (*)()> optimizes;
 
+// A profiling run notes the type of each tensor, in thousands of short calls between the operators.
+// Their sum is booked as an extension of the compile that made the run's plan.
+class Profiling {
+ public:
+  void After(const Watchers::Sinks& sinks) {
+    debts_.clear();
+    for (const auto& sink : sinks) debts_.push_back({sink, sink->Now()});
+  }
+
+  template <typename Note>
+  std::shared_ptr<void> Time(Note note) {
+    for (Debt& debt : debts_) {
+      if (const auto sink = debt.sink.lock()) debt.time -= sink->Now();
+    }
+    std::shared_ptr<void> type = note();
+    for (Debt& debt : debts_) {
+      if (const auto sink = debt.sink.lock()) debt.time += sink->Now();
+    }
+    return type;
+  }
+
+  void Book(Duration least) {
+    for (Debt& debt : debts_) {
+      const auto sink = debt.time >= least ? debt.sink.lock() : nullptr;
+      if (sink == nullptr) continue;
+      // `from` was read inside the compile, so this overlaps it, and counts as no new one.
+      const Duration start = debt.from - Duration(1);
+      debt.from += std::exchange(debt.time, {});
+      sink->Report(kTorchScriptBackend, start, debt.from);
+    }
+  }
+
+ private:
+  struct Debt {
+    std::weak_ptr<const CompileSink> sink;
+    Duration from{};
+    Duration time{};
+  };
+  std::vector<Debt> debts_;
+};
+thread_local Profiling profiling;
+
 // Books the outermost hooked call of a thread as a compile.
 class Compiling {
  public:
   explicit Compiling(bool is_plan) noexcept {
     if (depth++ > 0 || Watchers::UnderTest(is_plan) || !optimizes.load()()) return;
     try {
-      for (const auto& sink : AllWatchers().sinks())
-        spans_.push_back(sink->Begin(kTorchScriptBackend));
+      sinks_ = AllWatchers().sinks();
+      for (const auto& sink : sinks_) spans_.push_back(sink->Begin(kTorchScriptBackend));
     } catch (const std::bad_alloc&) {
       // Ignored: the compile goes on unbooked, and will meet the lack of memory itself.
     }
   }
-  ~Compiling() { --depth; }
+  ~Compiling() {
+    if (--depth > 0) return;
+    try {
+      profiling.After(sinks_);
+    } catch (const std::bad_alloc&) {
+      // Ignored: the profiling goes unbooked.
+    }
+  }
 
   static inline thread_local int depth = 0;
 
  private:
+  Watchers::Sinks sinks_;
   std::vector<CompileSpan> spans_;
 };
 
@@ -88,7 +138,9 @@ const void* Plan(void* executor, void* stack, std::optional<std::size_t> depth);
 std::shared_ptr<void> OptimizedGraph(const void* function);
 void Construct(void* executor, const void* graph, void* name);
 void ConstructWithMode(void* executor, const void* graph, void* name, int mode);
+std::shared_ptr<void> NoteType(const void* tensor);
 
+std::atomic<decltype(&NoteType)> real_note_type;
 std::atomic<decltype(&Plan)> real_plan;
 std::atomic<decltype(&OptimizedGraph)> real_optimized_graph;
 std::atomic<decltype(&Construct)> real_construct;
@@ -117,6 +169,14 @@ void ConstructWithMode(void* executor, const void* graph, void* name, int mode) 
   real_construct_with_mode.load()(executor, graph, name, mode);
 }
 
+std::shared_ptr<void> NoteType(const void* tensor) {
+  const auto note = [&] { return real_note_type.load()(tensor); };
+  if (Compiling::depth > 0) return note();
+  std::shared_ptr<void> type = profiling.Time(note);
+  profiling.Book(std::chrono::microseconds(100));
+  return type;
+}
+
 template <typename Function>
 internal::Redirect Find(const char* symbol, std::atomic<Function*>& real, Function* wrapper) {
   void* const original = internal::FindLoadedSymbol(kLibrary, symbol);
@@ -139,7 +199,16 @@ std::array<internal::Redirect, 4> FindAll() {
                ConstructWithMode)};
 }
 
-void Uninstall() { internal::Restore(FindAll()); }
+// A libtorch without it is still seen exactly, but for its profiling.
+std::array<internal::Redirect, 1> FindProfiling() {
+  return {Find("_ZN5torch3jit35tensorTypeInCurrentExecutionContextERKN2at6TensorE", real_note_type,
+               NoteType)};
+}
+
+void Uninstall() {
+  internal::Restore(FindAll());
+  internal::Restore(FindProfiling());
+}
 
 bool Install() {
   void* const flag =
@@ -150,6 +219,7 @@ bool Install() {
   for (const internal::Redirect& redirect : redirects) {
     if (redirect.original == nullptr) return false;
   }
+  if (const auto noting = FindProfiling(); noting[0].original != nullptr) internal::Patch(noting);
   if (internal::Patch(redirects)) return true;
   Uninstall();
   return false;

@@ -1,6 +1,7 @@
 #include "trainer/device_timer.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace steptare::internal {
 namespace {
@@ -56,11 +57,16 @@ void DeviceTimer::Collect() noexcept {
 void DeviceTimer::BookReached() {
   for (; collected_ < marked_ && device_->Reached(Slot(collected_)); ++collected_) {
     const Event& event = events_[Slot(collected_)];
+    // A gap counts only with the body after it, or tare in each body would leave nothing but gaps.
+    const Duration gap = std::exchange(gap_, {});
     if (!event.follows_previous) continue;
-    const Duration none{};
-    const Duration time = std::max(none, device_->Between(Slot(collected_ - 1), Slot(collected_)));
-    account_.AddDeviceTime(event.prefix, event.ends_body ? time : none,
-                           event.ends_body ? none : time);
+    const int from = Slot(collected_ - 1);
+    const int to = Slot(collected_);
+    if (event.ends_body) {
+      account_.AddDeviceTime(event.prefix, std::max(Duration{}, device_->Between(from, to)), gap);
+    } else {
+      gap_ = std::max(Duration{}, device_->ShortestBetween(from, to));
+    }
   }
 }
 

@@ -54,6 +54,7 @@ class DeviceTimer {
   std::array<Event, Device::kSlots> events_;
   std::int64_t marked_ = 0;
   std::int64_t collected_ = 0;
+  Duration gap_{};  // Before the body whose end is collected next.
 };
 
 }  // namespace steptare::internal

@@ -1,10 +1,13 @@
 #include "trainer/identity.h"
 
-#include <array>
+#include <unistd.h>
+
+#include <fstream>
 #include <stdexcept>
 
 #include "metrics/account/names.h"
 #include "metrics/process/environment.h"
+#include "steptare/logging.h"
 
 namespace steptare::internal {
 namespace {
@@ -14,13 +17,6 @@ struct Launcher {
   const char* world_size;
   const char* local_rank;
 };
-
-// The innermost first: torchrun and mpirun are often started by Slurm.
-constexpr std::array<Launcher, 3> kLaunchers = {{
-    {"RANK", "WORLD_SIZE", "LOCAL_RANK"},
-    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"},
-    {"SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID"},
-}};
 
 std::optional<int> Choose(std::optional<int> given, const char* variable) {
   const std::string text = Variable(variable);
@@ -35,16 +31,62 @@ std::optional<int> Choose(std::optional<int> given, const char* variable) {
   return value;
 }
 
+bool IsSet(const char* variable) { return !Variable(variable).empty(); }
+
+// Under `srun --pty bash` only task 0 has the terminal, and what is typed there runs once.
+bool TypedIntoSlurmsShell() {
+  const std::optional<int> task = ParseNumber<int>(Variable("SLURM_TASK_PID"));
+  if (!IsSet("SLURM_PTY_PORT") || !task || *task == getpid()) return false;
+  std::ifstream command("/proc/" + std::to_string(*task) + "/cmdline");
+  std::string word;
+  if (!std::getline(command, word, '\0')) return false;
+  while (std::getline(command, word, '\0')) {
+    if (!word.starts_with('-')) return false;
+  }
+  return true;
+}
+
+// A batch script is given rank 0 of all the tasks that were asked for, but is in no step.
+bool IsSlurmTask() {
+  if (Variable("SLURM_PROCID") != "0") return IsSet("SLURM_PROCID");
+  return (IsSet("SLURM_STEP_ID") || IsSet("SLURM_STEP_NUM_TASKS")) && !TypedIntoSlurmsShell();
+}
+
+// The innermost: torchrun and mpirun are often started by Slurm, and any of them may start a
+// program that starts the ranks itself.
+Launcher FindLauncher(const RunOptions& options) {
+  constexpr Launcher kTorch = {"RANK", "WORLD_SIZE", "LOCAL_RANK"};
+  if (IsSet(kTorch.rank)) return kTorch;
+  const bool has_ranks = Choose({}, kTorch.local_rank).has_value() && IsSet(kTorch.world_size);
+  const std::optional<int> size =
+      has_ranks ? Choose(options.world_size, kTorch.world_size) : options.world_size;
+  const auto started = [&](const Launcher& launcher) {
+    return !(has_ranks || options.rank) || !size ||
+           Choose({}, launcher.world_size).value_or(*size) == *size;
+  };
+  constexpr Launcher kMpi = {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
+                             "OMPI_COMM_WORLD_LOCAL_RANK"};
+  if (IsSet(kMpi.rank) && started(kMpi)) return kMpi;
+  // With --preserve-env, SLURM_NTASKS is the allocation's.
+  const Launcher slurm = {"SLURM_PROCID",
+                          IsSet("SLURM_STEP_NUM_TASKS") ? "SLURM_STEP_NUM_TASKS" : "SLURM_NTASKS",
+                          "SLURM_LOCALID"};
+  if (IsSlurmTask() && started(slurm)) return slurm;
+  if (!has_ranks || options.rank) return kTorch;
+  // Lightning's own launcher sets no rank, nor how many processes each node has.
+  if (Choose({}, "NODE_RANK").value_or(0) > 0) {
+    Log(LogLevel::kWarning,
+        "NODE_RANK is above 0 and RANK is not set, so this process takes its local rank for its "
+        "rank: give the run its rank");
+  }
+  return {kTorch.local_rank, kTorch.world_size, kTorch.local_rank};
+}
+
 }  // namespace
 
 Identity ResolveIdentity(const RunOptions& options) {
   if (options.name.empty()) throw std::invalid_argument("the run's name is empty: give it one");
-  Launcher launcher = kLaunchers.front();
-  for (const Launcher& candidate : kLaunchers) {
-    if (Variable(candidate.rank).empty()) continue;
-    launcher = candidate;
-    break;
-  }
+  const Launcher launcher = FindLauncher(options);
   Identity identity{.run = CleanName(options.name)};
   const std::optional<int> world_size = Choose(options.world_size, launcher.world_size);
   // A run told that it is alone is rank 0, whatever job it is in.

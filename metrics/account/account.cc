@@ -163,6 +163,15 @@ void Account::EndBodySlowly(ScopeId loop) noexcept {
 
 void Account::AddSlowly(const Work& work) noexcept { AddTo({.prefix = -1}, work); }
 
+void Account::AddInferred(const Work& work) noexcept {
+  TryChange([&] {
+    const std::int64_t prefix = ledger_.prefix();
+    const bool has_steps = ledger_.InStep() || ledger_.inferring();
+    if (prefix != 0)
+      ledger_.AddTo({prefix, ledger_.Steps(prefix) + (has_steps ? 1 : 0), true}, AmountsOf(work));
+  });
+}
+
 std::optional<StepRef> Account::ClaimStep() noexcept {
   std::optional<StepRef> step;
   Change([&] { step = ledger_.ClaimStep(); });

@@ -50,6 +50,8 @@ class Account final : private PieceSink {
   void BeginBody(ScopeId loop) noexcept;
   void EndBody(ScopeId loop) noexcept;
   void Add(const Work& work) noexcept;
+  // Work of the step under way that was counted for the program, and yields to what that states.
+  void AddInferred(const Work& work) noexcept;
   std::optional<StepRef> ClaimStep() noexcept;
   void AddTo(StepRef step, const Work& work) noexcept;
   void NoteDrain(Duration wait) noexcept;
@@ -92,6 +94,7 @@ class Account final : private PieceSink {
                   CompileDetails details) noexcept;
   void SetQuality(std::string_view backend, Quality quality) noexcept;
   void EndWatch(std::string_view backend) noexcept;
+  void SetUnwatched(std::string_view backend) noexcept;
 
   // Reading, from any thread (account_reading.cc).
   Snapshot Read();
@@ -106,6 +109,8 @@ class Account final : private PieceSink {
   template <typename Message>
   void Fault(ErrorKind kind, Message message) noexcept;
   void SetRecompileLimitReached() { recompile_limit_reached_ = true; }
+  // A peak that the program gave stays.
+  void SetPeak(double flops_per_second) { found_peak_ = flops_per_second; }
   void SetTotalSteps(std::int64_t steps) { total_steps_ = steps; }
   void AddDeviceTime(int prefix, Duration busy, Duration idle);
   // Changes the gauges, events, world view or doubts (by a prefix's index) that readings carry.
@@ -234,6 +239,7 @@ class Account final : private PieceSink {
   std::array<std::atomic<bool>, kErrorKindNames.size()> logged_{};
   std::atomic<bool> recompile_limit_reached_{false};
   std::atomic<std::int64_t> total_steps_{0};
+  std::atomic<double> found_peak_{0};
   Ring<QueuedPiece> pieces_{kEventQueueSize};
   std::unique_ptr<CompileDetails> details_;  // Of the compile being booked.
 
@@ -243,6 +249,7 @@ class Account final : private PieceSink {
   Names<kMaxBackends> backends_;
   std::array<std::optional<Quality>, kMaxBackends> qualities_;
   std::array<std::optional<Time>, kMaxBackends> watch_ends_;
+  std::array<bool, kMaxBackends> unwatched_{};
   int blocking_spans_ = 0;
   int background_spans_ = 0;
   Time background_since_ = 0;

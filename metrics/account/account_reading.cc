@@ -1,4 +1,5 @@
 // Reading: a consistent copy of the ledger, carried forward to the present and given its names.
+#include <algorithm>
 #include <stdexcept>
 #include <thread>
 #include <utility>
@@ -65,6 +66,8 @@ Snapshot Account::Describe() {
                     .peak_flops_per_second = options_.peak_flops_per_second,
                     .recompile_limit_reached = recompile_limit_reached_};
   if (const std::int64_t total = total_steps_; total > 0) snapshot.total_steps = total;
+  if (const double peak = found_peak_; peak > 0 && !snapshot.peak_flops_per_second)
+    snapshot.peak_flops_per_second = peak;
   Ledger::CompileCounts compiles;
   copy_.Fill(snapshot, compiles);
   const int prefix_count = static_cast<int>(snapshot.prefixes.size());
@@ -81,11 +84,13 @@ Snapshot Account::Describe() {
       snapshot.prefixes[entry.group].scalars[entry.name] = scalars_[i];
   }
   const Locked lock(*this, span_mutex_);
+  const Quality best = std::ranges::max(unwatched_) ? Quality::kPartial : Quality::kExact;
   for (int b = 0; b < backends_.size(); ++b) {
     if (!qualities_[b]) continue;
     const Duration last_step_end = snapshot.wall - snapshot.last_step_age;
     const bool missed_a_step = watch_ends_[b] && last_step_end.count() > *watch_ends_[b];
-    snapshot.detectors[backends_[b].name] = missed_a_step ? Quality::kOff : *qualities_[b];
+    snapshot.detectors[backends_[b].name] =
+        missed_a_step ? Quality::kOff : std::max(best, *qualities_[b]);
   }
   snapshot.background_compile =
       Duration(background_ + (background_spans_ > 0 ? ReadClock() - background_since_ : 0));

@@ -131,6 +131,7 @@ void Account::SetQuality(std::string_view backend, Quality quality) noexcept {
     const int index = BackendIndex(backend);
     qualities_[index] = quality;
     watch_ends_[index].reset();
+    unwatched_[index] = false;
   } catch (const std::bad_alloc&) {
     Count(ErrorKind::kLimit);
   }
@@ -141,6 +142,19 @@ void Account::EndWatch(std::string_view backend) noexcept {
   try {
     const Locked lock(*this, span_mutex_);
     watch_ends_[BackendIndex(backend)] = ReadClock() - start_;
+  } catch (const std::bad_alloc&) {
+    Count(ErrorKind::kLimit);
+  }
+}
+
+void Account::SetUnwatched(std::string_view backend) noexcept {
+  if (Forked()) return;
+  try {
+    const Locked lock(*this, span_mutex_);
+    const int index = BackendIndex(backend);
+    if (qualities_[index]) return;
+    qualities_[index] = Quality::kOff;
+    unwatched_[index] = true;
   } catch (const std::bad_alloc&) {
     Count(ErrorKind::kLimit);
   }

@@ -241,7 +241,7 @@ void Ledger::BookPending(Prefix& prefix) {
 void Ledger::BookStep(Prefix& prefix, Time net, bool steady) {
   BookPending(prefix);
   BookWork(prefix, steady);
-  for (std::size_t kind = 0; inferring_ != 0 && kind < kWorkKinds.size(); ++kind) {
+  for (std::size_t kind = 0; kind < kWorkKinds.size(); ++kind) {
     (steady ? prefix.steady_inferred : prefix.unsteady_inferred)[kind] +=
         prefix.pending_inferred[kind];
     prefix.pending_inferred[kind] = 0;
@@ -391,7 +391,7 @@ void Ledger::AddTo(StepRef step, const Amounts& work) {
   const std::int64_t age = prefix.steps - step.step;
   const bool steady = age >= 0 && age < 64 && (prefix.steady_history >> age & 1) != 0;
   const auto choose = [&](Sums& in_step, Sums& if_steady, Sums& otherwise) -> Sums& {
-    if (age < 0 && prefix.step_open != 0) return in_step;
+    if (age < 0 && (prefix.step_open != 0 || step.inferred)) return in_step;
     return steady ? if_steady : otherwise;
   };
   Sums& totals =

@@ -123,6 +123,7 @@ class Ledger {
   // For a loop that states no steps (ledger_inferred.cc). Net time in no step or category is then
   // undecided, and stays pending until it is given to a prefix.
   void Infer(bool on, PieceSink& sink);
+  bool inferring() const { return inferring_ != 0; }
   // Inside a phase, only time from the first such reading on is undecided.
   Time ReadUndecided();
   // The prefix of the innermost phase or loop, or zero.

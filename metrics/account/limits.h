@@ -7,7 +7,7 @@
 namespace steptare::internal {
 
 inline constexpr int kMaxPrefixes = 64;
-inline constexpr int kMaxBackends = 8;
+inline constexpr int kMaxBackends = 16;
 inline constexpr int kMaxScalars = 256;
 inline constexpr std::size_t kMaxGauges = 64;
 inline constexpr std::size_t kMaxEvents = 64;

@@ -45,10 +45,10 @@ void OnCompiles(const JobFigures& job, Sentences& out) {
 }
 
 void OnNetTime(const PrefixTotals& prefix, Sentences& out) {
-  const double waiting = Share(prefix.time[Category::kDataWait], prefix.Net());
+  const double waiting = Share(prefix.Starved(), prefix.Net());
   if (waiting >= 0.1) {
     out.push_back(prefix.name + " waited for data for " + Percent(waiting) + " of its net time (" +
-                  ShortTime(prefix.time[Category::kDataWait]) + "): look at the loader.");
+                  ShortTime(prefix.Starved()) + "): look at the loader.");
   }
   const double other = Share(prefix.time[Category::kOther], prefix.Net());
   if (other >= 0.1 && prefix.steps > 0) {
@@ -56,7 +56,8 @@ void OnNetTime(const PrefixTotals& prefix, Sentences& out) {
                   " of its net time outside steps and fetches.");
   }
   const double idle = Share(prefix.device_idle, prefix.device_busy + prefix.device_idle);
-  if (idle >= 0.1) out.push_back("The accelerator was idle for " + Percent(idle) + " of the time.");
+  if (idle >= 0.1 && prefix.device_busy > Duration::zero())
+    out.push_back("The accelerator was idle for " + Percent(idle) + " of the time.");
   const double real = prefix.work[WorkKind::kTokens];
   const double padded = prefix.work[WorkKind::kPaddedTokens];
   if (real > 0 && real <= 0.9 * padded) {

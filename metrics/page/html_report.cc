@@ -128,7 +128,8 @@ std::string Cards(const Snapshot& total, const PrefixTotals* main) {
     if (const auto gross = measure.Rate(*main, Basis::kGross)) {
       card("Gross rate", mark + Rounded(*gross), unit + " by a stopwatch");
     }
-    if (const auto mfu = total.Mfu(*main)) card("MFU", Percent(*mfu), "of the peak rate");
+    if (const auto mfu = total.Mfu(*main))
+      card("MFU", (main->DoubtsRateOf("flops") ? "?" : "") + Percent(*mfu), "of the peak rate");
   }
   Duration compile{};
   std::int64_t compiles = 0;

@@ -32,6 +32,12 @@ Duration PrefixTotals::Nested() const {
   return nested;
 }
 
+Duration PrefixTotals::Starved() const {
+  if (device_busy <= Duration::zero()) return time[Category::kDataWait];
+  const double idle = Seconds(device_idle) / Seconds(device_busy + device_idle);
+  return std::min(time[Category::kDataWait], std::chrono::round<Duration>(Net() * idle));
+}
+
 Duration PrefixTotals::Time(Basis basis) const {
   if (basis == Basis::kNet) return Net();
   return basis == Basis::kGross ? gross : steady;

@@ -53,6 +53,7 @@ Figures FiguresOf(const Snapshot& snapshot, const PrefixTotals& prefix) {
   for (std::size_t i = 0, count = figures.size(); i < count; ++i) {
     const auto [key, value] = figures[i];
     std::string_view unit = key;
+    if (unit == "mfu") unit = "flops_per_second";
     if (unit.starts_with("gross_") || unit.starts_with("steady_"))
       unit.remove_prefix(unit.find('_') + 1);
     const std::size_t rate = unit.find("_per_second");

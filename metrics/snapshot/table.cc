@@ -73,7 +73,9 @@ std::string Block(const Snapshot& snapshot, const std::vector<const PrefixTotals
     });
     add_rates(unit, [&](auto& p, Basis basis) { return p.Rate(kind, basis); });
   }
-  add("MFU", [&](auto& p) { return snapshot.Mfu(p) ? Percent(*snapshot.Mfu(p)) : ""; });
+  add("MFU", [&](auto& p) {
+    return Marked(snapshot.Mfu(p) ? Percent(*snapshot.Mfu(p)) : "", p.DoubtsRateOf("flops"));
+  });
   add("device idle", [](auto& p) {
     const Duration measured = p.device_busy + p.device_idle;
     return measured > Duration::zero() ? Percent(Seconds(p.device_idle) / Seconds(measured)) : "";

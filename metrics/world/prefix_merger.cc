@@ -153,7 +153,7 @@ MergedPrefix PrefixMerger::Merge(std::span<const Member> members) {
     Share& share = merged.shares.emplace_back(Share{
         .rank = rank,
         .lost = is_lead ? waited.time : waits_.Of(rank, track.latest).time,
-        .data_wait = aligned.time[Category::kDataWait],
+        .data_wait = aligned.Starved(),
         .tare = track.latest.Tare(),
     });
     share.surplus = std::max(aligned.Net() - Total(share.lost) - merged.totals.Net(), Duration{});

@@ -94,13 +94,16 @@ class PythonDevice final : public Device {
     return CallPython(false, [&] { return nb::cast<bool>(device_->attr("reached")(slot)); });
   }
 
-  Duration Between(int from_slot, int to_slot) override {
+  Duration Between(int from, int to) override { return Time(from, to, /*shortest=*/false); }
+  Duration ShortestBetween(int from, int to) override { return Time(from, to, /*shortest=*/true); }
+
+ private:
+  Duration Time(int from, int to, bool shortest) {
     const double seconds = CallPython(
-        0.0, [&] { return nb::cast<double>(device_->attr("between")(from_slot, to_slot)); });
+        0.0, [&] { return nb::cast<double>(device_->attr("between")(from, to, shortest)); });
     return Duration(std::llround(seconds * 1e9));
   }
 
- private:
   [[gnu::noinline]] bool Look() noexcept {
     next_look_ = calls_ + std::min<std::int64_t>(calls_ / 4, 16384);
     try {

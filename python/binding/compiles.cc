@@ -70,6 +70,12 @@ void BindCompiles(nb::module_& module) {
           "now", [](const CompileSink& sink) { return Seconds(sink.Now()); }, "The run's clock.")
       .def("set_quality", SetQuality, "backend"_a, "quality"_a,
            "States how well a detector sees: exact, partial or off.")
+      .def(
+          "set_unwatched",
+          [](const CompileSink& sink, const nb::str& backend) { sink.SetUnwatched(Utf8(backend)); },
+          "backend"_a,
+          "Names a compiler that the process has and no detector watches. No detector is then "
+          "exact.")
       .def("set_recompile_limit_reached", &CompileSink::SetRecompileLimitReached)
       .def(
           "report_error",

@@ -4,10 +4,12 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
+#include <algorithm>
 #include <stdexcept>
 
 #include "python/binding/binding.h"
 #include "python/binding/callbacks.h"
+#include "steptare/text.h"
 
 namespace steptare::python {
 namespace {
@@ -56,6 +58,24 @@ void Finish(RunObject& self) {
   self.core.Finish();
 }
 
+void DoubtFlops(RunObject& self, const nb::str& why) {
+  internal::Account& account = *self.core.account;
+  if (!account.IsOwner()) return;
+  const std::string text = ValidUtf8(Utf8(why), 1024);
+  account.Annotate([&, prefix = static_cast<std::size_t>(account.prefix())](Snapshot& notes) {
+    notes.prefixes.resize(std::max(notes.prefixes.size(), prefix + 1));
+    notes.prefixes[prefix].doubts.try_emplace(std::string(Name(WorkKind::kFlops)), text);
+    return true;
+  });
+}
+
+std::optional<double> Peak(const nb::str& device, const nb::str& type) {
+  constexpr std::array kTypes = {"float64", "float32", "tf32", "float16", "bfloat16"};
+  const auto* found = std::ranges::find(kTypes, Utf8(type));
+  if (found == kTypes.end()) return std::nullopt;
+  return PeakFlopsPerSecond(Utf8(device), static_cast<NumberType>(found - kTypes.begin()));
+}
+
 void BindScopes(nb::module_& module) {
   nb::class_<Scope>(module, "Scope")
       .def("close", &Scope::Close, kCallsBack)
@@ -77,6 +97,7 @@ void BindScopes(nb::module_& module) {
 
 void BindRun(nb::module_& module) {
   BindScopes(module);
+  module.def("peak_flops_per_second", Peak, "device"_a, "type"_a);
 
   nb::class_<ClockObject>(
       module, "ManualClock",
@@ -120,6 +141,11 @@ void BindRun(nb::module_& module) {
             return self.core.account->OnLoopThread() ? self.run.Time(Category::kPrepare) : Scope();
           },
           kCallsBack)
+      .def("_set_peak", [](RunObject& self, double peak) { self.core.account->SetPeak(peak); })
+      .def("_is_on_loop_thread", [](RunObject& self) { return self.core.account->OnLoopThread(); })
+      .def("_add_counted_flops",
+           [](RunObject& self, double flops) { self.core.account->AddInferred({.flops = flops}); })
+      .def("_doubt_flops", DoubtFlops)
       .def("_set_global_step",
            [](RunObject& self, std::int64_t step) { self.run.SetGlobalStep(step); })
       .def("_set_total_steps",

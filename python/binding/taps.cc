@@ -1,12 +1,14 @@
 // Runs two functions of ours around the calls of another's, which stays the same object, with the
 // same code and no frame above it. So no compiler, debugger, traceback or pickle can tell.
 //
-// It replaces the pointer through which CPython calls that object (PEP 590). While a call that
-// was taken up runs, the pointer is the original again, and the calls inside it cost nothing.
+// It replaces the pointer through which CPython calls that object (PEP 590). Taps on one object
+// form a chain. While a call that they all took up runs, the pointer is the original again, and the
+// calls inside it cost nothing.
 #include <dlfcn.h>
 
 #include <algorithm>
 #include <array>
+#include <unordered_map>
 #include <utility>
 
 #include "python/binding/binding.h"
@@ -20,12 +22,24 @@ struct Tap {
   nb::handle before;
   nb::handle after;
   nb::handle on_fault;
-  vectorcallfunc original = nullptr;
   vectorcallfunc entry = nullptr;
+  bool enabled = true;
+  bool sees_inner_calls = false;  // And so those of other threads meanwhile.
+  // What it calls next: the same for most of its objects.
+  vectorcallfunc usual_next = nullptr;
+  std::unordered_map<PyObject*, vectorcallfunc>* other_next = nullptr;
+
+  vectorcallfunc Next(PyObject* callable) const {
+    if (other_next == nullptr) return usual_next;
+    const auto found = other_next->find(callable);
+    return found == other_next->end() ? usual_next : found->second;
+  }
 };
 constexpr std::size_t kMaxTaps = 64;
 std::array<Tap, kMaxTaps> taps;
 std::size_t tap_count = 0;
+// A bit for each tap that has taken up a call of this thread. All are set while a hook runs.
+thread_local std::uint64_t passed_over = 0;
 
 using Setter = void (*)(PyObject*, vectorcallfunc);
 Setter set_for_function = nullptr;
@@ -52,6 +66,16 @@ void Point(PyObject* callable, vectorcallfunc to) {
   PointerOf(callable) = to;
 }
 
+bool IsInChain(const Tap& tap, PyObject* callable) {
+  vectorcallfunc next = PointerOf(callable);
+  for (std::size_t depth = 0; depth < tap_count && next != tap.entry; ++depth) {
+    const auto* above = std::ranges::find(taps, next, &Tap::entry);
+    if (next == nullptr || above == taps.end()) break;
+    next = above->Next(callable);
+  }
+  return next == tap.entry;
+}
+
 // Null, with an exception set, only for one of the program's: `on_fault` raises those again.
 template <typename... Arguments>
 PyObject* CallHook(const Tap& tap, nb::handle hook, Arguments... arguments) {
@@ -59,6 +83,7 @@ PyObject* CallHook(const Tap& tap, nb::handle hook, Arguments... arguments) {
   PyObject* result = nullptr;
   {
     const InPython in_python;
+    const std::uint64_t outside = std::exchange(passed_over, ~std::uint64_t{0});
     const std::array<PyObject*, sizeof...(Arguments)> stack = {arguments...};
     result = PyObject_Vectorcall(hook.ptr(), stack.data(), stack.size(), nullptr);
     if (result == nullptr) {
@@ -66,6 +91,7 @@ PyObject* CallHook(const Tap& tap, nb::handle hook, Arguments... arguments) {
       result = PyObject_CallFunctionObjArgs(tap.on_fault.ptr(), hook.ptr(), error.ptr(), nullptr);
       raised = PyErr_GetRaisedException();
     }
+    passed_over = outside;
   }
   if (raised != nullptr) PyErr_SetRaisedException(raised);
   return result;
@@ -87,14 +113,22 @@ PyObject* CallBefore(const Tap& tap, PyObject* callable, PyObject* const* values
 
 PyObject* CallTapped(const Tap& tap, PyObject* callable, PyObject* const* values, std::size_t count,
                      PyObject* keywords) {
-  if (!nb::is_alive()) return tap.original(callable, values, count, keywords);
+  const vectorcallfunc next = tap.Next(callable);
+  const std::uint64_t bit = std::uint64_t{1} << (&tap - taps.data());
+  if (!tap.enabled || (passed_over & bit) != 0 || !nb::is_alive())
+    return next(callable, values, count, keywords);
   const nb::object token = nb::steal(CallBefore(tap, callable, values, count, keywords));
   if (!token.is_valid()) return nullptr;
-  if (token.is_none()) return tap.original(callable, values, count, keywords);
+  if (token.is_none()) return next(callable, values, count, keywords);
   const nb::object kept = nb::borrow(callable);
-  Point(callable, tap.original);
-  nb::object result = nb::steal(tap.original(callable, values, count, keywords));
-  Point(callable, tap.entry);
+  // A tap above that did not take the call up must see those inside it.
+  const bool steps_aside = !tap.sees_inner_calls && PointerOf(callable) == tap.entry;
+  if (steps_aside) Point(callable, next);
+  if (!tap.sees_inner_calls) passed_over |= bit;
+  nb::object result = nb::steal(next(callable, values, count, keywords));
+  passed_over &= ~bit;
+  if (steps_aside && (PointerOf(callable) == next || !IsInChain(tap, callable)))
+    Point(callable, tap.entry);
   nb::object error = nb::steal(PyErr_GetRaisedException());
   const nb::object done =
       nb::steal(CallHook(tap, tap.after, token.ptr(), result.is_valid() ? result.ptr() : Py_None,
@@ -116,8 +150,7 @@ Tap* MakeTap(nb::handle before, nb::handle after, nb::handle on_fault) {
   if (set_for_function == nullptr)
     throw std::runtime_error("this Python has no PyFunction_SetVectorcall");
   if (tap_count == kMaxTaps) throw std::length_error("there are too many taps");
-  taps[tap_count] = {before.inc_ref(), after.inc_ref(), on_fault.inc_ref(), nullptr,
-                     kEntries[tap_count]};
+  taps[tap_count] = {before.inc_ref(), after.inc_ref(), on_fault.inc_ref(), kEntries[tap_count]};
   return &taps[tap_count++];
 }
 
@@ -125,12 +158,12 @@ Tap* MakeTap(nb::handle before, nb::handle after, nb::handle on_fault) {
 bool Attach(Tap& tap, nb::handle callable) {
   if ((PyType_GetFlags(Py_TYPE(callable.ptr())) & Py_TPFLAGS_HAVE_VECTORCALL) == 0) return false;
   const vectorcallfunc current = PointerOf(callable.ptr());
-  if (current == tap.entry) return true;
-  const auto is_ours = [&](const Tap& other) { return other.entry == current; };
-  if (current == nullptr || std::ranges::any_of(taps, is_ours) ||
-      (tap.original != nullptr && tap.original != current))
-    return false;
-  tap.original = current;
+  if (current == nullptr) return false;
+  if (IsInChain(tap, callable.ptr())) return true;
+  if (tap.usual_next == nullptr) tap.usual_next = current;
+  if (current != tap.usual_next && tap.other_next == nullptr)
+    tap.other_next = new std::unordered_map<PyObject*, vectorcallfunc>;
+  if (tap.other_next != nullptr) (*tap.other_next)[callable.ptr()] = current;
   Point(callable.ptr(), tap.entry);
   return true;
 }
@@ -138,7 +171,8 @@ bool Attach(Tap& tap, nb::handle callable) {
 void Detach(Tap& tap, nb::handle callable) {
   const bool has_pointer =
       (PyType_GetFlags(Py_TYPE(callable.ptr())) & Py_TPFLAGS_HAVE_VECTORCALL) != 0;
-  if (has_pointer && PointerOf(callable.ptr()) == tap.entry) Point(callable.ptr(), tap.original);
+  if (has_pointer && PointerOf(callable.ptr()) == tap.entry)
+    Point(callable.ptr(), tap.Next(callable.ptr()));
 }
 
 }  // namespace
@@ -146,7 +180,11 @@ void Detach(Tap& tap, nb::handle callable) {
 void BindTaps(nb::module_& module) {
   set_for_function = reinterpret_cast<Setter>(dlsym(RTLD_DEFAULT, "PyFunction_SetVectorcall"));
   function_type = nb::object(nb::module_::import_("types").attr("FunctionType")).release().ptr();
-  nb::class_<Tap>(module, "Tap").def("attach", Attach).def("detach", Detach);
+  nb::class_<Tap>(module, "Tap")
+      .def("attach", Attach)
+      .def("detach", Detach)
+      .def_rw("enabled", &Tap::enabled)
+      .def_rw("sees_inner_calls", &Tap::sees_inner_calls);
   module.def("make_tap", MakeTap, nb::rv_policy::reference);
 }
 

@@ -8,6 +8,7 @@ from typing import Any, Literal, Self, SupportsFloat, Unpack
 from steptare import _arguments, _core, _detectors, _world
 from steptare._core import CompileSink, LoopScope, ManualClock, Snapshot
 from steptare._devices import device, values
+from steptare._flops import calls as counted_flops
 from steptare._hooks import faults, tracing
 from steptare._loop import Loop, SizedLoop
 from steptare._process import exporting, lifetime, ranks
@@ -33,7 +34,8 @@ class Run(_core.Run):
         textfile: The file for node_exporter's text file collector. Each of these four is read from its variable,
             such as STEPTARE_SERVE, if it is None, and is off if it is False.
         progress: Whether rank 0 shows the step, net rate and time left on standard error.
-        watch: The compile detectors, of "torch_compile", "jax" and "torchscript". "auto" is the first two.
+        watch: The compile detectors, of "torch_compile", "jax", "triton", "cpp_extension" and "torchscript".
+            "auto" is all of them, the last from the first use of torch.jit.
         clock: A ManualClock, for tests with exact values.
         fence: "auto" drains and times torch's accelerator once the process uses one. None leaves it alone.
             A function is called instead wherever the device must be drained.
@@ -43,10 +45,12 @@ class Run(_core.Run):
         rank, world_size, local_rank: By default from the variables of torchrun, Open MPI or Slurm.
         replica: Ranks with the same replica report the same batch. By default the rank.
         merge_ranks: Whether rank 0 also gives the whole job's figures. By default STEPTARE_MERGE_RANKS.
-        peak_flops_per_second: Of this rank's device, for MFU.
+        peak_flops_per_second: Of this rank's devices, for MFU. By default the maker's figure, if that is known.
+        flops: "auto" counts the FLOPs of each training step.
         finer: The exporters' other settings, such as push_interval and serve_auth.
     """
 
+    _has_counted_flops = False
     _process = 0  # Until it has started, nothing is to be ended.
 
     def __init__(
@@ -70,22 +74,28 @@ class Run(_core.Run):
         replica: int | None = None,
         merge_ranks: bool | ranks.Store | None = None,
         peak_flops_per_second: float | None = None,
+        flops: Literal["auto"] | None = None,
         **finer: Unpack[exporting.ExporterOptions],
     ) -> None:
         places = {"serve": serve, "log_dir": log_dir, "push": push, "textfile": textfile}
         exporters = exporting.check(places | finer)
         detectors = _detectors.choose(watch)
+        if flops is not None and not (isinstance(flops, str) and flops == "auto"):
+            raise ValueError(f"flops is {flops!r}: give 'auto' or None; an amount goes to add(flops=n)")
         self._name = _arguments.label("name", name)
         if clock is not None and not isinstance(clock, ManualClock):
             raise _arguments.wrong_type("clock", clock, "a steptare.ManualClock, or None")
         ranks.check(merge_ranks)
         in_worker = lifetime.importing_for_a_worker()
         script = None if in_worker else lifetime.script
-        shared = script and script.make_way(name, places | {"progress": progress, "merge_ranks": merge_ranks})
+        shared = script and script.make_way(
+            name, places | {"progress": progress, "merge_ranks": merge_ranks, "flops": flops}
+        )
         if shared:
             name, options, beside = shared
             self._name = name
             progress, merge_ranks = options.pop("progress"), options.pop("merge_ranks")
+            flops = options.pop("flops")
             exporters = exporting.check(options | finer)
         self._serve = exporters.get("serve")
         super().__init__(
@@ -112,6 +122,8 @@ class Run(_core.Run):
             lifetime.free_ports(self)
             tracing.prepare()
             self._stop_detectors.extend(start(self) for start in detectors)
+            if flops:
+                self._stop_detectors.append(counted_flops.watch(self))
             if shared and beside:
                 self._export(exporting.check(dict.fromkeys(places, False) | beside) | {"merge_ranks": False})
             self._export(exporters | ranks.start(merge_ranks, self._snapshot().world_size))

@@ -122,7 +122,8 @@ class SteptareCallback(_Callback):
             return
         # Not guarded: a bad option is refused here, before any training.
         replica = (trainer.distributed_sampler_kwargs or {}).get("rank", trainer.global_rank)
-        self._holder.settle(type(pl_module).__name__, Place(trainer.global_rank, trainer.world_size, replica))
+        place = Place(trainer.global_rank, trainer.world_size, replica, trainer.local_rank)
+        self._holder.settle(type(pl_module).__name__, place)
         self._start(trainer, stage)
 
     @guarded

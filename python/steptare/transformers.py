@@ -19,6 +19,7 @@ from steptare._frameworks.batch_work import Work, WorkFunction, WorkReader
 from steptare._frameworks.driven_loop import DrivenLoop
 from steptare._frameworks.logged_figures import FINAL, KEY_LEAD, PERIODIC, logged_figures
 from steptare._frameworks.run_holder import Place, RunHolder
+from steptare._frameworks.trainer_work import TrainerWork
 from steptare._hooks.interception import Around, Call, StandIn, guarded, wrap_methods
 
 __all__ = ["attach"]
@@ -84,10 +85,11 @@ class Attachment(TrainerCallback):
         self._reader = reader
         self._adds_to_logs = log
         self._stages: list[_Stage] = []
-        self._fast_forwards = False
+        self._fast_forwards = self._skipping = False
         args = trainer.args
-        self._ranks_per_replica = _ranks_per_replica(trainer)
-        replica = args.process_index // self._ranks_per_replica
+        self._counter = TrainerWork(trainer, reader)
+        self._work: Work = {}  # Of the batch under way.
+        replica = args.process_index // self._counter.ranks_per_replica
         name = os.path.basename(os.path.normpath(args.run_name or args.output_dir or "trainer"))
         holder.settle(name, Place(args.process_index, args.world_size, replica))
         self._wrappers = wrap_methods(
@@ -98,7 +100,9 @@ class Attachment(TrainerCallback):
                 "predict": self._predict,
                 "evaluation_loop": self._evaluation_loop,
                 "get_batch_samples": self._fetch,
+                "_get_num_items_in_batch": self._gather_counts,
                 "training_step": self._training_step,
+                "compute_loss": self._compute_loss,
                 "floating_point_ops": self._count_flops,
                 "save_model": self._save,
                 "_save_checkpoint": self._save,
@@ -140,17 +144,12 @@ class Attachment(TrainerCallback):
     def _training(self) -> _Stage | None:
         return self._stages[0] if len(self._stages) == 1 and self._stages[0].prefix == "train" else None
 
-    def _work_of(self, batch: object) -> Work:
-        tokenizer = getattr(self._trainer, "processing_class", None)
-        pad = getattr(tokenizer, "pad_token_id", None)
-        # Where one token both pads and ends a text, it does not tell padding from text.
-        return self._reader(batch, None if pad == getattr(tokenizer, "eos_token_id", None) else pad)
-
     # Training.
 
     def _train(self, call: Call) -> Around:
         with self._stage("train") as stage:
             stage.preparation.enter_context(self.run.time("prepare"))
+            guarded(self._counter.begin_training)()
             yield
 
     @guarded
@@ -161,6 +160,7 @@ class Attachment(TrainerCallback):
             stage.preparation.close()
             self.run.set_global_step(state.global_step)
             self.run.set_total_steps(state.max_steps)
+            self._counter.begin_loop(kwargs.get("train_dataloader"), training=True)
             streams = isinstance(self._trainer.train_dataset, IterableDataset)
             self._fast_forwards = state.global_step > 0 and streams and not args.ignore_data_skip
 
@@ -171,8 +171,13 @@ class Attachment(TrainerCallback):
         stage.loop.end_step()
         stage.loop.begin_fetch()
         # On resume, a stream's first fetch reads past everything that was trained on, which can take hours.
-        fast_forwards, self._fast_forwards = self._fast_forwards, False
-        with self.run.time("prepare") if fast_forwards else contextlib.nullcontext():
+        self._skipping, self._fast_forwards = self._fast_forwards, False
+        with self.run.time("prepare") if self._skipping else contextlib.nullcontext():
+            yield
+
+    def _gather_counts(self, call: Call) -> Around:
+        # It holds a collective, in which every rank would book the slowest one's loading as its own.
+        with self.run.time("step") if self._training and not self._skipping else contextlib.nullcontext():
             yield
 
     def _training_step(self, call: Call) -> Around:
@@ -180,14 +185,20 @@ class Attachment(TrainerCallback):
             return
         stage.preparation.close()
         stage.loop.begin_body()
-        work = self._work_of(call.get(1, "inputs"))
+        self._work = self._counter.of(call.get(1, "inputs"), training=True)
         yield
-        self.run.add(**work)
+        self.run.add(**self._work)
+
+    def _compute_loss(self, call: Call) -> Around:
+        if self._stages:
+            self._work = self._counter.of_generated(call.get(1, "inputs")) or self._work
+        yield
 
     def _count_flops(self, call: Call) -> Around:
         flops = yield
-        if (stage := self._training) and stage.loop.in_step and not self._reader.gave_flops:
-            self.run.add(flops=flops / self._ranks_per_replica)
+        is_known = self._reader.gave_flops or self.run._has_counted_flops
+        if (stage := self._training) and stage.loop.in_step and not is_known:
+            self.run.add(flops=self._counter.flops(flops, call.get(0, "inputs"), call.function))
 
     @guarded
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
@@ -235,6 +246,7 @@ class Attachment(TrainerCallback):
             else:
                 stage = stack.enter_context(self._scoring_stage(call, "eval"))
             loader = call.get(0, "dataloader")
+            self._counter.begin_loop(loader, training=False)
             measured = _MeasuredLoader(loader, lambda: self._batches(loader, stage))
             call.replace(0, "dataloader", measured)
             stage.preparation.enter_context(self.run.time("prepare"))
@@ -255,15 +267,20 @@ class Attachment(TrainerCallback):
             loop.begin_fetch()
             for batch in loader:
                 loop.begin_body()
-                work = self._work_of(batch)
+                self._read(batch)
                 yield batch
-                self._add(work)
+                self._add()
                 loop.end_step()
                 loop.begin_fetch()
 
     @guarded
-    def _add(self, work: Work) -> None:
-        self.run.add(**work)
+    def _read(self, batch: object) -> None:
+        self._work = {}
+        self._work = self._counter.of(batch, training=False)
+
+    @guarded
+    def _add(self) -> None:
+        self.run.add(**self._work)
 
     # Logs.
 
@@ -313,11 +330,3 @@ class _MeasuredLoader(StandIn):
 
 def _without_ours(logs: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in logs.items() if not str(key).startswith(KEY_LEAD)}
-
-
-def _ranks_per_replica(trainer: Any) -> int:
-    """Ranks that split one batch between them (tensor, context and sequence parallelism) are adjacent."""
-    ranks = 1
-    for name in ("get_tp_size", "get_cp_size", "get_sp_size"):
-        ranks *= getattr(trainer, name, lambda: 1)()
-    return max(ranks, 1)

@@ -131,6 +131,16 @@ TEST_F(TorchScript, ACompileOnALoadersThreadIsBackground) {
   EXPECT_GT(Metric("unbooked_compile_seconds_total", "background"), 0);
 }
 
+TEST_F(TorchScript, TheNotesOfAProfilingRunExtendItsCompile) {
+  const TorchScriptWatch watch(run.compiles());
+  Train(8, /*length=*/1600);
+  EXPECT_LE(*StepsThatCompiled().rbegin(), 5);
+  const auto extensions = std::ranges::count(recorder->events, true, &TareEvent::continued);
+  EXPECT_GT(extensions, 0);
+  EXPECT_EQ(Compiles(), std::ssize(recorder->events) - extensions);
+  EXPECT_EQ(Metric("unbooked_compile_seconds_total", "late"), 0);
+}
+
 TEST_F(TorchScript, AnExceptionInTheModelPassesThrough) {
   const TorchScriptWatch watch(run.compiles());
   EXPECT_THROW(cell.forward({torch::randn({2, 3}), 1}), std::exception);

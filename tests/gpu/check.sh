@@ -21,7 +21,7 @@ check_python() {
   local tests
   mapfile -t tests < <(find tests/python -name 'test_*gpu.py' | sort)
   python3 -m pip install --quiet --no-index --no-deps --target "$work/site" "${wheels[-1]}" &&
-    PATH=$work/site/bin:$PATH PYTHONPATH=$work/site python3 -m pytest -q -rPs "${tests[@]}"
+    PATH=$work/site/bin:$PATH PYTHONPATH=$work/site timeout 420 python3 -m pytest -q -rPs --durations=5 "${tests[@]}"
 }
 
 check_cpp() {
@@ -31,7 +31,7 @@ check_cpp() {
     cmake -S tests/gpu -B "$work/build" --log-level=error -DCMAKE_BUILD_TYPE=Release \
       "-DCMAKE_PREFIX_PATH=$work/steptare;$torch" >/dev/null &&
     cmake --build "$work/build" --parallel "$(nproc)" >/dev/null &&
-    "$work/build/device_check"
+    timeout 60 "$work/build/device_check"
 }
 
 status=0

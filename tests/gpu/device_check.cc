@@ -41,6 +41,22 @@ void AnUnusedDeviceIsNotStarted(c10::DeviceType type, Targets& targets) {
                  at::globalContext().getAcceleratorHooksInterface(type).hasPrimaryContext(0), 0);
 }
 
+// It comes before anything has used the first device.
+void ADeviceThatIsNotTheCurrentOneIsTimed(c10::DeviceType type, Targets& targets) {
+  if (at::accelerator::deviceCount() < 2) return;
+  const at::Tensor matrix = at::ones({4096, 4096}, c10::Device(type, 1));
+  const Summary summary = [&] {
+    Run run;
+    for ([[maybe_unused]] const int step : run.Loop("train", kRange))
+      run.Record("loss", Later(matrix.mm(matrix).mean()));
+    return run.Finish();
+  }();
+  targets.AtLeast("busy share of the second device",
+                  summary["train_device_busy_time"] / summary["train_runtime"], 0.8);
+  targets.AtMost("contexts made on the first",
+                 at::globalContext().getAcceleratorHooksInterface(type).hasPrimaryContext(0), 0);
+}
+
 // Steps that take the device far longer than the host takes to queue them.
 class Queued {
  public:
@@ -183,6 +199,7 @@ int Main() {
   }
   Targets targets;
   AnUnusedDeviceIsNotStarted(*type, targets);
+  ADeviceThatIsNotTheCurrentOneIsTimed(*type, targets);
   Queued queued(*type);
   queued.TheFenceKeepsStepsOutOfASave(targets);
   queued.NoStepWaits(targets);

@@ -1,5 +1,6 @@
 """Tensors as values, and the fence on a simulated accelerator. test_gpu.py has the same on a real one."""
 
+import contextlib
 import sys
 import types
 
@@ -26,73 +27,100 @@ def test_any_other_tensor_is_dropped_and_counted(run, bad):
 
 
 class Simulated:
-    """As much of torch as the fence uses, over a queue that runs on the manual clock. Device 1 is this rank's."""
+    """As much of torch as the fence uses, over four queues that run on the manual clock. Device 1 is this rank's, yet
+    the current one is 0. Contexts are made where torch makes them on CUDA 12.
+    """
 
     __spec__ = None
 
     def __init__(self, clock):
-        self.clock, self.free_at, self.memory, self.capturing, self.syncs = clock, 0, 0, False, []
+        self.clock, self.free_at, self.capturing, self.syncs = clock, {}, False, []
+        self.current, self.contexts = 0, set()
         self.accelerator = types.SimpleNamespace(
             current_accelerator=lambda: types.SimpleNamespace(type="cuda"),
-            current_device_index=lambda: 1,
-            device_count=lambda: 2,
-            current_stream=lambda device: None,
+            current_device_index=lambda: self.current,
+            device_count=lambda: 4,
+            current_stream=lambda device: device.index,
             synchronize=self.synchronize,
         )
-        self.cuda = types.SimpleNamespace(
-            is_initialized=lambda: True,
-            memory_reserved=lambda index: self.memory * index,
-            is_current_stream_capturing=lambda: self.capturing,
-        )
-        self.device = lambda kind, index: None
+        self.device = lambda kind, index: types.SimpleNamespace(type=kind, index=index)
         simulated = self
 
         class Event:
-            def __init__(self, device, enable_timing=False):
+            def __init__(self, enable_timing=False):
                 pass
 
             def record(self, stream):
                 assert not simulated.capturing
-                self.at = max(simulated.free_at, clock.now())
+                simulated.contexts.add(stream)
+                self.index, self.at = stream, max(simulated.free_at[stream], clock.now())
 
             def query(self):
                 assert not simulated.capturing
+                simulated.contexts.add(simulated.current)
                 return self.at <= clock.now()
 
             def synchronize(self):
-                simulated.synchronize(1)
+                simulated.synchronize(self.index)
 
             def elapsed_time(self, later):
+                assert later.index == self.index
                 return (later.at - self.at) * 1000
 
+        class NeutralEvent(Event):
+            def __init__(self, device, enable_timing=False):
+                pass
+
+            def __del__(self):
+                simulated.contexts.add(simulated.current)
+
         class Tensor:
-            is_cpu, device = False, types.SimpleNamespace(type="cuda")
+            is_cpu, device = False, self.device("cuda", 1)
             numel, is_complex, detach = lambda self: 1, lambda self: False, lambda self: self
 
             def __init__(self, value):
                 self.value = value
 
             def to(self, device, non_blocking):
-                ready = simulated.free_at
+                ready = simulated.free_at[1]
                 return types.SimpleNamespace(item=lambda: self.value if clock.now() >= ready else -1)
 
-        self.Event, self.Tensor = Event, Tensor
+        self.Event, self.Tensor = NeutralEvent, Tensor
+        self.cuda = types.SimpleNamespace(
+            is_initialized=lambda: True,
+            memory_reserved=lambda index: index in self.free_at,
+            is_current_stream_capturing=lambda: self.capturing and self.current in self.contexts,
+            current_device=lambda: self.current,
+            current_stream=self.accelerator.current_stream,
+            device=self.guard,
+            Event=Event,
+        )
 
-    def launch(self, seconds):
-        self.memory = 1
-        self.free_at = max(self.free_at, self.clock.now()) + seconds
+    @contextlib.contextmanager
+    def guard(self, index):
+        before, self.current = self.current, index
+        self.contexts.add(index)
+        yield
+        self.current = before
+
+    def launch(self, seconds, index=1):
+        self.contexts.add(index)
+        self.free_at[index] = max(self.free_at.get(index, 0), self.clock.now()) + seconds
 
     def synchronize(self, index):
         assert not self.capturing
+        self.contexts |= {index, self.current}
         self.syncs.append(index)
-        self.clock.advance(max(0, self.free_at - self.clock.now()))
+        self.clock.advance(max(0, self.free_at[index] - self.clock.now()))
 
 
 @pytest.fixture
 def device(clock, run, monkeypatch):
     """It appears only after the run has begun."""
     monkeypatch.setitem(sys.modules, "torch", simulated := Simulated(clock))
-    return simulated
+    yield simulated
+    run.finish()
+    assert simulated.contexts == set(simulated.free_at)
 
 
 def test_an_accelerator_that_holds_no_memory_is_left_alone(run, device):
@@ -124,6 +152,16 @@ def test_data_wait_that_overlaps_the_device_is_not_idle_time(run, device, clock)
     assert summary["train_device_idle_time"] == 0
 
 
+def test_all_devices_are_fenced_and_the_job_is_as_idle_as_the_busiest(run, device, clock):
+    device.launch(0, 1)
+    device.launch(0, 3)
+    for _ in run.loop("train", (clock.advance(4) for _ in range(5))):
+        device.launch(1, 1)
+        device.launch(3, 3)
+    summary = run.summary()
+    assert [summary[f"train_{key}"] for key in ("runtime", "device_busy_time", "device_idle_time")] == [23, 15, 4]
+
+
 def test_queued_work_is_not_taken_off_with_a_compile(run, device, clock):
     for _ in run.loop("train", [0]):
         device.launch(2)
@@ -136,10 +174,10 @@ def test_nothing_touches_the_device_during_a_capture(run, device):
     for _ in run.loop("train", [0]):
         device.launch(1)
         run.add(samples=device.Tensor(8))
-        device.capturing = True
+        device.capturing, device.current = True, 1
         for _ in run.loop("capture", range(2)):
             run.record("loss", device.Tensor(1))
-        device.capturing = False
+        device.capturing, device.current = False, 0
     assert (run.summary()["train_samples"], run.snapshot().errors) == (8, {"bad_scalar": 2})
 
 

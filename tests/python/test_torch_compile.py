@@ -3,6 +3,7 @@
 A backend that moves the manual clock makes the booked time exact.
 """
 
+import contextlib
 import json
 import threading
 import time
@@ -197,6 +198,54 @@ def test_the_wrapping_call_is_prepare_once_and_is_put_back_afterwards(clock, mon
         elsewhere.join()
     assert (run.summary()["train_model_preparation_time"], run.summary()["train_runtime"]) == (12, 3)
     assert (run.snapshot().errors, torch.compile) == ({}, original)
+
+
+def test_a_wrapping_call_in_every_step_is_part_of_the_step_and_fences_nothing(clock, monkeypatch):
+    optimize, fences = torch._dynamo.optimize, []
+    monkeypatch.setattr(torch._dynamo, "optimize", lambda *a, **k: (clock.advance(3), optimize(*a, **k))[1])
+    with steptare.Run(clock=clock, fence=lambda: fences.append(clock.now())) as run:
+        for _ in run.loop("train", range(10)):
+            for _ in range(2):
+                torch.compile(square, backend="eager")
+    assert (run.summary()["train_model_preparation_time"], run.summary()["train_runtime"]) == (6, 54)
+    assert fences == [0, 0, 3, 60, 60]
+
+
+@pytest.mark.skipif(torch.__version__ < "2.10", reason="torch has no trigger for it")
+def test_a_cuda_graphs_recording_is_a_compile_and_its_first_replay_is_not(run, clock):
+    from torch._dynamo.callback import CallbackTrigger, callback_handler
+    from torch._inductor.cudagraph_trees import dynamo_timed_cudagraph
+
+    # As in CUDAGraphTreeManager.record_function.
+    for _ in run.loop("train", [0]):
+        with callback_handler.install_callbacks(CallbackTrigger.CUDAGRAPH_RECORDING, "0/0"):
+            with dynamo_timed_cudagraph("CUDAGraphNode.record", None, None):
+                clock.advance(6)
+            clock.advance(1)
+    assert (run.summary()["train_jit_compilation_time"], run.summary()["train_runtime"]) == (6, 1)
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_the_capture_of_compiled_autograd_is_a_compile_and_its_backward_is_not(run, clock, monkeypatch, fails):
+    from torch._dynamo import compiled_autograd
+
+    def prune(self):
+        clock.advance(6)
+        assert not fails, "the capture failed"
+
+    def backend(graph):
+        return lambda *arguments: (clock.advance(1), graph(*arguments))[1]
+
+    monkeypatch.setattr(compiled_autograd.AutogradCompilerInstance, "dce", prune)
+    x = torch.ones(3, requires_grad=True)
+    x.grad = torch.zeros(3)
+    with pytest.raises(AssertionError, match="capture failed") if fails else contextlib.nullcontext():
+        for _ in run.loop("train", range(3)):
+            with compiled_autograd._enable(backend):
+                square(x).backward()
+    assert (run.summary()["train_jit_compilation_time"], run.summary()["train_runtime"]) == (6, 0 if fails else 3)
+    assert (run.snapshot().compiling, run.snapshot().errors) == (False, {})
+    assert fails or x.grad.tolist() == [6, 6, 6]
 
 
 def test_accelerates_prepare_model_is_prepare(run, clock):

@@ -106,6 +106,26 @@ TEST_F(OnADevice, QueuedWorkIsNotSubtractedWithACompileASaveOrAnEval) {
   EXPECT_EQ(summary["train_device_idle_time"], 0);
 }
 
+TEST_F(OnADevice, TareInEveryBodyLeavesNoGapsToPassForIdleTime) {
+  for ([[maybe_unused]] const int i : run.Loop("train", Fetches(5, 1))) {
+    Launch(1ms, 100ms);
+    Spend(Category::kPrepare, 0.001);
+  }
+  EXPECT_EQ(run.Snapshot().Find("train")->device_idle, 0s);
+}
+
+TEST_F(OnADevice, AFetchThatWaitsForTheDeviceStarvesNothing) {
+  // As a copy that blocks does, after 0.1 s of loading.
+  const test::Batches batches{10, [&] {
+                                Pass(0.1);
+                                queue->Fence();
+                              }};
+  for ([[maybe_unused]] const int i : run.Loop("train", batches)) Launch(0ms, 1s);
+  const PrefixTotals train = *run.Snapshot().Find("train");
+  EXPECT_EQ(train.time[Category::kDataWait], 9100ms);
+  EXPECT_EQ(train.Starved(), 0s);
+}
+
 TEST_F(OnADevice, StepsByHandAreTimedToo) {
   {
     const Scope phase = run.Phase("train");

@@ -40,4 +40,5 @@ python_tests python-asan env "PYTHONPATH=$sanitized" PYTHONMALLOC=malloc \
 # JAX and this libtorch cannot share an environment.
 jax=$(conda_env jax)
 python_tests jax "$jax/bin/python" -m pytest tests/python/test_{jax,jax_scripts,keras}.py
+python_tests triton "$(conda_env triton)/bin/python" -m pytest tests/python/test_triton.py
 python tools/count_tests.py "${runs[@]}"

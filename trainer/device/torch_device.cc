@@ -3,11 +3,15 @@
 #include <ATen/Context.h>
 #include <ATen/DeviceAccelerator.h>
 #include <ATen/core/Tensor.h>
+#include <c10/core/DeviceGuard.h>
 #include <c10/core/Event.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
+#include <algorithm>
 #include <array>
+#include <bit>
 #include <exception>
+#include <map>
 #include <stdexcept>
 #include <string>
 
@@ -15,6 +19,10 @@ namespace steptare {
 namespace {
 
 using c10::impl::VirtualGuardImpl;
+
+c10::Stream StreamOf(c10::Device device) {
+  return VirtualGuardImpl(device.type()).getStream(device);
+}
 
 // A template, so that the branch which this libtorch lacks is not compiled.
 template <typename Stream>
@@ -27,56 +35,114 @@ bool MayBeCapturing(const Stream& stream) {
   }
 }
 
+// libtorch's calls put the thread's current device back in a way that makes a context on it. Under
+// a guard the current device is the event's own, and the guard makes none.
+class GuardedEvent {
+ public:
+  GuardedEvent(c10::Device device, c10::EventFlag flag)
+      : device_(device), event_(std::in_place, device.type(), flag) {}
+  GuardedEvent(const GuardedEvent&) = delete;
+  GuardedEvent& operator=(const GuardedEvent&) = delete;
+  ~GuardedEvent() {
+    try {
+      const c10::DeviceGuard guard(device_);
+      event_.reset();
+    } catch (const std::exception&) {
+      event_.reset();  // At exit the driver may be gone.
+    }
+  }
+
+  void Record() {
+    const c10::DeviceGuard guard(device_);
+    event_->record(StreamOf(device_));
+  }
+  bool Reached(bool wait = false) const {
+    const c10::DeviceGuard guard(device_);
+    if (wait) event_->synchronize();
+    return event_->query();
+  }
+  Duration Until(const GuardedEvent& later) const {
+    // An earlier event on another stream may still be ahead.
+    if (!Reached()) return {};
+    const c10::DeviceGuard guard(device_);
+    return std::chrono::round<Duration>(
+        std::chrono::duration<double, std::milli>(event_->elapsedTime(*later.event_)));
+  }
+
+ private:
+  c10::Device device_;
+  std::optional<c10::Event> event_;
+};
+
+// The job's devices are those on which the process has a context.
 class Accelerator final : public Device {
  public:
   explicit Accelerator(c10::DeviceType type) : type_(type) {}
 
   void Fence() override {
-    if (const auto stream = UsableStream())
-      at::accelerator::synchronizeDevice(stream->device_index());
+    Look();
+    for (const c10::Device device : Usable()) {
+      const c10::DeviceGuard guard(device);
+      at::accelerator::synchronizeDevice(device.index());
+    }
   }
 
   bool Mark(int slot) override {
-    const auto stream = UsableStream();
-    if (!stream) return false;
-    // Events of two devices cannot be compared, so only the first one used is timed.
-    if (!timed_) timed_ = stream->device();
-    if (stream->device() != *timed_) return false;
-    // The default flag would turn timing off.
-    if (!events_[slot]) events_[slot].emplace(type_, c10::EventFlag::BACKEND_DEFAULT);
-    events_[slot]->record(*stream);
-    return true;
+    if (used_ == 0) Look();
+    const Devices devices = Usable();
+    for (const c10::Device device : devices) {
+      // The default flag would turn timing off.
+      auto& events = events_.at(slot);
+      events.try_emplace(device.index(), device, c10::EventFlag::BACKEND_DEFAULT)
+          .first->second.Record();
+    }
+    return !devices.empty();
   }
 
-  bool Reached(int slot) override { return UsableStream() && events_[slot]->query(); }
-
-  Duration Between(int from_slot, int to_slot) override {
-    // An earlier event on another stream may still be ahead.
-    if (!events_[from_slot]->query()) return {};
-    const std::chrono::duration<double, std::milli> time(
-        events_[from_slot]->elapsedTime(*events_[to_slot]));
-    return std::chrono::round<Duration>(time);
+  bool Reached(int slot) override {
+    const auto reached = [](const auto& event) { return event.second.Reached(); };
+    return !Usable().empty() && std::ranges::all_of(events_.at(slot), reached);
   }
+
+  Duration Between(int from, int to) override { return Extremes(from, to).second; }
+  Duration ShortestBetween(int from, int to) override { return Extremes(from, to).first; }
 
  private:
-  // Empty until the process has used the device, since asking for a stream would start it.
-  std::optional<c10::Stream> UsableStream() const {
-    const VirtualGuardImpl backend(type_);
-    if (!in_use_) {
-      const auto& hooks = at::globalContext().getAcceleratorHooksInterface(type_);
-      for (c10::DeviceIndex i = 0; i < backend.deviceCount(); ++i) {
-        if (hooks.hasPrimaryContext(i)) in_use_ = true;
-      }
-      if (!in_use_) return std::nullopt;
+  static constexpr int kMaxDevices = 64;
+  using Devices = c10::SmallVector<c10::Device, 16>;
+
+  void Look() {
+    const auto& hooks = at::globalContext().getAcceleratorHooksInterface(type_);
+    const int count = std::min<int>(VirtualGuardImpl(type_).deviceCount(), kMaxDevices);
+    for (int i = 0; i < count; ++i) {
+      if (hooks.hasPrimaryContext(static_cast<c10::DeviceIndex>(i))) used_ |= 1UL << i;
     }
-    const c10::Stream stream = backend.getStream(backend.getDevice());
-    return MayBeCapturing(stream) ? std::nullopt : std::optional(stream);
+  }
+
+  // None while one of them captures a graph, which a wait for any would spoil.
+  Devices Usable() const {
+    Devices devices;
+    for (std::uint64_t rest = used_; rest != 0; rest &= rest - 1) {
+      devices.emplace_back(type_, static_cast<c10::DeviceIndex>(std::countr_zero(rest)));
+      if (MayBeCapturing(StreamOf(devices.back()))) return {};
+    }
+    return devices;
+  }
+
+  std::pair<Duration, Duration> Extremes(int from, int to) const {
+    std::pair extremes(Duration::max(), Duration::zero());
+    for (const auto& [index, event] : events_.at(from)) {
+      const auto later = events_.at(to).find(index);
+      if (later == events_.at(to).end()) continue;
+      const Duration time = event.Until(later->second);
+      extremes = {std::min(extremes.first, time), std::max(extremes.second, time)};
+    }
+    return {std::min(extremes.first, extremes.second), extremes.second};
   }
 
   const c10::DeviceType type_;
-  mutable std::atomic<bool> in_use_{false};
-  std::optional<c10::Device> timed_;
-  std::array<std::optional<c10::Event>, kSlots> events_;
+  std::atomic<std::uint64_t> used_{0};  // A bit for each device.
+  std::array<std::map<c10::DeviceIndex, GuardedEvent>, kSlots> events_;
 };
 
 class TensorValue final : public LateValue {
@@ -90,14 +156,14 @@ class TensorValue final : public LateValue {
         host_ = value.detach().clone();
         return;
       }
-      const c10::Stream stream = VirtualGuardImpl(value.device().type()).getStream(value.device());
+      device_ = value.device();
       if constexpr (kKnowsCapture<c10::Stream>) {
-        if (MayBeCapturing(stream)) throw std::invalid_argument("a graph is being captured");
+        if (MayBeCapturing(StreamOf(device_)))
+          throw std::invalid_argument("a graph is being captured");
       }
       // A non-blocking copy lands in pinned memory.
       host_ = value.detach().to(at::kCPU, /*non_blocking=*/true);
-      copied_.emplace(stream.device_type()).record(stream);
-      device_ = stream.device();
+      copied_.emplace(device_, c10::EventFlag::PYTORCH_DEFAULT).Record();
     } catch (const std::exception&) {
       failure_ = std::current_exception();
     }
@@ -105,11 +171,8 @@ class TensorValue final : public LateValue {
 
   std::optional<double> Read(bool wait) override {
     if (failure_) std::rethrow_exception(failure_);
-    if (copied_) {
-      if (MayBeCapturing(VirtualGuardImpl(device_.type()).getStream(device_))) return std::nullopt;
-      if (wait) copied_->synchronize();
-      if (!copied_->query()) return std::nullopt;
-    }
+    if (copied_ && (MayBeCapturing(StreamOf(device_)) || !copied_->Reached(wait)))
+      return std::nullopt;
     return host_.item<double>();
   }
 
@@ -119,7 +182,7 @@ class TensorValue final : public LateValue {
 
   at::Tensor host_;
   c10::Device device_{at::kCPU};
-  std::optional<c10::Event> copied_;
+  std::optional<GuardedEvent> copied_;
   std::exception_ptr failure_;
 };
 

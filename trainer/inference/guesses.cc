@@ -43,7 +43,10 @@ void Doubts::Publish() {
   }
   if (!std::exchange(changed_, false)) return;
   account_.Annotate([&](Snapshot& notes) {
-    notes.prefixes.clear();
+    for (PrefixTotals& prefix : notes.prefixes) {
+      std::erase_if(prefix.doubts,
+                    [](const auto& doubt) { return doubt.first != Name(WorkKind::kFlops); });
+    }
     for (const auto& [prefix, figure, text, settled] : doubts_) {
       if (settled) continue;
       notes.prefixes.resize(std::max<std::size_t>(notes.prefixes.size(), prefix + 1));

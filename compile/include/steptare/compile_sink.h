@@ -59,6 +59,9 @@ class CompileSink {
   void SetQuality(std::string_view backend, Quality quality) const noexcept;
   // The detector stops. Its quality becomes `off` once a step ends without it.
   void EndWatch(std::string_view backend) const noexcept;
+  // The process has a compiler that no detector watches. It is listed as `off`, and no detector
+  // is `exact` until SetQuality is called for it. This does nothing if that has been called.
+  void SetUnwatched(std::string_view backend) const noexcept;
   void SetRecompileLimitReached() const noexcept;
   // Counts a detector's fault, and logs the first.
   void ReportError(std::string_view message) const noexcept;

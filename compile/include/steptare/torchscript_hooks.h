@@ -1,7 +1,7 @@
 // The exact TorchScript detector alone, for a host that does not link libtorch, such as the Python
 // extension. C++ programs use TorchScriptWatch, which adds the self-test and a fallback.
 //
-// It wraps four private functions of the libtorch that is already loaded, until the last one of
+// It wraps five private functions of the libtorch that is already loaded, until the last one of
 // these is destroyed. Any thread may make or destroy one.
 #pragma once
 

@@ -1,10 +1,12 @@
 #include "steptare/pushgateway.h"
 
+#include <algorithm>
 #include <stdexcept>
 #include <utility>
 
 #include "metrics/export/push/http_client.h"
 #include "metrics/export/push/push_address.h"
+#include "steptare/logging.h"
 #include "steptare/metrics_text.h"
 #include "steptare/text.h"
 
@@ -33,6 +35,8 @@ ExporterOptions Pushgateway::options() const {
 }
 
 void Pushgateway::Export(const Snapshot& snapshot, std::span<const TareEvent> /*events*/) {
+  const auto start = std::chrono::steady_clock::now();
+  if (!snapshot.finished && start < next_push_) return;
   const bool remove = snapshot.finished && options_.delete_at_end;
   internal::HttpRequest request{
       .method = remove ? "DELETE" : "PUT",
@@ -48,7 +52,29 @@ void Pushgateway::Export(const Snapshot& snapshot, std::span<const TareEvent> /*
   } else {
     request.give_up = [this] { return source_.Read().finished; };
   }
-  internal::Send(request);
+  try {
+    internal::Send(request);
+  } catch (const std::runtime_error&) {
+    Pace(start, snapshot.identity.world_size);
+    throw;
+  }
+  Pace(start, snapshot.identity.world_size);
+}
+
+// A gateway checks all that it holds at every push, so its load grows with the square of the ranks.
+void Pushgateway::Pace(std::chrono::steady_clock::time_point start, int ranks) {
+  // Well under the age at which the alert takes a job for gone.
+  constexpr Duration kLongest = std::chrono::minutes(4);
+  const Duration took = std::chrono::steady_clock::now() - start;
+  const Duration pause = std::min(kLongest, 2 * (ranks - 1) * took);
+  next_push_ = start + pause;
+  if (pause < std::max<Duration>(2 * options_.interval, std::chrono::seconds(20)) ||
+      source_.identity().rank != 0 || std::exchange(warned_, true)) {
+    return;
+  }
+  Log(LogLevel::kWarning,
+      "a push took " + Rounded(Seconds(took)) + " s, so the " + std::to_string(ranks) +
+          " ranks push less often: start the Pushgateway with --push.disable-consistency-check");
 }
 
 }  // namespace steptare

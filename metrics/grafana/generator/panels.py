@@ -278,6 +278,23 @@ def marks(name: str, query: str, text: str) -> Json:
     }
 
 
+def _link(source: str, target: str) -> Json:
+    """Fleet chooses any number of runs and the others one, so that choice does not pass between them."""
+    carried = ["datasource", "prefix", *([] if "Fleet" in (source, target) else ["run"])]
+    return {
+        "type": "link",
+        "title": target,
+        "url": f"/d/steptare-{target.lower()}?" + "&".join(f"${{{name}:queryparam}}" for name in carried),
+        "tags": [],
+        "icon": "dashboard",
+        "tooltip": "",
+        "asDropdown": False,
+        "targetBlank": False,
+        "includeVars": False,
+        "keepTime": True,
+    }
+
+
 def dashboard(
     name: str,
     description: str,
@@ -299,17 +316,6 @@ def dashboard(
         if x != GRID_COLUMNS:
             raise ValueError(f"the row of {row[0][1]['title']!r} is {x} wide; its widths must add up to {GRID_COLUMNS}")
         y += height
-    link = {
-        "type": "dashboards",
-        "title": "Steptare",
-        "tags": ["steptare"],
-        "icon": "dashboard",
-        "tooltip": "",
-        "asDropdown": False,
-        "targetBlank": False,
-        "includeVars": True,
-        "keepTime": True,
-    }
     source = {"type": "datasource", "name": "datasource", "label": "Data source", "query": "prometheus", "refresh": 1}
     return {
         "uid": f"steptare-{name.lower()}",
@@ -321,7 +327,7 @@ def dashboard(
         "graphTooltip": 1,
         "time": {"from": f"now-{since}", "to": "now"},
         "refresh": refresh,
-        "links": [link],
+        "links": [_link(name, other) for other in ("Run", "Ranks", "Fleet") if other != name],
         "templating": {"list": [source, *variables]},
         "annotations": {"list": list(annotations)},
         "panels": panels,

@@ -71,13 +71,16 @@ struct PrefixTotals {
   // Measured on the accelerator over the steps that had no tare; zero without one.
   Duration device_busy{};
   Duration device_idle{};
-  // The figures that rest on a guess, of `runtime`, `steps`, `samples` and `tokens`: what the guess
+  // The figures that rest on a guess, of `runtime`, `steps` and the kinds of work: what the guess
   // is, and what would settle it.
   std::map<std::string, std::string> doubts;
 
   Duration Net() const;
   // The time of other prefixes' phases inside this one.
   Duration Nested() const;
+  // The data wait that held training up. A host that waits while its device works loses nothing,
+  // and may be waiting for that very device.
+  Duration Starved() const;
   Duration Time(Basis basis) const;
   std::int64_t Compiles() const;
   // Empty where there is no time under the rate, or no such work was reported, and for `none`.

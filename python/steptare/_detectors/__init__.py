@@ -1,34 +1,54 @@
 """The compile detectors that `watch` names."""
 
+import functools
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from steptare import _arguments, _core
-from steptare._detectors import jax, torch_compile, torchscript
+from steptare._detectors import calls, jax, torch_compile, torchscript, unwatched
+from steptare._flops import peak
 
 type Stop = Callable[[], object]
+type Starter = Callable[[_core.Run], Stop]
 
-_STARTERS: dict[str, Callable[[_core.Run], Stop]] = {
+_STARTERS: dict[str, Starter] = {
     "torch_compile": torch_compile.watch,
     "jax": jax.watch,
+    "triton": calls.watch_triton,
+    "cpp_extension": calls.watch_extensions,
     "torchscript": torchscript.watch,
 }
+_AUTOMATIC = (torch_compile.detector, jax.detector, calls.triton, calls.extensions)
 
 
-def choose(watch: object) -> list[Callable[[_core.Run], Stop]]:
+def choose(watch: object) -> list[Starter]:
     """What starts each detector that is asked for. With "auto", one whose framework is not installed says nothing."""
     if watch is None:
         return []
     wanted = f"'auto', or a list of any of {', '.join(map(repr, _STARTERS))}"
     if not isinstance(watch, Iterable):
         raise _arguments.wrong_type("watch", watch, wanted)
-    starters = []
-    for name in [watch] if isinstance(watch, str) else watch:
+    given = [watch] if isinstance(watch, str) else list(watch)
+    names: list[str] = []
+    for name in given:
         if not isinstance(name, str):
             raise _arguments.wrong_type("an entry of watch", name, wanted)
         if name == "auto":
-            starters += [module.watch for module in (torch_compile, jax) if module.detector.installed()]
+            names += [detector.backend for detector in _AUTOMATIC if detector.installed()]
         elif name in _STARTERS:
-            starters.append(_STARTERS[name])
+            names.append(name)
         else:
             raise ValueError(f"watch has {name!r}: give {wanted}")
-    return list(dict.fromkeys(starters))
+    if not given:
+        return []
+    others = functools.partial(unwatched.watch, watched=names, found=functools.partial(_found, "auto" in given))
+    return [*(_STARTERS[name] for name in dict.fromkeys(names)), others, peak.watch]
+
+
+def _found(is_automatic: bool, run: Any, compiler: str) -> None:
+    if compiler not in _STARTERS:
+        unwatched.name(run, compiler, "put them in `with run.compiling():`")
+    elif is_automatic:
+        run._stop_detectors.append(_STARTERS[compiler](run))
+    else:
+        unwatched.name(run, compiler, f"add {compiler!r} to watch")

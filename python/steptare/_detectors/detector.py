@@ -20,7 +20,8 @@ def is_installed(package: str) -> bool:
 class Detector:
     """Any thread may call it. It is exact until it says otherwise: what is not imported has compiled nothing."""
 
-    def __init__(self, backend: str, package: str) -> None:
+    def __init__(self, backend: str, package: str, *, is_shown: bool = True) -> None:
+        self._is_shown = is_shown
         self.backend = backend
         self.sinks: dict[_core.CompileSink, None] = {}
         self._package = package
@@ -39,7 +40,8 @@ class Detector:
             _core.log("warning", f"watch has '{self.backend}', but {self._package} is not installed")
             return bool
         self.sinks[sink] = None
-        self._state(sink)
+        if self._is_shown or self._quality != "exact":
+            self._state(sink)
         return lambda: self.sinks.pop(sink, None)
 
     def degrade(self, quality: Quality, why: str) -> None:
@@ -47,6 +49,11 @@ class Detector:
             self._quality, self._why = quality, why
             for sink in tuple(self.sinks):
                 self._state(sink)
+
+    def show(self) -> None:
+        """For a compiler that few jobs use, which is listed from its first use."""
+        for sink in tuple(self.sinks):
+            self._state(sink)
 
     def begin(self) -> list[_core.CompileSpan]:
         return [sink.begin(self.backend) for sink in tuple(self.sinks)]

@@ -2,6 +2,7 @@
 
 - MetricsContext surrounds each forward and lazy backward compile, and holds the function and the reason.
 - The wait counter `dynamo_compile` also covers what compiles at run time: autotuning and CUDA graph recording.
+- Compiled autograd makes an object for each capture of a backward, and closes it before the backward runs.
 - The compile lock is where the loop waits while another thread compiles.
 - The callback handler is the fallback, and the check on the others: a compile that it alone sees lowers the quality.
 """
@@ -222,6 +223,36 @@ def _hook_lock(utils: Any) -> bool:
     return True
 
 
+def _hook_compiled_autograd(utils: Any) -> bool:
+    def wrap_init(init: Any) -> Any:
+        def __init__(self: Any, *arguments: Any, **options: Any) -> None:
+            def close() -> Any:
+                try:
+                    return own_close()
+                finally:
+                    with detector.guarded():
+                        _thread.details = _thread.details or {"function": "compiled autograd"}
+                        _thread.leave(capture)
+
+            capture = object()
+            try:
+                with detector.guarded():
+                    _thread.enter(capture)
+                init(self, *arguments, **options)
+                own_close, self.close = self.close, close
+            except BaseException:
+                _thread.leave(capture)
+                raise
+
+        return __init__
+
+    kind = importlib.import_module("torch._dynamo.compiled_autograd").AutogradCompilerInstance
+    if "close" not in kind.__init__.__code__.co_names:
+        return False
+    replace(kind, "__init__", wrap_init)
+    return True
+
+
 def _hook_callbacks(utils: Any) -> bool:
     handler = importlib.import_module("torch._dynamo.callback").callback_handler
     # The handler has one nesting count for all threads, so its end may come on another thread than its start.
@@ -231,7 +262,8 @@ def _hook_callbacks(utils: Any) -> bool:
         def run_start_callbacks(*arguments: Any) -> Any:
             with detector.guarded():
                 trigger = getattr(arguments[0], "callback_trigger", None) if arguments else None
-                if not _thread.open:
+                # That callback also surrounds the graph's first replay, which is the step's real work.
+                if not _thread.open and getattr(trigger, "name", "") != "CUDAGRAPH_RECORDING":
                     if getattr(trigger, "name", "") in ("DYNAMO", "LAZY_BACKWARD"):
                         detector.degrade("partial", "this version of torch compiles outside the hooks that we know")
                     spans[:] = detector.begin()
@@ -271,6 +303,7 @@ def _install(dynamo: Any) -> None:
         "forward and backward compiles": _hook_metrics,
         "autotuning and CUDA graph recording": _hook_wait_counter,
         "waits for another thread's compile": _hook_lock,
+        "the captures of compiled autograd": _hook_compiled_autograd,
         "the start and end of compiles": _hook_callbacks,
     }
     failed = {}

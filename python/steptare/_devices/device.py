@@ -1,5 +1,6 @@
 """The accelerator, through torch's device-neutral interface. Nothing here starts one, or imports torch."""
 
+import contextlib
 import functools
 import sys
 from collections.abc import Callable
@@ -20,7 +21,7 @@ class Device(Protocol):
 
     def mark(self, slot: int) -> bool: ...
     def reached(self, slot: int) -> bool: ...
-    def between(self, first: int, second: int) -> float: ...
+    def between(self, first: int, second: int, shortest: bool) -> float: ...
 
 
 class LateValue(Protocol):
@@ -44,8 +45,25 @@ def _capturing(backend: Any) -> bool:
     return check is not None and bool(check())
 
 
+def _on(backend: Any, index: int) -> contextlib.AbstractContextManager[object]:
+    """Some of torch's calls put the current device back in a way that makes a context on it. This guard makes none."""
+    guard: Any = getattr(backend, "device", None)
+    return contextlib.nullcontext() if guard is None or backend.current_device() == index else guard(index)
+
+
+def _record(torch: Any, backend: Any, device: Any, event: Any = None, *, timed: bool = False) -> Any:
+    """To drop a torch.Event makes a context on the current device. The backend's own class makes none."""
+    if not hasattr(backend, "current_stream") or not hasattr(backend, "Event"):
+        event = event or torch.Event(device, enable_timing=timed)
+        event.record(torch.accelerator.current_stream(device))
+        return event
+    event = event or backend.Event(enable_timing=timed)
+    event.record(backend.current_stream(device))
+    return event
+
+
 class TorchDevice:
-    """Fences each device on which this process holds memory, and times the first.
+    """Fences each device on which this process holds memory, and times each.
 
     Holding memory is the sign of use: asking about a device's name also initialises torch's backend, and
     a fence would then make a context on a device that belongs to another rank.
@@ -56,7 +74,7 @@ class TorchDevice:
         self._backend: Any = None
         self._kind = ""
         self._used: tuple[int, ...] = ()
-        self._events: list[Any] = [None] * _core.DEVICE_SLOTS
+        self._events: list[dict[int, Any]] = [{} for _ in range(_core.DEVICE_SLOTS)]
 
     def in_use(self) -> bool:
         if not self._used:
@@ -68,22 +86,30 @@ class TorchDevice:
             self._look()
         if self._used and not self._capturing():
             for index in self._used:
-                self._torch.accelerator.synchronize(index)
+                with _on(self._backend, index):
+                    self._torch.accelerator.synchronize(index)
         return bool(self._used)
 
     def mark(self, slot: int) -> bool:
         if not self.in_use() or self._capturing():
             return False
-        if self._events[slot] is None:
-            self._events[slot] = self._torch.Event(self._torch.device(self._kind, self._used[0]), enable_timing=True)
-        self._events[slot].record(self._torch.accelerator.current_stream(self._used[0]))
+        events = self._events[slot]
+        for index in self._used:
+            device = self._torch.device(self._kind, index)
+            events[index] = _record(self._torch, self._backend, device, events.get(index), timed=True)
         return True
 
     def reached(self, slot: int) -> bool:
-        return not self._capturing() and bool(self._events[slot].query())
+        return not self._capturing() and all(self._has_reached(*each) for each in self._events[slot].items())
 
-    def between(self, first: int, second: int) -> float:
-        return float(self._events[first].elapsed_time(self._events[second])) / 1000
+    def between(self, first: int, second: int, shortest: bool) -> float:
+        later = self._events[second]
+        times = [event.elapsed_time(later[index]) for index, event in self._events[first].items() if index in later]
+        return float((min if shortest else max)(times, default=0)) / 1000
+
+    def _has_reached(self, index: int, event: Any) -> bool:
+        with _on(self._backend, index):
+            return bool(event.query())
 
     def _capturing(self) -> bool:
         # A capture makes its device the current one. Asking about another would make a context there.
@@ -104,7 +130,7 @@ class TorchDevice:
         except (AttributeError, RuntimeError) as error:  # A plugged-in allocator keeps no figures.
             faults.pass_on(error)
             holding = [current] if current in others else []
-        self._used += tuple(sorted(holding, key=lambda index: index != current))
+        self._used += tuple(holding)
 
 
 class CalledFence:
@@ -126,7 +152,7 @@ class CalledFence:
     def reached(self, slot: int) -> bool:
         return False
 
-    def between(self, first: int, second: int) -> float:
+    def between(self, first: int, second: int, shortest: bool) -> float:
         return 0.0
 
 
@@ -143,17 +169,18 @@ class TensorOnDevice:
         tensor = tensor.detach()
         if hasattr(tensor, "to_local"):  # A DTensor: this rank's value, with no collective.
             tensor = tensor.to_local()
+        self._index = getattr(tensor.device, "index", 0)
         self._copy = tensor.to("cpu", non_blocking=True)
-        self._copied = torch.Event(tensor.device)
-        self._copied.record(torch.accelerator.current_stream(tensor.device))
+        self._copied = _record(torch, self._backend, tensor.device)
 
     def read(self, wait: bool) -> float | None:
         if _capturing(self._backend):
             return None
-        if not self._copied.query():
-            if not wait:
-                return None
-            self._copied.synchronize()
+        with _on(self._backend, self._index):
+            if not self._copied.query():
+                if not wait:
+                    return None
+                self._copied.synchronize()
         return float(self._copy.item())
 
 

@@ -1,8 +1,9 @@
 """Reads the work in a batch from its shapes and masks. It never waits for a device."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from steptare._hooks.interception import report_fault, warn
 
@@ -16,13 +17,20 @@ _MAX_DEPTH = 4
 _LEADING_FIELDS = ("input_ids", "inputs_embeds", "attention_mask")
 
 
-def work_of(batch: object, pad_token_id: int | None = None) -> Work:
+class Share(NamedTuple):
+    """A batch that holds one of several pieces of each sequence."""
+
+    piece: int
+    pieces: int
+
+
+def work_of(batch: object, pad_token_id: int | None = None, share: Share | None = None) -> Work:
     """What can be told of a batch; `samples` is left out if its fields disagree."""
     work: dict[str, Any] = {}
     if (samples := samples_in(batch)) is not None:
         work["samples"] = samples
     if isinstance(batch, Mapping) and _rank(batch.get("input_ids")) >= 2:
-        work.update(_text_work(batch, pad_token_id))
+        work.update(_text_work(batch, pad_token_id, share))
     return work
 
 
@@ -69,27 +77,38 @@ def _agreed_sizes(fields: Any, depth: int) -> list[int] | None:
     return agreed
 
 
-def _text_work(batch: Mapping[str, Any], pad_token_id: int | None) -> Work:
+def _text_work(batch: Mapping[str, Any], pad_token_id: int | None, share: Share | None) -> Work:
     ids = batch["input_ids"]
-    positions = 1
-    for size in ids.shape:
-        positions *= int(size)
+    positions = math.prod(map(int, ids.shape))
     work: dict[str, Any] = {"padded_tokens": positions}
+    if share is not None:
+        work["samples"] = int(ids.shape[0]) / share.pieces
     # XLA traces each operation into the step's graph, so a count of ours would cause a compile.
     if getattr(getattr(ids, "device", None), "type", None) == "xla":
         return work
-    mask, labels, position_ids = (batch.get(name) for name in ("attention_mask", "labels", "position_ids"))
+    mask, position_ids, completions = map(batch.get, ("attention_mask", "position_ids", "completion_mask"))
     if mask is not None and getattr(mask, "shape", None) == ids.shape:
         work["tokens"] = (mask != 0).sum()
     elif pad_token_id is not None:
         work["tokens"] = (ids != pad_token_id).sum()
     else:
         work["tokens"] = positions
-    if _rank(labels) >= 2 and "int" in str(batch["labels"].dtype):
-        work["loss_tokens"] = (batch["labels"] != _IGNORED_LABEL).sum()
+    labels = batch.get("labels", batch.get("shift_labels"))
+    if _rank(labels) >= 2 and "int" in str(labels.dtype):
+        work["loss_tokens"] = (labels != _IGNORED_LABEL).sum()
+    elif getattr(completions, "shape", None) == ids.shape:
+        work["loss_tokens"] = (batch["completion_mask"] != 0).sum()
     if mask is None and ids.shape[0] == 1 and position_ids is not None and position_ids.shape == ids.shape:
-        # A padding-free batch is one row, in which the positions start again at each sequence.
-        work["samples"] = (position_ids == position_ids[:, :1]).sum()
+        # A padding-free batch is one row, in which the positions start again at each sequence. Padding at its end
+        # has the first position too.
+        starts = position_ids == (position_ids[:, :1] if share is None else 0)
+        inner = (~starts).cumsum(-1)
+        padding = starts & (inner == inner[:, -1:]) & (share is None or share.piece == share.pieces - 1)
+        if pad_token_id is None:
+            work["tokens"] = positions - padding.sum()
+        else:
+            padding = padding & (ids == pad_token_id)
+        work["samples"] = starts.sum() - padding.sum()
     return work
 
 
@@ -105,13 +124,13 @@ class WorkReader:
         # The user's count then replaces the framework's estimate.
         self.gave_flops = False
 
-    def __call__(self, batch: object, pad_token_id: int | None = None) -> Work:
+    def __call__(self, batch: object, pad_token_id: int | None = None, share: Share | None = None) -> Work:
         try:
             if self._function is not None:
                 given = dict(self._function(batch))
                 self.gave_flops = "flops" in given
                 return given
-            work = work_of(batch, pad_token_id)
+            work = work_of(batch, pad_token_id, share)
         except Exception as error:
             report_fault(self._function or work_of, error)
             return {}

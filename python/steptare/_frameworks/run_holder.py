@@ -21,6 +21,7 @@ class Place(NamedTuple):
     rank: int
     world_size: int
     replica: int
+    local_rank: int | None = None
 
 
 class RunHolder:
@@ -66,8 +67,11 @@ class RunHolder:
         if any(field in self._options for field in Place._fields[:2]):
             place = None
         if self._run is not None and not (now := self._run.snapshot()).finished:
-            wanted = place and place._replace(replica=self._options.get("replica", place.replica))
-            if wanted in (None, Place(now.rank, now.world_size, now.replica)):
+            wanted = place and place._replace(
+                **{key: self._options[key] for key in Place._fields[2:] if key in self._options}
+            )
+            here = Place(now.rank, now.world_size, now.replica, now.local_rank)
+            if wanted in (None, here, here._replace(local_rank=None)):
                 return
             if now.global_step != now.first_step:
                 warn(f"the run has steps as rank {now.rank} of {now.world_size}, and keeps that place")

@@ -7,7 +7,7 @@ from steptare import _core
 from steptare._hooks.interception import report_fault
 
 # Gets the function, its arguments and its keywords. Unless it gives None, `After` gets what it gave, the result and the
-# exception, and the function's calls inside this one are not seen.
+# exception, and the tap sees no call inside this one. Several taps may be on one function.
 type Before = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 type After = Callable[[Any, Any, BaseException | None], None]
 

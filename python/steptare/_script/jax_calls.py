@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from steptare._hooks import faults
+from steptare._hooks.by_identity import ByIdentity
 from steptare._hooks.taps import make_tap, take_up
-from steptare._script.by_identity import ByIdentity
 from steptare._script.observer import (
     AXIS_GUESSED,
     EVAL_MODE,

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from steptare._script.by_identity import ByIdentity
+from steptare._hooks.by_identity import ByIdentity
 
 
 @dataclass(slots=True, eq=False)

@@ -11,7 +11,7 @@ from steptare._script.script import run_as_main
 from steptare._script.script_hooks import install_hooks
 from steptare._script.script_run import ScriptRun
 
-_RUN_OPTIONS = ("name", "serve", "log_dir", "push", "textfile", "progress")
+_RUN_OPTIONS = ("name", "serve", "log_dir", "push", "textfile", "progress", "flops")
 _PER_STEP = ("samples", "tokens")
 _CHILD_FLAG = "--started-by-lightning"
 
@@ -39,6 +39,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--textfile", metavar="PATH", help="write the metrics for node_exporter's text file collector")
     parser.add_argument("--json", metavar="FILE", help="write the summary as JSON")
     parser.add_argument("--progress", action="store_true", default=None, help="show step, rate and time left")
+    parser.add_argument("--flops", choices=["auto"], help="count the FLOPs of each training step, for MFU")
     for kind in _PER_STEP:
         help_text = f"the {kind} in each training step of each process, in place of the inferred count"
         parser.add_argument(f"--{kind}-per-step", metavar="N", type=_amount, help=help_text)

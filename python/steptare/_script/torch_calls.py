@@ -5,9 +5,9 @@ import weakref
 from threading import get_ident
 from typing import Any
 
-from steptare._hooks import imports
-from steptare._hooks.taps import make_tap, never_called, take_up
-from steptare._script.by_identity import ByIdentity
+from steptare._hooks import compiled_functions
+from steptare._hooks.by_identity import ByIdentity
+from steptare._hooks.taps import make_tap, never_called
 from steptare._script.inputs import Inputs
 from steptare._script.loaders import Loaders
 from steptare._script.models import Model, Models, Witness
@@ -32,9 +32,8 @@ class Calls:
         self._functions = ByIdentity[tuple[Model, list[weakref.ref[Any]]]]()
         self._probed: Model | None = None
         make_tap(self._before_module, self._after_module, torch.nn.Module._wrapped_call_impl)
-        self._compiled = make_tap(self._before_function, self._after_function)
+        compiled_functions.watch(make_tap(self._before_function, self._after_function))
         self._probe = make_tap(self._before_layer, never_called)
-        imports.when_imported("torch._dynamo.eval_frame", self._watch_compiling)
         observer.catch_ups.append(self._catch_up)
 
     def _catch_up(self, last: bool) -> None:
@@ -120,13 +119,6 @@ class Calls:
         self._probed = None
 
     # Compiled functions.
-
-    def _watch_compiling(self, eval_frame: Any) -> None:
-        def attach(token: object, compiled: object, error: object) -> None:
-            if inspect.isfunction(compiled) and observer.inside is None:
-                self._compiled.attach(compiled)
-
-        make_tap(take_up, attach, eval_frame._TorchDynamoContext.__call__)
 
     def _before_function(
         self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]

@@ -1,6 +1,7 @@
 """The Prometheus configuration, Grafana's provisioning and the compose file fit together, on loopback."""
 
 import json
+import re
 import subprocess
 from pathlib import Path
 
@@ -60,3 +61,16 @@ def test_the_grafana_container_finds_its_data_source_and_dashboards(services):
     (source,) = load("provisioning/datasources/steptare.yml")["datasources"]
     assert source["url"] == "$PROMETHEUS_URL"
     assert source["jsonData"]["timeInterval"] == load("prometheus.yml")["global"]["scrape_interval"]
+    assert environment["GF_PLUGINS_PREINSTALL_AUTO_UPDATE"] == "false"
+
+
+def test_a_link_carries_each_variable_that_fits_its_target_and_no_other():
+    boards = [json.loads(path.read_text()) for path in (GRAFANA / "dashboards").iterdir()]
+    kinds = {board["uid"]: {(v["name"], v.get("multi")) for v in board["templating"]["list"]} for board in boards}
+    for board in boards:
+        targets = {link["url"].removeprefix("/d/").partition("?")[0]: link for link in board["links"]}
+        assert targets.keys() == kinds.keys() - {board["uid"]}
+        for target, link in targets.items():
+            carried = set(re.findall(r"\$\{(\w+):queryparam\}", link["url"]))
+            assert carried == {name for name, _ in kinds[board["uid"]] & kinds[target]}
+            assert not link["includeVars"]

@@ -124,6 +124,7 @@ def test_an_installed_grafana_is_provisioned_on_loopback_and_ends_with_the_rest(
         assert started["words"] == ["server", f"--homepath={tmp_path / 'home'}"]
         assert started["GF_SERVER_HTTP_ADDR"] == "127.0.0.1"
         assert started["GF_ANALYTICS_REPORTING_ENABLED"] == "false"
+        assert started["GF_PLUGINS_PREINSTALL_AUTO_UPDATE"] == "false"
         assert started["GF_PATHS_PROVISIONING"] == str(GRAFANA / "provisioning")
         assert started["DASHBOARDS_PATH"] == str(GRAFANA / "dashboards")
         assert started["PROMETHEUS_URL"] == f"http://{addresses['Prometheus']}"

@@ -3,6 +3,7 @@
 import csv
 import itertools
 import pickle
+import types
 
 import lightning.pytorch as lightning
 import pytest
@@ -278,3 +279,15 @@ def test_the_run_is_the_same_before_and_after_and_a_copy_makes_its_own(make, clo
     assert (twin.run.snapshot().run, twin.run.snapshot().finished) == ("mine", False)
     with pytest.raises(TypeError, match="'sevre' is no option"):
         SteptareCallback(sevre=":0")
+
+
+def test_the_local_rank_is_lightnings_own(clock, monkeypatch):
+    """Its launcher sets no RANK, and in a Slurm job all its processes have the task's SLURM_LOCALID."""
+    for name, value in {"PROCID": 0, "LOCALID": 0, "NTASKS": 8, "STEP_ID": 0}.items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    trainer = types.SimpleNamespace(callbacks=[], distributed_sampler_kwargs=None)
+    trainer.global_rank, trainer.world_size, trainer.local_rank = 5, 8, 1
+    callback = SteptareCallback()
+    monkeypatch.setattr(callback, "_start", lambda *arguments: None)
+    callback.setup(trainer, Module(clock), "fit")
+    assert (callback.run.snapshot().rank, callback.run.snapshot().local_rank) == (5, 1)

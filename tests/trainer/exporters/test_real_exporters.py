@@ -97,6 +97,21 @@ def test_each_run_and_rank_has_its_own_group_whatever_its_name(gateway):
     assert pushed_samples(gateway) == {("a/b", AWKWARD, "0"): 50, ("a/b", AWKWARD, "1"): 50, ("a/b", "..", "0"): 50}
 
 
+def test_the_ranks_of_a_large_job_leave_a_gateway_time_and_still_push_their_end(gateway):
+    def pushes():
+        lines = get(f"http://{gateway}/metrics").splitlines()
+        return sum(int(s.split()[-1]) for s in lines if s.startswith("pushgateway_http_requests_total") and "put" in s)
+
+    with host(push=gateway, push_interval=0.001, RANK=0, WORLD_SIZE=1 << 20) as process:
+        wait_for(lambda: pushes() == 1)
+        with host("alone", push=gateway, push_interval=0.001) as alone:
+            wait_for(lambda: pushes() > 20)
+            end(alone)
+        before = pushes()
+        assert end(process)[1].count("--push.disable-consistency-check") == 1
+    assert pushes() == before + 1 and pushed_samples(gateway)["steptare", "job", "0"] == 50
+
+
 def test_delete_removes_that_run_alone(gateway):
     with host("kept", push=gateway) as process:
         end(process)

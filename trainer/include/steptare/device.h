@@ -5,6 +5,7 @@
 
 #include <memory>
 #include <optional>
+#include <string_view>
 
 #include "steptare/clock.h"
 
@@ -27,9 +28,20 @@ class Device {
   // Queues a timing event in `slot`, from 0 to kSlots - 1. False if none can be queued now.
   virtual bool Mark(int slot) = 0;
   virtual bool Reached(int slot) = 0;
-  // The device's time between two events that it has reached.
+  // The device's time between two events that it has reached. Of several devices, the longest.
   virtual Duration Between(int from_slot, int to_slot) = 0;
+  // Of several devices, the shortest: the job is as idle as its busiest device.
+  virtual Duration ShortestBetween(int from_slot, int to_slot) {
+    return Between(from_slot, to_slot);
+  }
 };
+
+// What matrix products are computed in.
+enum class NumberType { kFloat64, kFloat32, kTf32, kFloat16, kBfloat16 };
+
+// The maker's dense figure for a device, by the name that its driver gives, such as
+// "NVIDIA H100 80GB HBM3". Empty for an unknown device, or a type that it lacks.
+std::optional<double> PeakFlopsPerSecond(std::string_view device_name, NumberType type);
 
 // Sets what makes the device of each run that is given none. It may return null.
 void SetDefaultDevice(std::shared_ptr<Device> (*make)());

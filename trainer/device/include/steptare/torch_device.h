@@ -1,5 +1,5 @@
 // libtorch's accelerator, for a run. Linking this target is enough: each run then fences and times
-// the accelerator from the moment that the process uses one. For the loop's thread.
+// each device from the moment that the process has a context on it. For the loop's thread.
 #pragma once
 
 #include <memory>

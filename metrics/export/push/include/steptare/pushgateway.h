@@ -38,14 +38,19 @@ class Pushgateway final : public Exporter {
   ExporterOptions options() const;
 
   // Throws std::runtime_error with the cause. A push under way is given up when the run finishes,
-  // so that the last one has its time.
+  // so that the last one has its time. In a job of several ranks, pushes but the last are passed
+  // over as far as it takes to leave the gateway idle for half of the time.
   void Export(const Snapshot& snapshot, std::span<const TareEvent> events) override;
 
  private:
+  void Pace(std::chrono::steady_clock::time_point start, int ranks);
+
   SnapshotSource source_;
   PushOptions options_;
   std::string gateway_;
   std::string credentials_;
+  std::chrono::steady_clock::time_point next_push_;
+  bool warned_ = false;
 };
 
 }  // namespace steptare

@@ -1,0 +1,1 @@
+"""MFU with no arithmetic: the FLOPs of a step, and the peak of the devices that compute it."""

@@ -1,0 +1,84 @@
+// The makers' peak rates. docs/mfu.md lists the sources.
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <sstream>
+#include <string>
+
+#include "steptare/device.h"
+
+namespace steptare {
+namespace {
+
+// In units of 1e12, without sparsity, in the order of NumberType. Zero where there is no such type.
+struct Peaks {
+  std::string_view model;
+  std::array<double, 5> rates;
+};
+
+// clang-format off
+constexpr std::array kPeaks = {
+    //                     float64 float32 tf32  float16 bfloat16
+    Peaks{"v100",           {7.8,   15.7,  0,     125,    0}},
+    Peaks{"v100 pcie",      {7,     14,    0,     112,    0}},
+    Peaks{"v100s pcie",     {8.2,   16.4,  0,     130,    0}},
+    Peaks{"t4",             {0,     8.1,   0,     65,     0}},
+    Peaks{"a100",           {19.5,  19.5,  156,   312,    312}},
+    Peaks{"a100 pcie",      {19.5,  19.5,  156,   312,    312}},
+    Peaks{"a10",            {0,     31.2,  62.5,  125,    125}},
+    Peaks{"a40",            {0,     37.4,  74.8,  149.7,  149.7}},
+    Peaks{"rtx a6000",      {0,     38.7,  77.4,  154.8,  154.8}},
+    Peaks{"rtx 3090",       {0,     35.6,  35.6,  71,     71}},
+    Peaks{"l4",             {0,     30.3,  60,    121,    121}},
+    Peaks{"l40",            {0,     90.5,  90.5,  181,    181}},
+    Peaks{"l40s",           {0,     91.6,  183,   362,    362}},
+    Peaks{"rtx 4090",       {0,     82.6,  82.6,  165.2,  165.2}},
+    Peaks{"h100",           {66.9,  66.9,  494.7, 989.4,  989.4}},
+    Peaks{"h100 pcie",      {51.2,  51.2,  378,   756,    756}},
+    Peaks{"h100 nvl",       {60,    60,    417.5, 835.5,  835.5}},
+    Peaks{"h200",           {67,    67,    494.5, 989.5,  989.5}},
+    Peaks{"h200 nvl",       {60,    60,    417.5, 835.5,  835.5}},
+    Peaks{"gh200",          {67,    67,    494,   990,    990}},
+    Peaks{"b200",           {37,    75,    1125,  2250,   2250}},
+    Peaks{"gb200",          {40,    80,    1250,  2500,   2500}},
+    Peaks{"mi210",          {45.3,  45.3,  0,     181,    181}},
+    Peaks{"mi300a",         {122.6, 122.6, 490.3, 980.6,  980.6}},
+    Peaks{"mi300x",         {163.4, 163.4, 653.7, 1307.4, 1307.4}},
+    Peaks{"mi325x",         {163.4, 163.4, 653.7, 1307.4, 1307.4}},
+    Peaks{"mi350x",         {72.1,  144.2, 0,     2309.6, 2309.6}},
+};
+// clang-format on
+
+// Drops the maker, the socket and the memory. Any other word, as in a laptop's chip or a slice of
+// one, makes another model.
+std::string ModelOf(std::string_view name) {
+  std::string text(name);
+  for (char& letter : text) {
+    letter = letter == '-' ? ' ' : static_cast<char>(std::tolower(letter & 0xFF));
+  }
+  constexpr std::array kPassedOver = {"nvidia", "tesla", "geforce", "amd", "instinct", "oam"};
+  std::istringstream words(text);
+  std::string model;
+  for (std::string word; words >> word;) {
+    const bool is_size = std::isdigit(word[0] & 0xFF) != 0 && word.ends_with("gb");
+    if (is_size || word.starts_with("hbm") || word.starts_with("sxm") ||
+        std::ranges::count(kPassedOver, word) > 0) {
+      continue;
+    }
+    model += (model.empty() ? "" : " ") + word;
+  }
+  return model;
+}
+
+}  // namespace
+
+std::optional<double> PeakFlopsPerSecond(std::string_view device_name, NumberType type) {
+  const auto* found = std::ranges::find(kPeaks, ModelOf(device_name), &Peaks::model);
+  if (found == kPeaks.end()) return std::nullopt;
+  const auto rate = [&](NumberType of) { return found->rates.at(static_cast<std::size_t>(of)); };
+  // To allow TF32 changes nothing on a device that lacks it.
+  if (type == NumberType::kTf32 && rate(type) == 0) type = NumberType::kFloat32;
+  return rate(type) > 0 ? std::optional(rate(type) * 1e12) : std::nullopt;
+}
+
+}  // namespace steptare
