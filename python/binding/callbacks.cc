@@ -71,7 +71,9 @@ class Kept {
 
 class PythonDevice final : public Device {
  public:
-  explicit PythonDevice(nb::handle device) : device_(device) {}
+  explicit PythonDevice(nb::handle device)
+      : device_(device),
+        shortest_(nb::hasattr(device, "shortest_between") ? "shortest_between" : "between") {}
 
   void Fence() override {
     if (CallPython(false, [&] { return nb::cast<bool>(device_->attr("fence")()); })) in_use_ = true;
@@ -94,13 +96,13 @@ class PythonDevice final : public Device {
     return CallPython(false, [&] { return nb::cast<bool>(device_->attr("reached")(slot)); });
   }
 
-  Duration Between(int from, int to) override { return Time(from, to, /*shortest=*/false); }
-  Duration ShortestBetween(int from, int to) override { return Time(from, to, /*shortest=*/true); }
+  Duration Between(int from, int to) override { return Time("between", from, to); }
+  Duration ShortestBetween(int from, int to) override { return Time(shortest_, from, to); }
 
  private:
-  Duration Time(int from, int to, bool shortest) {
-    const double seconds = CallPython(
-        0.0, [&] { return nb::cast<double>(device_->attr("between")(from, to, shortest)); });
+  Duration Time(const char* method, int from, int to) {
+    const double seconds =
+        CallPython(0.0, [&] { return nb::cast<double>(device_->attr(method)(from, to)); });
     return Duration(std::llround(seconds * 1e9));
   }
 
@@ -116,6 +118,7 @@ class PythonDevice final : public Device {
   }
 
   Kept device_;
+  const char* shortest_;
   std::atomic<bool> in_use_{false};
   std::int64_t calls_ = 0;
   std::int64_t next_look_ = 0;

@@ -21,7 +21,8 @@ class Device(Protocol):
 
     def mark(self, slot: int) -> bool: ...
     def reached(self, slot: int) -> bool: ...
-    def between(self, first: int, second: int, shortest: bool) -> float: ...
+    def between(self, first: int, second: int) -> float:
+        """A class for several devices also has `shortest_between`."""
 
 
 class LateValue(Protocol):
@@ -102,10 +103,16 @@ class TorchDevice:
     def reached(self, slot: int) -> bool:
         return not self._capturing() and all(self._has_reached(*each) for each in self._events[slot].items())
 
-    def between(self, first: int, second: int, shortest: bool) -> float:
+    def between(self, first: int, second: int) -> float:
+        return max(self._times(first, second), default=0)
+
+    def shortest_between(self, first: int, second: int) -> float:
+        return min(self._times(first, second), default=0)
+
+    def _times(self, first: int, second: int) -> list[float]:
         later = self._events[second]
         times = [event.elapsed_time(later[index]) for index, event in self._events[first].items() if index in later]
-        return float((min if shortest else max)(times, default=0)) / 1000
+        return [milliseconds / 1000 for milliseconds in times]
 
     def _has_reached(self, index: int, event: Any) -> bool:
         with _on(self._backend, index):
@@ -152,7 +159,7 @@ class CalledFence:
     def reached(self, slot: int) -> bool:
         return False
 
-    def between(self, first: int, second: int, shortest: bool) -> float:
+    def between(self, first: int, second: int) -> float:
         return 0.0
 
 

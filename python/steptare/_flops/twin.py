@@ -74,9 +74,8 @@ class Twins:
         is_carrier = dataclasses.is_dataclass(value) or isinstance(value, Mapping | types.SimpleNamespace)
         attributes = {} if isinstance(value, type | types.ModuleType) else getattr(value, "__dict__", {})
         if attributes and (is_carrier or "__wrapped__" in attributes or any(map(torch.is_tensor, attributes.values()))):
-            twin = copy.copy(value)
-            if twin is not value:
-                vars(twin).update(self.of(dict(attributes)))
+            twin = object.__new__(type(value))  # Some refuse to be copied.
+            vars(twin).update(self.of(dict(attributes)))
             return twin
         return value
 
