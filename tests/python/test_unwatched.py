@@ -53,7 +53,8 @@ def test_torchs_own_compilers_count_from_their_first_use(script):
         cpp_extension._import_module_from_library = lambda *arguments: "built"
         assert cpp_extension.load_inline("kernels", "", build_directory=os.getcwd()) == "built"
         assert automatic.summary()["none_jit_compilation_time"] == 30
-        assert automatic.snapshot().detectors == dict.fromkeys(["torch_compile", "torchscript", "cpp_extension"], "exact")
+        watched = dict.fromkeys(["torch_compile", "torchscript", "cpp_extension"], "exact")
+        assert automatic.snapshot().detectors == watched
         assert listed.snapshot().detectors == {"torch_compile": "partial", "torchscript": "off", "cpp_extension": "off"}
         """
     )

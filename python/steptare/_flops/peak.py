@@ -27,7 +27,7 @@ def device_name(torch: Any, device: Any) -> str | None:
 
 def _nodes(roots: list[Any]) -> Iterator[Any]:
     nodes = [root.grad_fn for root in roots]
-    seen = set()
+    seen: set[Any] = set()
     while nodes and len(seen) < _MOST_NODES:
         if (node := nodes.pop()) is not None and node not in seen:
             seen.add(node)
@@ -44,7 +44,7 @@ def _allows_tf32(torch: Any, *, in_cudnn: bool) -> bool:
 def _computed_in(torch: Any, roots: list[Any]) -> tuple[set[Any], str | None]:
     devices = set()
     products: collections.Counter[str] = collections.Counter()
-    seen = set()
+    seen: set[Any] = set()
     has_filters = False
     for node in _nodes(roots):
         kind = type(node).__name__
