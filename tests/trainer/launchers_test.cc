@@ -45,7 +45,7 @@ TEST(Launchers, TheTasksOfSrunAreTheRanks) {
 
 TEST(Launchers, WhatIsTypedIntoTheShellOfSrunIsAlone) {
   // A task with no arguments, as the shell of `srun --pty bash` is.
-  FILE* const shell = popen("exec cat", "w");
+  FILE* const shell = popen("exec cat", "w");  // NOLINT(bugprone-command-processor)
   std::ifstream children("/proc/thread-self/children");
   int task = 0;
   children >> task;

@@ -144,7 +144,7 @@ def _unnoticed() -> Iterator[None]:
         # A compiled function that met a dispatch mode would never be compiled again.
         stack.enter_context(torch.compiler.set_stance("force_eager"))
         # It turns off the fused paths of torch's layers, which hide their products.
-        stack.enter_context(torch.overrides.BaseTorchFunctionMode())  # type: ignore[no-untyped-call]
+        stack.enter_context(torch.overrides.BaseTorchFunctionMode())
         yield
 
 

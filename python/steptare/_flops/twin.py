@@ -31,7 +31,7 @@ def has_values(tensor: Any) -> bool:
 class Twins:
     def __init__(self) -> None:
         # So that a kernel which goes around torch's dispatcher raises, and is never given a null address.
-        with torch._functorch.config.patch(fake_tensor_allow_unsafe_data_ptr_access=False):  # type: ignore[attr-defined]
+        with torch._functorch.config.patch(fake_tensor_allow_unsafe_data_ptr_access=False):
             self.mode = FakeTensorMode(allow_non_fake_inputs=True, allow_fallback_kernels=False)
         self.storages: set[int] = set()  # Of the real tensors that are ours to change.
         self.frozen: set[int] = set()  # The identities of the weights that get no gradient.
