@@ -2,7 +2,10 @@ load("//tools/bazel:defs.bzl", "steptare_binary", "steptare_library")
 
 steptare_library(
     name = "commands",
-    visibility = ["//tests:__subpackages__"],
+    visibility = [
+        "//cli/service:__pkg__",
+        "//tests:__subpackages__",
+    ],
     without = ["main.cc"],
     deps = [
         "//metrics:account",
@@ -19,6 +22,7 @@ steptare_binary(
     visibility = ["//visibility:public"],
     deps = [
         ":commands",
+        "//cli/service",
         "@steptare_cli11",
     ],
 )

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <ostream>
+#include <sstream>
 
 #include "metrics/log/reading/replay.h"
 #include "steptare/metric_families.h"
@@ -146,25 +146,61 @@ std::vector<Duration> Shifts(const Job& job) {
   return shifts;
 }
 
+// Of all ranks at one time, going by the end of the first.
+double BytesOfReading(const Job& job) {
+  const internal::Attempt& attempt = job.attempts.back();
+  std::ostringstream text;
+  OpenMetrics metrics(text, 1);
+  metrics.Add(internal::Replay({{attempt.lead()}, /*alone=*/true},
+                               {.every = job.Wall(), .warn = [](auto&) {}}),
+              attempt.LastWrite(), /*world=*/false);
+  metrics.End();
+  double bytes = 0;
+  std::istringstream lines(text.str());
+  for (std::string line; std::getline(lines, line);)
+    bytes += line.starts_with('#') ? 0 : static_cast<double>(line.size() + 1);
+  return bytes * static_cast<double>(attempt.logs.size() + (attempt.logs.size() > 1 ? 1 : 0));
+}
+
 }  // namespace
 
 void WriteBackfill(const Job& job, const BackfillOptions& options, const Warn& warn,
                    std::ostream& out) {
-  const Duration every =
-      options.every.value_or(std::min<Duration>(std::chrono::seconds(15), job.Wall() / 500));
+  const Excerpt& excerpt = options.excerpt;
+  const Duration length = excerpt.Length(job);
+  Duration every =
+      options.every.value_or(std::min<Duration>(std::chrono::seconds(15), length / 500));
+  if (!options.every && length > std::chrono::minutes(1)) {
+    const auto least =
+        std::chrono::round<Duration>(length * std::min(BytesOfReading(job) / excerpt.bytes, 1.0));
+    // Snapshots are 3 s apart, so less than that thins nothing.
+    if (least > std::max<Duration>(every, std::chrono::seconds(3))) {
+      warn("thinned to about " + Bytes(excerpt.bytes) + ", with a sample every " +
+           ShortTime(least) + ": --from and --to take a part, and --max-size or --every take more" +
+           (least > std::chrono::minutes(5)
+                ? ". Prometheus shows gaps between samples over 5 min apart"
+                : ""));
+    }
+    every = std::max(every, least);
+  }
+  Duration offset{};
   const std::vector<Duration> shifts = Shifts(job);
   OpenMetrics metrics(out, options.samples_per_part);
-  for (std::size_t i = 0; i < job.attempts.size(); ++i) {
+  for (std::size_t i = 0; i < job.attempts.size(); offset += job.attempts[i++].lead().wall) {
     const internal::Attempt& attempt = job.attempts[i];
     // That of the latest reading of any rank.
     UnixTime world_time;
     const auto on_rank = [&](std::size_t log, const Snapshot& snapshot) {
+      excerpt.progress(Seconds(offset + snapshot.wall) / std::max(Seconds(job.Wall()), 1e-9));
+      if (!excerpt.Has(offset + snapshot.wall)) return;
       const UnixTime time = OriginOf(attempt.logs[log]) - shifts[i] + snapshot.wall;
       world_time = std::max(world_time, time);
       metrics.Add(snapshot, time, /*world=*/false);
     };
     const auto on_job = [&](Snapshot snapshot) {
-      if (snapshot.world == nullptr || world_time == UnixTime()) return;
+      if (snapshot.world == nullptr || world_time == UnixTime() ||
+          !excerpt.Has(offset + snapshot.wall))
+        return;
       auto world = std::make_shared<WorldView>(*snapshot.world);
       world->attempt = static_cast<int>(i + 1);
       snapshot.world = std::move(world);

@@ -5,13 +5,15 @@
 #include <iosfwd>
 #include <optional>
 
-#include "cli/choose_job.h"
+#include "cli/excerpt.h"
 
 namespace steptare::reports {
 
 struct BackfillOptions {
-  // Between two samples of a series. By default 15 s, or less for a short job.
+  // Between two samples of a series. By default 15 s, less for a short job, and more where the size
+  // demands it.
   std::optional<Duration> every;
+  Excerpt excerpt;
   // So many samples are held to be written series by series. A larger job comes in several such
   // parts, which promtool takes although OpenMetrics has each family only once.
   std::size_t samples_per_part = 4'000'000;

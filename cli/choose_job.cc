@@ -10,15 +10,13 @@ namespace {
 
 constexpr std::size_t kMaxListed = 10;
 
-// A run's name, with its number where several share it.
-std::vector<std::string> Labels(const std::vector<Job>& jobs) {
+// Where several share a name, the name alone means the latest, so the first is "#1".
+std::vector<std::string> Numbered(const std::vector<Job>& jobs) {
+  std::vector<std::string> labels = Labels(jobs);
   std::map<std::string, int> total;
   for (const Job& job : jobs) ++total[job.name()];
-  std::map<std::string, int> number;
-  std::vector<std::string> labels;
-  for (const Job& job : jobs) {
-    labels.push_back(job.name());
-    if (total[job.name()] > 1) labels.back() += "#" + std::to_string(++number[job.name()]);
+  for (std::size_t i = 0; i < jobs.size(); ++i) {
+    if (labels[i] == jobs[i].name() && total[labels[i]] > 1) labels[i] += "#1";
   }
   return labels;
 }
@@ -46,27 +44,31 @@ Job OfRank(const Job& job, int rank) {
 
 }  // namespace
 
-Job ChooseJob(const Choice& choice, const Warn& warn) {
+std::vector<Job> ChooseJobs(const Choice& choice, bool all, const Warn& warn) {
   const std::vector<Job> jobs = SortIntoJobs(internal::FindLogs(choice.paths, warn));
-  const std::vector<std::string> labels = Labels(jobs);
-  std::vector<std::size_t> meant;
+  const std::vector<std::string> labels = Numbered(jobs);
+  std::vector<Job> meant;
+  std::string label;
   for (std::size_t i = 0; i < jobs.size(); ++i) {
-    if (choice.run.empty() || choice.run == jobs[i].name() || choice.run == labels[i]) {
-      meant.push_back(i);
-    }
+    if (!choice.run.empty() && choice.run != jobs[i].name() && choice.run != labels[i]) continue;
+    meant.push_back(jobs[i]);
+    label = labels[i];
   }
   if (meant.empty()) {
     throw std::runtime_error("no run is named '" + choice.run + "': the logs are of " +
                              Listed(labels));
   }
-  Job job = jobs[meant.back()];
-  MarkRunning(job, std::chrono::system_clock::now());
-  if (meant.size() > 1) {
-    warn("found " + std::to_string(meant.size()) + " runs, and took the latest: '" +
-         labels[meant.back()] + "', started " + Date(job.attempts.front().Start()) +
-         ". --run takes " + Listed(labels));
+  if (meant.size() > 1 && !all) {
+    warn("found " + std::to_string(meant.size()) + " runs, and took the latest: '" + label +
+         "', started " + Date(meant.back().attempts.front().Start()) + ". --run takes " +
+         Listed(labels));
+    meant.erase(meant.begin(), meant.end() - 1);
   }
-  return choice.rank ? OfRank(job, *choice.rank) : job;
+  for (Job& job : meant) {
+    MarkRunning(job, std::chrono::system_clock::now());
+    if (choice.rank) job = OfRank(job, *choice.rank);
+  }
+  return meant;
 }
 
 }  // namespace steptare::reports

@@ -20,7 +20,12 @@ struct Choice {
   std::optional<int> rank;
 };
 
-// Tells `warn` which run it took, if there were several. Throws std::runtime_error.
-Job ChooseJob(const Choice& choice, const Warn& warn);
+// All that are meant or else the latest, and then it tells `warn` which it took, if there were
+// several. Throws std::runtime_error.
+std::vector<Job> ChooseJobs(const Choice& choice, bool all, const Warn& warn);
+
+inline Job ChooseJob(const Choice& choice, const Warn& warn) {
+  return ChooseJobs(choice, /*all=*/false, warn).front();
+}
 
 }  // namespace steptare::reports

@@ -4,9 +4,7 @@
 #include <cmath>
 #include <stdexcept>
 
-#include "metrics/snapshot/table.h"
-#include "metrics/text/json_writer.h"
-#include "metrics/text/wording.h"
+#include "metrics/snapshot/endings.h"
 
 namespace steptare::reports {
 namespace {
@@ -61,7 +59,8 @@ std::optional<Noise> NoiseOfSteps(const PrefixTotals& prefix) {
   return Noise{std::sqrt((squares / n - mean * mean) / (n - 1)) / mean, n - 1, /*rough=*/true};
 }
 
-std::optional<Noise> NoiseOf(const JobFigures& job, const PrefixTotals& prefix, Measure measure) {
+std::optional<Noise> NoiseOf(const JobFigures& job, const PrefixTotals& prefix,
+                             const Measure& measure) {
   const std::vector<Stretch> stretches = job.Stretches(prefix.name, measure);
   return stretches.size() >= kMinBatches ? NoiseOfBatches(stretches) : NoiseOfSteps(prefix);
 }
@@ -91,112 +90,98 @@ const PrefixTotals& PrefixOf(const JobFigures& job, const char* which, const std
                            "': a rate needs work or steps, and --prefix names another");
 }
 
-std::string Change(double base, double next) {
-  if (base == 0) return next == 0 ? "+0.0 %" : "-";
-  const std::string change = Percent(std::abs(next / base - 1));
-  return (next < base && change != "0.0 %" ? "-" : "+") + change;
+// The variance of the logarithm of a side's rates. Zero for one run.
+double Spread(const Side& side) {
+  double squares = 0;
+  for (const double rate : side.rates) squares += std::pow(std::log(rate / side.rate), 2);
+  return squares / std::max(static_cast<double>(side.rates.size()) - 1, 1.0);
 }
 
-std::string Verdict(const Comparison& comparison) {
-  if (std::abs(comparison.ratio - 1) < 1e-9) return "equal";
-  const std::optional<Interval>& interval = comparison.interval;
-  if (interval && interval->low <= 1 && interval->high >= 1) return "equal within the noise";
-  return comparison.ratio > 1 ? "faster" : "slower";
+Interval IntervalBetweenRuns(const Comparison& comparison) {
+  const auto base = static_cast<double>(comparison.base.rates.size());
+  const auto next = static_cast<double>(comparison.next.rates.size());
+  // A single run is taken to vary as those of the other side do.
+  if (std::min(base, next) == 1) {
+    const double variance =
+        (Spread(comparison.base) + Spread(comparison.next)) * (1 / base + 1 / next);
+    return IntervalOf(comparison.ratio, {std::sqrt(variance), base + next - 2}, {0, 1});
+  }
+  return IntervalOf(comparison.ratio, {std::sqrt(Spread(comparison.base) / base), base - 1},
+                    {std::sqrt(Spread(comparison.next) / next), next - 1});
+}
+
+Side SideOf(const std::vector<JobFigures>& jobs, const char* which, const std::string& prefix) {
+  Side side{.sum = {.name = prefix}, .setup = jobs.back().total.setup};
+  for (const JobFigures& job : jobs) {
+    side.sum += PrefixOf(job, which, prefix);
+    if (job.total.outcome != Outcome::kFinished)
+      side.unfinished.push_back(internal::OutcomeText(job.total.outcome, job.total.cause, ""));
+  }
+  return side;
+}
+
+// What repeats may differ in is left out.
+std::map<std::string, std::string> Essentials(const Snapshot& run) {
+  std::map<std::string, std::string> setup = run.setup;
+  std::string& arguments = setup["arguments"];
+  for (std::size_t at = 0; (at = arguments.find("seed", at)) != arguments.npos;) {
+    at += 4;
+    arguments.erase(
+        at, std::min(arguments.find_first_not_of(" =0123456789", at), arguments.size()) - at);
+  }
+  setup.erase("seed");
+  return setup;
 }
 
 }  // namespace
 
-Comparison Compare(const JobFigures& base, const JobFigures& next, std::string prefix,
-                   const std::string& unit) {
+bool AreRepeats(const Snapshot& one, const Snapshot& other) {
+  return one.identity == other.identity && Essentials(one) == Essentials(other);
+}
+
+Comparison Compare(const std::vector<JobFigures>& base, const std::vector<JobFigures>& next,
+                   std::string prefix, const std::string& unit) {
   if (prefix.empty()) {
-    const PrefixTotals* main = MainPrefix(base.total);
-    prefix = main != nullptr ? main->name : base.total.global_step_prefix;
+    const PrefixTotals* main = MainPrefix(base.back().total);
+    prefix = main != nullptr ? main->name : base.back().total.global_step_prefix;
   }
-  Comparison out{.base = PrefixOf(base, "base", prefix), .next = PrefixOf(next, "new", prefix)};
-  const auto measure = std::ranges::find_if(kMeasures, [&](const Measure& of) {
-    return (unit.empty() || unit == of.name()) && of.Rate(out.base) && of.Rate(out.next);
+  Comparison out{.base = SideOf(base, "base", prefix), .next = SideOf(next, "new", prefix)};
+  const std::vector<Measure> measures = Measures(out.base.sum);
+  const auto measure = std::ranges::find_if(measures, [&](const Measure& of) {
+    const auto has = [&](const JobFigures& job) {
+      return of.Rate(*job.total.Find(prefix)).has_value();
+    };
+    return (unit.empty() || unit == of.name()) && std::ranges::all_of(base, has) &&
+           std::ranges::all_of(next, has);
   });
-  if (measure == kMeasures.end()) {
+  if (measure == measures.end()) {
+    std::string names;
+    for (const Measure& of : measures) names += (names.empty() ? "" : ", ") + of.name();
     throw std::runtime_error("the two runs have no rate of " + (unit.empty() ? "any work" : unit) +
-                             " in common for the prefix '" + prefix + "'");
+                             " in common for the prefix '" + prefix +
+                             "'; for --unit, the base has " + names);
   }
   out.measure = *measure;
-  out.ratio = *measure->Rate(out.next) / *measure->Rate(out.base);
-  const std::optional<Noise> base_noise = NoiseOf(base, out.base, *measure);
-  const std::optional<Noise> next_noise = NoiseOf(next, out.next, *measure);
+  for (const auto& [side, jobs] : {std::pair(&out.base, &base), {&out.next, &next}}) {
+    double logarithms = 0;
+    for (const JobFigures& job : *jobs) {
+      side->rates.push_back(*measure->Rate(*job.total.Find(prefix)));
+      logarithms += std::log(side->rates.back() / side->rates.front());
+    }
+    side->rate = side->rates.front() * std::exp(logarithms / static_cast<double>(jobs->size()));
+  }
+  out.ratio = out.next.rate / out.base.rate;
+  if (out.HasRepeats()) {
+    out.interval = IntervalBetweenRuns(out);
+    return out;
+  }
+  const std::optional<Noise> base_noise = NoiseOf(base.back(), out.base.sum, *measure);
+  const std::optional<Noise> next_noise = NoiseOf(next.back(), out.next.sum, *measure);
   if (base_noise && next_noise) {
     out.interval = IntervalOf(out.ratio, *base_noise, *next_noise);
     out.rough = base_noise->rough || next_noise->rough;
   }
   return out;
-}
-
-std::string ComparisonText(const Comparison& comparison) {
-  const PrefixTotals& base = comparison.base;
-  const PrefixTotals& next = comparison.next;
-  std::vector<Row> rows = {{base.name, "base", "new", "change"}};
-  for (const Measure& measure : kMeasures) {
-    for (Basis basis : {Basis::kNet, Basis::kGross}) {
-      const std::optional<double> from = measure.Rate(base, basis);
-      const std::optional<double> to = measure.Rate(next, basis);
-      if (!from || !to || (basis == Basis::kGross && measure.kind != comparison.measure.kind)) {
-        continue;
-      }
-      rows.push_back({std::string(Name(basis)) + " " + measure.name() + "/s", Rounded(*from),
-                      Rounded(*to), Change(*from, *to)});
-    }
-  }
-  const auto base_steps = static_cast<double>(base.steps);
-  const auto next_steps = static_cast<double>(next.steps);
-  rows.push_back({"steps", Count(base.steps), Count(next.steps), Change(base_steps, next_steps)});
-  const auto add_time = [&](std::string label, Duration from, Duration to) {
-    rows.push_back(
-        {std::move(label), Time(from), Time(to), (to >= from ? "+" : "") + Time(to - from)});
-  };
-  for (Category category : kCategories) {
-    add_time(std::string(Name(category)) + " time", base.time[category], next.time[category]);
-  }
-  add_time("nested phases", base.Nested(), next.Nested());
-  for (Category category : kCategories) {
-    if (IsTare(category) || base.steps == 0 || next.steps == 0) continue;
-    const double from = Seconds(base.time[category]) / base_steps;
-    const double to = Seconds(next.time[category]) / next_steps;
-    if (from == 0 && to == 0) continue;
-    rows.push_back({std::string(Name(category)) + " time per step", ShortTime(from), ShortTime(to),
-                    Change(from, to)});
-  }
-  std::string out = AlignColumns(rows) + "\nnet " + comparison.measure.name() +
-                    "/s, new over base: " + Fixed(comparison.ratio, 3);
-  if (const auto& interval = comparison.interval) {
-    out += " (95 % interval " + Fixed(interval->low, 3) + " to " + Fixed(interval->high, 3) + ")";
-  }
-  out += ": " + Verdict(comparison) + "\n";
-  if (!comparison.interval) return out + "There is no interval, because a run is too short.\n";
-  if (comparison.rough) out += "The interval is rough: a run has too few snapshots.\n";
-  return out;
-}
-
-std::string ComparisonJson(const Comparison& comparison) {
-  std::string out;
-  internal::JsonObject object(out);
-  object.Add("prefix", comparison.base.name)
-      .Add("unit", comparison.measure.name())
-      .Add("base_rate", *comparison.measure.Rate(comparison.base))
-      .Add("new_rate", *comparison.measure.Rate(comparison.next))
-      .Add("ratio", comparison.ratio);
-  if (const auto& interval = comparison.interval) {
-    object.Add("ratio_low", interval->low).Add("ratio_high", interval->high);
-    object.Add("rough_interval", comparison.rough);
-  }
-  object.Add("verdict", Verdict(comparison));
-  object.Add("change_in_seconds", [&](internal::JsonObject& changes) {
-    for (Category category : kCategories) {
-      changes.Add(Name(category),
-                  Seconds(comparison.next.time[category] - comparison.base.time[category]));
-    }
-    changes.Add("nested", Seconds(comparison.next.Nested() - comparison.base.Nested()));
-  });
-  return out + "\n";
 }
 
 }  // namespace steptare::reports

@@ -1,4 +1,6 @@
 // The steptare command: docs/command.md.
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
 #include <cmath>
 #include <iostream>
@@ -9,8 +11,12 @@
 #include "cli/hand_over.h"
 #include "cli/output.h"
 #include "cli/read_figures.h"
+#include "cli/service/serve.h"
+#include "cli/service/top.h"
 #include "cli/trace.h"
+#include "metrics/page/page.h"
 #include "metrics/page/report.h"
+#include "metrics/snapshot/endings.h"
 #include "metrics/snapshot/table.h"
 #include "steptare/text.h"
 #include "steptare/version.h"
@@ -34,9 +40,18 @@ struct Arguments {
   std::optional<std::string> html;
   std::string output = "-";
   std::optional<double> every;
+  double from = 0;
+  std::optional<double> to;
+  double max_size = 100;
+  ServeOptions serve;
+  bool once = false;
   // Of `compare`, for which `run` is the new one.
   std::string base;
   std::string next;
+  std::vector<std::string> more_base;
+  std::vector<std::string> more_next;
+  bool all = false;
+  bool latest = false;
   std::string base_run;
   std::string prefix;
   std::string unit;
@@ -58,7 +73,8 @@ CLI::App* AddReader(CLI::App& app, const char* name, const char* help, Arguments
 }
 
 void AddCompare(CLI::App& app, Arguments& arguments) {
-  CLI::App* command = app.add_subcommand("compare", "Compare the net rates of two runs");
+  CLI::App* command =
+      app.add_subcommand("compare", "Compare the net rates of two runs, or of their repeats");
   command->add_option("BASE", arguments.base, "A run log, or a folder")->required()->type_name("");
   command->add_option("NEW", arguments.next, "A run log, or a folder")->required()->type_name("");
   command
@@ -67,11 +83,14 @@ void AddCompare(CLI::App& app, Arguments& arguments) {
       ->type_name("RATIO");
   command->add_option("--prefix", arguments.prefix, "By default the one that trains")
       ->type_name("NAME");
-  std::vector<std::string> units(kMeasures.size());
-  std::ranges::transform(kMeasures, units.begin(), &Measure::name);
   command->add_option("--unit", arguments.unit, "By default the first that both runs have")
-      ->check(CLI::IsMember(units))
-      ->type_name("");
+      ->type_name("NAME");
+  command->add_option("--base", arguments.more_base, "More runs for BASE")->type_name("PATH");
+  command->add_option("--new", arguments.more_next, "More runs for NEW")->type_name("PATH");
+  CLI::Option* all = command->add_flag("--all", arguments.all,
+                                       "Take every run, not only the latest and its repeats");
+  command->add_flag("--latest", arguments.latest, "Take only the latest run of each side")
+      ->excludes(all);
   command->add_option("--run", arguments.run, "Which of several runs; by default the latest")
       ->type_name("NAME");
   command->add_option("--base-run", arguments.base_run, "The same for BASE alone")
@@ -91,39 +110,96 @@ Status RunReport(const Arguments& arguments) {
     throw std::invalid_argument("--json takes standard output: give --html a file");
   }
   const JobFigures job = ReadFigures(arguments.Chosen(), Say);
-  if (arguments.html) Print(HtmlReport(job), *arguments.html);
+  if (arguments.html) Print(RunPage(job), *arguments.html);
   if (arguments.html != "-") Print(arguments.json ? JsonReport(job) : TextReport(job));
   return kFine;
+}
+
+// The latest run of one side, and its repeats.
+std::vector<JobFigures> ReadSide(const Arguments& arguments, const std::string& path,
+                                 const std::vector<std::string>& more, const std::string& run) {
+  Choice choice{{more.begin(), more.end()}, run};
+  choice.paths.emplace_back(path);
+  const std::vector<Job> jobs = ChooseJobs(choice, !arguments.latest, Say);
+  const bool all = arguments.all || !more.empty();
+  std::vector<JobFigures> side = {ReadFigures(jobs.back(), Say)};
+  for (std::size_t i = jobs.size() - 1; i-- > 0;) {
+    if (!all && jobs[i].name() != jobs.back().name()) continue;
+    try {
+      JobFigures job = ReadFigures(jobs[i], Say);
+      if (all ||
+          (job.total.outcome == Outcome::kFinished && AreRepeats(job.total, side.back().total)))
+        side.insert(side.begin(), std::move(job));
+    } catch (const internal::BadLog& error) {
+      Say(std::string(error.what()) + "; its run is left out");
+    }
+  }
+  if (side.size() < jobs.size()) {
+    Say(path + ": found " + std::to_string(jobs.size()) + " runs, and took the latest, '" +
+        jobs.back().name() + "', with " + Count(std::ssize(side) - 1, "repeat") +
+        " of its name and set-up: --all takes every run, and --run one name");
+  }
+  for (JobFigures& job : side) {
+    job = Folded(std::move(job));
+    const auto lacks_ranks = [](const AttemptFigures& attempt) {
+      return attempt.world != nullptr && attempt.world->Count(RankState::kMissing) > 0;
+    };
+    if (std::ranges::any_of(job.attempts, lacks_ranks)) {
+      Say(path + ": the logs of some ranks are missing, so its rate is too low");
+    }
+    const Snapshot& total = job.total;
+    if (total.outcome != Outcome::kFinished)
+      Say(path + ": the run has not finished: " +
+          internal::OutcomeText(total.outcome, total.cause, total.message));
+    for (const std::string& doubt : Doubts(total)) Say(path + ": " += doubt);
+  }
+  return side;
 }
 
 Status RunCompare(const Arguments& arguments) {
   CheckRange("--fail-below", arguments.fail_below, 1e6, "0.95");
   const std::string& base_run = arguments.base_run.empty() ? arguments.run : arguments.base_run;
-  const JobFigures base = ReadFigures(ChooseJob({{arguments.base}, base_run}, Say), Say);
-  const JobFigures next = ReadFigures(ChooseJob({{arguments.next}, arguments.run}, Say), Say);
-  for (const auto& [job, path] : {std::pair(&base, arguments.base), {&next, arguments.next}}) {
-    const auto lacks_ranks = [](const AttemptFigures& attempt) {
-      return attempt.world != nullptr && attempt.world->Count(RankState::kMissing) > 0;
-    };
-    if (std::ranges::any_of(job->attempts, lacks_ranks)) {
-      Say(path + ": the logs of some ranks are missing, so its rate is too low");
-    }
-    if (!job->total.finished) Say(path + ": the run has not finished");
-    for (const std::string& doubt : Doubts(job->total)) Say(path + ": " += doubt);
-  }
+  const std::vector<JobFigures> base =
+      ReadSide(arguments, arguments.base, arguments.more_base, base_run);
+  const std::vector<JobFigures> next =
+      ReadSide(arguments, arguments.next, arguments.more_next, arguments.run);
   const Comparison comparison = Compare(base, next, arguments.prefix, arguments.unit);
   Print(arguments.json ? ComparisonJson(comparison) : ComparisonText(comparison));
   // Equal rates may differ in their last digit.
   if (!arguments.fail_below || comparison.ratio >= *arguments.fail_below * (1 - 1e-9)) return kFine;
   const bool unsure = comparison.interval && comparison.interval->high >= *arguments.fail_below;
   Say("the ratio " + Rounded(comparison.ratio) + " is below " + Shortest(*arguments.fail_below) +
-      (unsure ? ", though within the noise: longer runs would tell" : ""));
+      (unsure ? ", though within the noise: more or longer runs would tell" : ""));
   return kCheckFailed;
+}
+
+// On a terminal one line that changes, and elsewhere a line every ten seconds.
+void ShowProgress(double share) {
+  static const bool kOnTerminal = isatty(STDERR_FILENO) != 0;
+  static auto due = std::chrono::steady_clock::now() + std::chrono::seconds(kOnTerminal ? 1 : 3);
+  if (std::chrono::steady_clock::now() < due) return;
+  due = std::chrono::steady_clock::now() + std::chrono::milliseconds(kOnTerminal ? 200 : 10000);
+  std::cerr << "steptare: " << Fixed(100 * std::min(share, 1.0), 0)
+            << (kOnTerminal ? " % read\r" : " % read\n");
+}
+
+Excerpt ExcerptOf(const Arguments& arguments, const Job& job) {
+  CheckRange("--max-size", arguments.max_size, 1e9, "100");
+  CheckRange("--to", arguments.to, 1e9, "2h");
+  const auto time = [](double seconds) { return Duration(std::llround(seconds * 1e9)); };
+  if (!(arguments.from >= 0 && arguments.from <= Seconds(job.Wall()) &&
+        arguments.from < arguments.to.value_or(1e10))) {
+    throw std::invalid_argument("--from must be before --to, and within the run's " +
+                                ShortTime(job.Wall()) + " of wall time");
+  }
+  return {time(arguments.from), arguments.to ? time(*arguments.to) : Duration::max(),
+          arguments.max_size * 1e6, ShowProgress};
 }
 
 Status RunTrace(const Arguments& arguments) {
   const Job job = arguments.Chosen();
-  WriteOutput(arguments.output, [&](std::ostream& out) { WriteTrace(job, Say, out); });
+  const Excerpt excerpt = ExcerptOf(arguments, job);
+  WriteOutput(arguments.output, [&](std::ostream& out) { WriteTrace(job, excerpt, Say, out); });
   return kFine;
 }
 
@@ -132,6 +208,7 @@ Status RunBackfill(const Arguments& arguments) {
   BackfillOptions options;
   if (arguments.every) options.every = Duration(std::llround(*arguments.every * 1e9));
   const Job job = arguments.Chosen();
+  options.excerpt = ExcerptOf(arguments, job);
   WriteOutput(arguments.output, [&](std::ostream& out) { WriteBackfill(job, options, Say, out); });
   return kFine;
 }
@@ -148,7 +225,25 @@ Status Main(int argc, char** argv) {
   CLI::App* report = AddReader(app, "report", "Show a run's times, rates and findings", arguments);
   report->add_flag("--json", arguments.json, "Print the summary keys instead of the table");
   report->add_option("--html", arguments.html, "Also write a page with charts")->type_name("FILE");
+  CLI::App* explain = AddReader(app, "explain", "Say why a run is slow, hung or dead", arguments);
+  explain->add_flag("--json", arguments.json, "Print JSON");
   AddCompare(app, arguments);
+  CLI::App* serve =
+      app.add_subcommand("serve", "Serve a page and metrics of all runs in some folders");
+  serve->add_option("DIR", arguments.serve.folders, "Folders of run logs")
+      ->required()
+      ->type_name("");
+  serve->add_option("--listen", arguments.serve.listen, "By default " + arguments.serve.listen)
+      ->type_name("ADDR");
+  serve
+      ->add_option("--webhook", arguments.serve.webhook, "Post each stall, failure and finish here")
+      ->type_name("URL");
+  CLI::App* top = app.add_subcommand("top", "Watch runs in a terminal");
+  top->add_option("DIR|URL", arguments.paths,
+                  "Folders of run logs, or a job's or service's address")
+      ->required()
+      ->type_name("");
+  top->add_flag("--once", arguments.once, "Print plain text once");
   CLI::App* trace = AddReader(app, "trace", "Write a Chrome trace, for Perfetto", arguments);
   CLI::App* backfill = AddReader(app, "backfill", "Write OpenMetrics, for promtool", arguments);
   backfill->add_option("--every", arguments.every, "Between samples; by default 15 or less")
@@ -156,6 +251,16 @@ Status Main(int argc, char** argv) {
   for (CLI::App* command : {trace, backfill}) {
     command->add_option("-o,--output", arguments.output, "By default standard output")
         ->type_name("FILE");
+    const CLI::AsNumberWithUnit units(
+        std::map<std::string, double>{{"s", 1}, {"m", 60}, {"min", 60}, {"h", 3600}, {"d", 86400}});
+    command->add_option("--from", arguments.from, "Wall time of the run, such as 90, 15min or 2h")
+        ->transform(units)
+        ->option_text("TIME");
+    command->add_option("--to", arguments.to, "By default its end")
+        ->transform(units)
+        ->option_text("TIME");
+    command->add_option("--max-size", arguments.max_size, "Thin it to about this; by default 100")
+        ->type_name("MB");
   }
   app.add_subcommand("bench", "Time a model's training steps (needs Python with torch)");
   app.add_subcommand("run", "Run a Python training script under Steptare");
@@ -166,6 +271,10 @@ Status Main(int argc, char** argv) {
     throw std::invalid_argument(std::string(error.what()) + "; see --help");
   }
   if (report->parsed()) return RunReport(arguments);
+  if (explain->parsed()) Print(Explanation(ReadFigures(arguments.Chosen(), Say), arguments.json));
+  if (serve->parsed()) Serve(arguments.serve, Say);
+  if (top->parsed()) Top(arguments.paths, arguments.once);
+  if (explain->parsed() || serve->parsed() || top->parsed()) return kFine;
   if (app.got_subcommand("compare")) return RunCompare(arguments);
   if (trace->parsed()) return RunTrace(arguments);
   if (backfill->parsed()) return RunBackfill(arguments);

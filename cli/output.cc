@@ -1,6 +1,11 @@
 #include "cli/output.h"
 
+#include <unistd.h>
+
+#include <array>
 #include <cerrno>
+#include <climits>
+#include <csignal>
 #include <fstream>
 #include <iostream>
 #include <system_error>
@@ -26,6 +31,20 @@ bool IsRunLog(const fs::path& path) {
   return start.find('"' + std::string(internal::kLogFormat) + '"') != std::string::npos;
 }
 
+std::array<char, PATH_MAX> aside_name;
+
+void RemoveAtSignal(const fs::path& aside) {
+  aside_name.at(aside.native().copy(aside_name.data(), aside_name.size() - 1)) = '\0';
+  for (const int number : {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGPIPE, SIGXFSZ}) {
+    const auto before = std::signal(number, [](int signal) {
+      unlink(aside_name.data());
+      std::signal(signal, SIG_DFL);
+      raise(signal);
+    });
+    if (before == SIG_IGN) std::signal(number, SIG_IGN);
+  }
+}
+
 }  // namespace
 
 void WriteOutput(const fs::path& path, const std::function<void(std::ostream&)>& write) {
@@ -45,7 +64,7 @@ void WriteOutput(const fs::path& path, const std::function<void(std::ostream&)>&
   if (IsRunLog(path)) {
     throw std::runtime_error(path.string() + " is a run log: name another file for the output");
   }
-  internal::ReplaceFile(path, write, {.make_folders = false});
+  internal::ReplaceFile(path, write, {.make_folders = false, .on_aside = RemoveAtSignal});
 }
 
 }  // namespace steptare::reports

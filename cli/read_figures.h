@@ -1,12 +1,39 @@
-// A job's figures, from one pass over its logs.
+// Reads a job's logs into its figures, and goes on as they grow. One thread at a time.
 #pragma once
 
+#include <map>
+#include <optional>
+
 #include "cli/choose_job.h"
-#include "metrics/findings/job_figures.h"
+#include "metrics/findings/chronicle.h"
+#include "metrics/log/reading/replay.h"
 
 namespace steptare::reports {
 
-// Throws internal::BadLog.
-JobFigures ReadFigures(const Job& job, const Warn& warn);
+class Follower {
+ public:
+  // Reads all that there is. Throws internal::BadLog, as does ReadOn.
+  Follower(const Job& job, const Warn& warn, bool dense_end);
+  Follower(const Follower&) = delete;
+  Follower& operator=(const Follower&) = delete;
+  ~Follower() = default;
+
+  // Reads what was appended, and tells whether anything has changed.
+  bool ReadOn(internal::UnixTime now) { return player_->PlayOn(now).has_value(); }
+
+  const Chronicle& chronicle() const { return chronicle_; }
+  const internal::Attempt& last_attempt() const { return player_->attempt(); }
+  // By rank: its account, summed over the attempts.
+  std::map<int, Snapshot> Ranks() const;
+
+ private:
+  Chronicle chronicle_;
+  std::optional<internal::Player> player_;
+  std::map<int, Snapshot> earlier_;
+};
+
+inline JobFigures ReadFigures(const Job& job, const Warn& warn) {
+  return Follower(job, warn, /*dense_end=*/false).chronicle().Figures();
+}
 
 }  // namespace steptare::reports

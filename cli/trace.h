@@ -3,12 +3,12 @@
 
 #include <iosfwd>
 
-#include "cli/choose_job.h"
+#include "cli/excerpt.h"
 
 namespace steptare::reports {
 
 // One process for each log, with a track of tare for each prefix and counters for the rates and
 // scalars. Throws internal::BadLog.
-void WriteTrace(const Job& job, const Warn& warn, std::ostream& out);
+void WriteTrace(const Job& job, const Excerpt& excerpt, const Warn& warn, std::ostream& out);
 
 }  // namespace steptare::reports

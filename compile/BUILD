@@ -10,19 +10,26 @@ steptare_library(
 )
 
 steptare_library(
+    name = "got_patch",
+    srcs = ["got_patch.cc"],
+    hdrs = ["got_patch.h"],
+    linkopts = ["-ldl"],
+)
+
+steptare_library(
     name = "torchscript_exact",
     srcs = [
-        "got_patch.cc",
         "torchscript_hooks.cc",
         "watchers.cc",
     ],
     hdrs = [
-        "got_patch.h",
         "include/steptare/torchscript_hooks.h",
         "watchers.h",
     ],
-    linkopts = ["-ldl"],
-    deps = [":spans"],
+    deps = [
+        ":got_patch",
+        ":spans",
+    ],
 )
 
 steptare_library(

@@ -13,6 +13,7 @@ steptare_library(
     name = "snapshot",
     srcs = glob(
         [
+            "findings/rules/*.cc",
             "process/*.cc",
             "snapshot/*.cc",
             "text/*.cc",
@@ -21,6 +22,7 @@ steptare_library(
     ),
     hdrs = glob(
         [
+            "findings/rules/*.h",
             "include/steptare/*.h",
             "process/*.h",
             "snapshot/*.h",

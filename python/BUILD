@@ -17,6 +17,7 @@ steptare_binary(
     linkopts = ["-Wl,--version-script=$(location binding/exports.lds)"],
     linkshared = True,
     deps = [
+        "//compile:got_patch",
         "//compile:torchscript_exact",
         "//metrics/log",
         "//metrics/world",

@@ -4,7 +4,17 @@ package(default_visibility = ["//tools/bazel:above_trainer"])
 
 steptare_library(
     name = "run",
+    srcs = glob([
+        "*.cc",
+        "watchers/*.cc",
+    ]),
+    hdrs = glob([
+        "*.h",
+        "include/steptare/*.h",
+        "watchers/*.h",
+    ]),
     deps = [
+        "//compile:got_patch",
         "//compile:spans",
         "//metrics:account",
         "//metrics:exposition",

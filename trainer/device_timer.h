@@ -24,22 +24,32 @@ class DeviceTimer {
 
   bool InUse() noexcept { return device_->InUse(); }
   void BeginBody() noexcept {
-    if (account_.IsOwner() && device_->InUse()) Mark(/*ends_body=*/false);
+    if (account_.IsOwner() && device_->InUse()) Mark(Edge::kBeginsBody);
   }
   void EndBody() noexcept {
-    if (account_.IsOwner() && device_->InUse()) Mark(/*ends_body=*/true);
+    if (account_.IsOwner() && device_->InUse()) Mark(Edge::kEndsBody);
   }
+  // The part in force may have changed.
+  void FollowPart() noexcept;
+  // Gives the latest that the device told, on any thread and for good.
+  std::function<std::optional<Device::MemoryUse>()> memory_reader() const;
   // Books the events that the device has reached.
   void Collect() noexcept;
 
  private:
+  // A body has at most this many events for parts. What comes after the last is `overflow`.
+  static constexpr int kMaxEdges = 32;
+  enum class Edge { kBeginsBody, kOfPart, kEndsBody };
   struct Event {
     int prefix = 0;
-    bool ends_body = false;
+    Edge edge = Edge::kBeginsBody;
+    int part = kRest;  // Up to here.
     bool follows_previous = false;
   };
 
-  void Mark(bool ends_body) noexcept;
+  void Mark(Edge edge) noexcept;
+  int PartInForce() const;
+  void AskForMemory();
   void BookReached();
   template <typename Call>
   void Alone(Call call) noexcept;
@@ -54,7 +64,17 @@ class DeviceTimer {
   std::array<Event, Device::kSlots> events_;
   std::int64_t marked_ = 0;
   std::int64_t collected_ = 0;
-  Duration gap_{};  // Before the body whose end is collected next.
+  // Of the body that is being marked.
+  std::optional<int> edges_;
+  int part_ = kRest;
+  // Of the body whose end is collected next: the gap before it, its first event and its parts.
+  Duration gap_{};
+  std::optional<std::int64_t> body_;
+  std::array<Duration, kMaxParts> parts_{};
+
+  std::optional<Duration> asked_at_;
+  using Bytes = std::array<std::atomic<double>, 4>;
+  const std::shared_ptr<Bytes> memory_ = std::make_shared<Bytes>();
 };
 
 }  // namespace steptare::internal

@@ -6,9 +6,13 @@
 
 #include "metrics/export/compile_logger.h"
 #include "metrics/export/progress.h"
+#include "metrics/process/settings.h"
 #include "steptare/metrics_text.h"
 #include "trainer/identity.h"
 #include "trainer/run_core.h"
+#include "trainer/watchers/sampler.h"
+#include "trainer/watchers/setup.h"
+#include "trainer/watchers/watchdog.h"
 
 namespace steptare {
 namespace {
@@ -56,6 +60,35 @@ std::function<void(bool)> FenceBeforeCompiles(const std::shared_ptr<internal::Ru
   };
 }
 
+void StartWatchers(const RunOptions& options, internal::RunCore& core) {
+  const auto limit = [&](std::optional<Duration> given,
+                         const char* variable) -> std::optional<Duration> {
+    if (!given &&
+        (!options.stalls || internal::PlaceSetting({}, variable, /*is_path=*/true).empty()))
+      return std::nullopt;
+    return internal::DurationSetting(given, variable);
+  };
+  const std::optional<Duration> stall_after = limit(options.stall_after, "STEPTARE_STALL_AFTER");
+  const std::optional<Duration> abort_after = limit(options.abort_after, "STEPTARE_ABORT_AFTER");
+  core.account->Annotate([setup = internal::DescribeSetup()](Snapshot& notes) {
+    notes.setup = setup;
+    return true;
+  });
+  // The machine's figures would mean nothing beside the times of another clock.
+  if (options.resources && options.clock == nullptr) {
+    core.sampler = std::make_shared<internal::Sampler>(
+        core.account, core.device ? core.device->memory_reader()
+                                  : [] { return std::optional<Device::MemoryUse>(); });
+    core.reporter.Add(core.sampler, internal::Sampler::options());
+  }
+  if (stall_after || abort_after || (options.stalls && options.clock == nullptr)) {
+    internal::CatchSignals();
+    const auto watchdog =
+        std::make_shared<internal::Watchdog>(core.account, stall_after, abort_after);
+    core.reporter.Add(watchdog, watchdog->options());
+  }
+}
+
 }  // namespace
 
 void SetDefaultDevice(std::shared_ptr<Device> (*make)()) { make_default_device = make; }
@@ -65,18 +98,31 @@ Run::Run(RunOptions options)  // NOLINT(performance-unnecessary-value-param): ma
       account_(*core_->account),
       compiles_(core_->account, FenceBeforeCompiles(core_)) {
   if (options.total_steps) SetTotalSteps(*options.total_steps);
-  AddExporter(std::make_shared<internal::CompileLogger>(),
-              {.name = "the log of compiles",
-               .interval = std::chrono::milliseconds(100),
-               .timeout = std::chrono::seconds(1)});
+  core_->reporter.Add(std::make_shared<internal::CompileLogger>(),
+                      {.name = "the log of compiles",
+                       .interval = std::chrono::milliseconds(100),
+                       .timeout = std::chrono::seconds(1)});
   if (options.progress && account_.options().identity.rank == 0) {
     const auto progress = std::make_shared<internal::Progress>();
-    AddExporter(progress, progress->options());
+    core_->reporter.Add(progress, progress->options());
+  }
+  try {
+    StartWatchers(options, *core_);
+  } catch (...) {
+    core_->Finish();
+    throw;
   }
   internal::FinishAtExit(core_);
 }
 
-Run::~Run() { core_->Finish(); }
+Run::~Run() {
+  if (std::uncaught_exceptions() > core_->unwinding_at_start)
+    core_->SetEnding({Outcome::kFailed, "an exception"});
+  const bool was_open = !account_.finished();
+  core_->Finish();
+  if (was_open) core_->AwaitExitStatus();
+  if (core_->open_parts > 0) new (std::nothrow) std::shared_ptr(core_);
+}
 
 LoopScope Run::OpenLoop(std::string_view prefix, LoopOptions options) {
   const std::int64_t group = CheckSteps("batches_per_step", options.batches_per_step, 1);
@@ -132,11 +178,22 @@ Scope Run::Time(Category category) noexcept {
   return MakeScope(account_.OpenCategory(category), Scope::Kind::kCategory);
 }
 
+PartScope Run::Part(std::string_view name) noexcept {
+  if (!account_.IsOwner() && !account_.Recording()) return {};
+  const internal::ScopeId id = core_->OpenPart(account_.PartIndex(name), /*found=*/false);
+  if (id != 0) core_->CountOpenParts(1);
+  return {core_.get(), id};
+}
+
 CompileSpan Run::Compiling(std::string_view backend, bool background) noexcept {
   return compiles_.Begin(backend, background ? Blocking::kNo : Blocking::kYes);
 }
 
 void Run::Add(const Work& work) noexcept { account_.Add(work); }
+
+void Run::Count(std::string_view unit, Amount amount) noexcept {
+  account_.AddUnits(unit, amount.value);
+}
 
 void Run::Record(std::string_view name, double value) noexcept { account_.Record(name, value); }
 
@@ -165,13 +222,31 @@ Summary Run::Summary(const steptare::Snapshot& since) const {
   return steptare::Summary(Snapshot() - since);
 }
 
+std::vector<Finding> Run::Findings() const { return steptare::Findings(Snapshot()); }
+
+void Run::Describe(std::string_view key, std::string_view value) noexcept {
+  account_.Annotate([&](steptare::Snapshot& notes) {
+    const std::string name = internal::CleanName(key);
+    const bool fits = notes.setup.size() < internal::kMaxGauges || notes.setup.contains(name);
+    if (fits) notes.setup[name] = ValidUtf8(value, internal::kMaxSetupBytes);
+    return fits;
+  });
+}
+
 std::string Run::MetricsText() const { return steptare::MetricsText(Snapshot()); }
 
 void Run::AddExporter(std::shared_ptr<Exporter> exporter, ExporterOptions options) {
   core_->reporter.Add(std::move(exporter), std::move(options));
+  internal::CatchSignals();
+}
+
+void Run::Fail(std::string_view cause, std::string_view message) {
+  core_->SetEnding({Outcome::kFailed, std::string(cause), std::string(message)});
 }
 
 Summary Run::Finish() {
+  if (const auto error = std::current_exception(); error && error != core_->handled_at_start)
+    core_->SetEnding(internal::EndingOf(error));
   core_->Finish();
   return Summary();
 }

@@ -1,27 +1,13 @@
 #include "trainer/run_core.h"
 
-#include <cstdlib>
 #include <utility>
 
+#include "metrics/snapshot/table.h"
+#include "steptare/logging.h"
+#include "steptare/text.h"
+#include "trainer/watchers/sampler.h"
+
 namespace steptare::internal {
-namespace {
-
-// Entries are reused and never freed, so the list needs no lock that a fork could leave held.
-struct OpenRun {
-  std::atomic<bool> busy{true};
-  std::weak_ptr<RunCore> core;
-  OpenRun* next = nullptr;
-};
-std::atomic<OpenRun*> open_runs{nullptr};
-
-void FinishOpenRuns() {
-  for (OpenRun* run = open_runs; run != nullptr; run = run->next) {
-    if (run->busy.exchange(true)) continue;
-    if (const auto core = run->core.lock()) core->Finish(/*at_exit=*/true);
-  }
-}
-
-}  // namespace
 
 RunCore::RunCore(AccountOptions options, std::shared_ptr<Device> device)
     : account(std::make_shared<Account>(std::move(options))),
@@ -40,9 +26,27 @@ void RunCore::Fence(bool in_no_steady_step) noexcept {
   late_values.Collect(/*wait=*/true);
 }
 
-void RunCore::End(bool at_exit) noexcept {
+void RunCore::SetEnding(const Ending& ending) noexcept {
+  account->Annotate([&](Snapshot& notes) {
+    if (account->finished() || notes.outcome != Outcome::kRunning) return true;
+    notes.outcome = ending.outcome;
+    notes.cause = ValidUtf8(ending.cause, 200);
+    notes.message = ValidUtf8(ending.message, 2000);
+    if (ending.outcome != Outcome::kFinished)
+      notes.end_unix = std::chrono::system_clock::now().time_since_epoch();
+    if (ending.outcome == Outcome::kFinished) notes.stalled = false;
+    if (!notes.stalled)
+      notes.wait = ending.where.empty()
+                       ? std::nullopt
+                       : std::optional(Wait{.where = ValidUtf8(ending.where, 200)});
+    return true;
+  });
+}
+
+void RunCore::End(How how) noexcept {
   if (account->Forked() || account->finished()) return;
-  if (!at_exit) {
+  SetEnding({});
+  if (how == How::kInOrder) {
     Announce(Edge::kEnd);
     if (device) device->Fence();
     // Not before: the loop's thread may run during the fence.
@@ -52,15 +56,16 @@ void RunCore::End(bool at_exit) noexcept {
     }
   }
   late_values.GiveUp();
+  if (sampler != nullptr && how != How::kInPassing) sampler->SampleOnceMore();
   try {
-    account->Finish();
+    account->Finish(how == How::kInPassing);
   } catch (const std::bad_alloc&) {
     account->Count(ErrorKind::kLimit);
   }
 }
 
-void RunCore::Finish(bool at_exit) noexcept {
-  End(at_exit);
+void RunCore::Finish(How how) noexcept {
+  End(how);
   try {
     reporter.Finish();
   } catch (const std::exception& error) {
@@ -70,18 +75,20 @@ void RunCore::Finish(bool at_exit) noexcept {
   }
 }
 
-void FinishAtExit(const std::shared_ptr<RunCore>& core) {
-  [[maybe_unused]] static const int registered = std::atexit(FinishOpenRuns);
-  for (OpenRun* run = open_runs; run != nullptr; run = run->next) {
-    if (run->busy.exchange(true)) continue;
-    const bool unused = run->core.expired();
-    if (unused) run->core = core;
-    run->busy = false;
-    if (unused) return;
+void RunCore::AwaitExitStatus() noexcept {
+  try {
+    if (!account->Forked() && account->Read().outcome == Outcome::kFinished)
+      JudgeByExitStatus(shared_from_this());
+  } catch (const std::bad_alloc&) {
+    account->Count(ErrorKind::kLimit);
   }
-  auto* run = new OpenRun{.busy = false, .core = core, .next = open_runs};
-  while (!open_runs.compare_exchange_weak(run->next, run)) {
-  }
+}
+
+void RunCore::SayLastWords() const {
+  const Snapshot own = account->Read();
+  if (on_sudden_end) on_sudden_end(own);
+  if (own.identity.rank == 0)
+    LogLines(LogLevel::kWarning, FormatTable(own) + FindingsText(Findings(own)));
 }
 
 }  // namespace steptare::internal

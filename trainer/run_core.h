@@ -9,8 +9,11 @@
 #include "steptare/run.h"
 #include "trainer/device_timer.h"
 #include "trainer/late_values.h"
+#include "trainer/watchers/exits.h"
 
 namespace steptare::internal {
+
+class Sampler;
 
 // Told on the loop's thread just before the program opens or closes a phase or loop, opens a step,
 // or ends the run.
@@ -21,7 +24,7 @@ class EdgeListener {
   virtual void Before(Edge edge) noexcept = 0;
 };
 
-struct RunCore {
+struct RunCore : std::enable_shared_from_this<RunCore> {
   using Edge = EdgeListener::Edge;
 
   RunCore(AccountOptions options, std::shared_ptr<Device> device);
@@ -31,24 +34,51 @@ struct RunCore {
   // says that the wait is about to fall outside every steady step.
   void Fence(bool in_no_steady_step = false) noexcept;
 
+  // As the account's, and the device gets the same edge.
+  [[gnu::always_inline]] ScopeId OpenPart(int part, bool found) noexcept {
+    const ScopeId id = account->OpenPart(part, found);
+    if (device && id != 0) [[unlikely]]
+      device->FollowPart();
+    return id;
+  }
+  [[gnu::always_inline]] void ClosePart(ScopeId id) noexcept {
+    account->ClosePart(id);
+    if (device) [[unlikely]]
+      device->FollowPart();
+  }
+  void CountOpenParts(int more) {
+    open_parts.store(open_parts.load(std::memory_order_relaxed) + more, std::memory_order_relaxed);
+  }
+
   void Announce(Edge edge) const noexcept {
     if (listener != nullptr) listener->Before(edge);
   }
 
-  // Ends the account. At exit the device may be gone already, and is left alone.
-  void End(bool at_exit = false) noexcept;
+  // At exit the device may be gone already, and is left alone. In passing, the loop's thread may
+  // stand anywhere besides.
+  enum class How { kInOrder, kAtExit, kInPassing };
+  // The first that is set before the end holds.
+  void SetEnding(const Ending& ending) noexcept;
+  // Ends the account.
+  void End(How how = How::kInOrder) noexcept;
   // That, and then waits for the exporters.
-  void Finish(bool at_exit = false) noexcept;
+  void Finish(How how = How::kInOrder) noexcept;
+  // After Finish, for a run that nobody finished in so many words: see JudgeByExitStatus.
+  void AwaitExitStatus() noexcept;
+  // The table, where a signal or a stall ends the process.
+  void SayLastWords() const;
 
   const std::shared_ptr<Account> account;
   Reporter reporter;
   std::optional<DeviceTimer> device;
   LateValues late_values;
+  std::atomic<int> open_parts{0};  // PartScopes.
   std::atomic<bool> total_steps_given{false};
+  std::shared_ptr<Sampler> sampler;
+  std::function<void(const Snapshot&)> on_sudden_end;  // Set before the loop starts.
+  const std::exception_ptr handled_at_start = std::current_exception();
+  const int unwinding_at_start = std::uncaught_exceptions();
   std::unique_ptr<EdgeListener> listener;  // Set once, before the loop starts.
 };
-
-// Has exit() finish the run, if it is still open then, so that its exporters write its end.
-void FinishAtExit(const std::shared_ptr<RunCore>& core);
 
 }  // namespace steptare::internal

@@ -39,6 +39,11 @@ void Scope::End(bool early) noexcept {
   account.Close(id_, early);
 }
 
+void PartScope::End(internal::RunCore* core, std::int64_t id) noexcept {
+  core->ClosePart(id);
+  core->CountOpenParts(-1);
+}
+
 LoopScope::LoopScope(LoopScope&& other) noexcept { *this = std::move(other); }
 
 LoopScope& LoopScope::operator=(LoopScope&& other) noexcept {

@@ -20,6 +20,7 @@ Account::Account(AccountOptions options)
   ledger_.AddPrefix(/*advances_global_step=*/false);
   ledger_.SetGlobalStep(options_.first_step);
   backends_.Add("manual");
+  for (const char* part : kPartNames) part_names_.Add(part);
   copy_.CopyFrom(ledger_);
   latest_ = Describe();
 }
@@ -48,10 +49,12 @@ int Account::PrefixIndex(std::string_view name) noexcept {
       Fault(ErrorKind::kBadName, [] { return "an empty prefix is booked as 'unnamed'"; });
     }
     if (const auto found = prefixes_.Find(name)) return *found;
-    if (prefixes_.size() >= kMaxPrefixes - 1) {
+    const std::string& training = options_.global_step_prefix;
+    // The prefix that advances the global step has its room, however late it comes.
+    if (prefixes_.size() >= kMaxPrefixes - 2 && CleanName(name) != training) {
       Fault(ErrorKind::kLimit, [&] {
         return "prefix '" + CleanName(name) + "' is over the limit of " +
-               std::to_string(kMaxPrefixes - 2) + " prefixes, and is booked as 'overflow'";
+               std::to_string(kMaxPrefixes - 3) + " prefixes, and is booked as 'overflow'";
       });
       name = kOverflowPrefix;
       if (const auto found = prefixes_.Find(name)) return *found;
@@ -214,9 +217,10 @@ void Account::Record(std::string_view name, double value, std::optional<StepRef>
       if (!stated && scalars_stated_[*found]) return;
       scalars_stated_[*found].store(stated, std::memory_order_relaxed);
       scalars_[*found].store(value, std::memory_order_relaxed);
-    } else if (scalar_names_.size() < kMaxScalars) {
+    } else if (const int room = kMaxScalars + (name == "loss" ? kSpareScalars : 0);
+               scalar_names_.size() < room) {
       Change([&] {
-        if (scalar_names_.size() == kMaxScalars || scalar_names_.Find(name, group)) return;
+        if (scalar_names_.size() >= room || scalar_names_.Find(name, group)) return;
         scalars_[scalar_names_.size()] = value;
         scalars_stated_[scalar_names_.size()] = stated;
         scalar_names_.Add(name, group);

@@ -65,10 +65,21 @@ class Account final : private PieceSink {
   int PrefixIndex(std::string_view name) noexcept;
   void SetGlobalStep(std::int64_t step) noexcept;
 
+  void SetFetching(bool fetching) { ledger_.SetFetching(fetching); }
+
+  // Parts and units (account_parts.cc). A part that is `found` on another thread than the owner's
+  // is passed over. PartIndex needs Own().
+  int PartIndex(std::string_view name) noexcept;
+  ScopeId OpenPart(int part, bool found) noexcept;
+  void ClosePart(ScopeId id) noexcept;
+  void AddUnits(std::string_view unit, double amount) noexcept;
+
   // Whose turn it is (account_turns.cc). Any thread may take the account between loops and steps;
   // inside one, only a thread that comes `through` the innermost scope, or that outlives the owner.
   bool Own(ScopeId through = 0) noexcept { return IsOwner() || TakeOver(through); }
   bool IsOwner() const { return owner_.load(std::memory_order_relaxed) == ThisThread(); }
+  // The system's number for the owner, or for the thread that made the account.
+  pid_t loop_thread() const { return owner_id_; }
   // As Own, with a refusal counted.
   bool Recording() noexcept { return !finished() && (Own() || Refuse()); }
   // For a host that records under a lock of its own, as Python does, so that the owner is not on
@@ -98,8 +109,11 @@ class Account final : private PieceSink {
 
   // Reading, from any thread (account_reading.cc).
   Snapshot Read();
-  // Ends the account; later readings are the same but for errors and notes.
-  void Finish();
+  // Where the loop is, with the names of its prefix and part.
+  std::pair<Place, Wait> Where();
+  // Ends the account; later readings are the same but for errors and notes. With `in_passing` the
+  // caller never becomes the owner.
+  void Finish(bool in_passing = false);
   // The tare that ended since the last call. One thread at a time.
   std::vector<TareEvent> TakeEvents();
 
@@ -113,7 +127,8 @@ class Account final : private PieceSink {
   void SetPeak(double flops_per_second) { found_peak_ = flops_per_second; }
   void SetTotalSteps(std::int64_t steps) { total_steps_ = steps; }
   void AddDeviceTime(int prefix, Duration busy, Duration idle);
-  // Changes the gauges, events, world view or doubts (by a prefix's index) that readings carry.
+  void AddDevicePart(int prefix, int part, Duration time);
+  // Changes the world view, and the kNoted fields (by a prefix's index), that readings carry.
   // `change` gives false at a limit.
   void Annotate(const std::function<bool(Snapshot& notes)>& change) noexcept;
   bool finished() const { return (attention_ & kFinished) != 0; }
@@ -143,6 +158,7 @@ class Account final : private PieceSink {
   struct DeviceTime {
     std::atomic<std::int64_t> busy{0};
     std::atomic<std::int64_t> idle{0};
+    std::array<std::atomic<std::int64_t>, kMaxParts> parts{};
   };
 
   // Keeps other threads from becoming the owner. False if the thread that has the gate may never
@@ -200,10 +216,16 @@ class Account final : private PieceSink {
   ScopeId Open(Opener opener) noexcept;
   void BeginBodySlowly(ScopeId loop) noexcept;
   void EndBodySlowly(ScopeId loop) noexcept;
+  template <typename Action>
+  bool ChangeParts(Action action);
+  int FindPart(std::string_view name) noexcept;
+  ScopeId OpenPartSlowly(int part, bool found) noexcept;
+  void ClosePartSlowly(ScopeId id) noexcept;
   void AddSlowly(const Work& work) noexcept;
   void LogFault(ErrorKind kind, const std::string& message);
   void Take(const Piece& piece) override;
 
+  void NoteReason(const CompileDetails* details);
   int BackendIndex(std::string_view name);
   bool Send(SpanMessage message, std::int64_t room_needed);
   void AfterSend(bool sent) noexcept;
@@ -226,14 +248,18 @@ class Account final : private PieceSink {
   const void* const creator_ = ThisThread();
   std::atomic<const void*> gate_{nullptr};  // The thread that has it.
   std::weak_ptr<void> owner_alive_ = ThisThreadsLife();
+  std::atomic<pid_t> owner_id_{gettid()};
   const void* opener_ = nullptr;  // Of the outermost loop or step.
   bool serial_ = false;
   const pid_t process_ = getpid();
   Names<kMaxPrefixes> prefixes_;
   std::vector<std::string> summary_names_;
-  Names<kMaxScalars> scalar_names_;
-  std::array<std::atomic<double>, kMaxScalars> scalars_{};
-  std::array<std::atomic<bool>, kMaxScalars> scalars_stated_{};
+  Names<kMaxParts> part_names_;
+  std::array<std::atomic<std::uint8_t>, 64> recent_parts_{};  // By a hash of the name.
+  Names<kMaxUnits> unit_names_;
+  Names<kMaxScalars + kSpareScalars> scalar_names_;
+  std::array<std::atomic<double>, kMaxScalars + kSpareScalars> scalars_{};
+  std::array<std::atomic<bool>, kMaxScalars + kSpareScalars> scalars_stated_{};
   std::array<DeviceTime, kMaxPrefixes> device_time_;
   std::array<std::atomic<std::int64_t>, kErrorKindNames.size()> errors_{};
   std::array<std::atomic<bool>, kErrorKindNames.size()> logged_{};
@@ -250,6 +276,7 @@ class Account final : private PieceSink {
   std::array<std::optional<Quality>, kMaxBackends> qualities_;
   std::array<std::optional<Time>, kMaxBackends> watch_ends_;
   std::array<bool, kMaxBackends> unwatched_{};
+  std::string recompile_reason_;
   int blocking_spans_ = 0;
   int background_spans_ = 0;
   Time background_since_ = 0;
@@ -258,6 +285,7 @@ class Account final : private PieceSink {
   std::mutex reader_mutex_;  // Taken before span_mutex_.
   Ledger copy_;
   Ledger handed_over_;  // Written by the owner while kCopyWanted is set.
+  Place place_;         // Of `copy_`, before it was carried forward.
   Snapshot latest_;
   std::vector<TareEvent> final_events_;
   Snapshot notes_;
@@ -313,6 +341,47 @@ template <Category From>
 [[gnu::always_inline]] inline void Account::EndBody(ScopeId loop) noexcept {
   if (!ContinueStreak<Category::kStep>(loop)) [[unlikely]]
     EndBodySlowly(loop);
+}
+
+// Without the gate, where no other thread can become the owner meanwhile. It may decline.
+template <typename Action>
+[[gnu::always_inline]] inline bool Account::ChangeParts(Action action) {
+  const bool is_safe = serial_ || ledger_.InStep();
+  std::atomic_thread_fence(std::memory_order_acquire);
+  if (!is_safe || !IsOwner() || sequence_.load(std::memory_order_relaxed) % 2 != 0) [[unlikely]]
+    return false;
+  Lock();
+  const bool done = attention_.load(std::memory_order_relaxed) == 0;
+  if (done) [[likely]]
+    action(ReadClock() - start_);
+  Unlock();
+  return done;
+}
+
+[[gnu::always_inline]] inline int Account::PartIndex(std::string_view name) noexcept {
+  if (name.empty()) [[unlikely]]
+    return FindPart(name);
+  auto& recent = recent_parts_[(name.size() * 5 + name.front() + name.back() * std::size_t{3}) %
+                               recent_parts_.size()];
+  const int part = recent.load(std::memory_order_relaxed);
+  if (part_names_[part].given == name) [[likely]]
+    return part;
+  const int found = FindPart(name);
+  recent.store(found, std::memory_order_relaxed);
+  return found;
+}
+
+[[gnu::always_inline]] inline ScopeId Account::OpenPart(int part, bool found) noexcept {
+  ScopeId id = 0;
+  ChangeParts([&](Time now)
+                  __attribute__((always_inline)) { id = ledger_.OpenPart(now, part, found); });
+  return id != 0 ? id : OpenPartSlowly(part, found);
+}
+
+[[gnu::always_inline]] inline void Account::ClosePart(ScopeId id) noexcept {
+  if (!ChangeParts([&](Time now) __attribute__((always_inline)) { ledger_.ClosePart(now, id); }))
+      [[unlikely]]
+    ClosePartSlowly(id);
 }
 
 inline Amounts AmountsOf(const Work& work) {

@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "metrics/account/account.h"
+#include "metrics/snapshot/fields.h"
+#include "metrics/snapshot/headline.h"
 
 namespace steptare::internal {
 namespace {
@@ -44,6 +46,7 @@ bool Account::CopyLedger(PieceSink& sink) {
       const bool whole = sequence % 2 == 0 && gate_ == nullptr && sequence_ == sequence;
       if (whole || forked || tries + 1 == kPatience) {
         while (copy_.spans_applied < spans_.end()) Apply(spans_[copy_.spans_applied], copy_, sink);
+        place_ = copy_.Where();
         copy_.Advance(now);
         copy_.Expire();
         return whole;
@@ -55,6 +58,7 @@ bool Account::CopyLedger(PieceSink& sink) {
     if ((attention_ & kCopyWanted) == 0) break;
   }
   copy_.CopyFrom(handed_over_);
+  place_ = copy_.Where();
   copy_.Expire();
   return true;
 }
@@ -69,13 +73,19 @@ Snapshot Account::Describe() {
   if (const double peak = found_peak_; peak > 0 && !snapshot.peak_flops_per_second)
     snapshot.peak_flops_per_second = peak;
   Ledger::CompileCounts compiles;
-  copy_.Fill(snapshot, compiles);
+  copy_.Fill(
+      snapshot, compiles, [&](int part) -> auto& { return part_names_[part].name; },
+      [&](int unit) -> auto& { return unit_names_[unit].name; });
   const int prefix_count = static_cast<int>(snapshot.prefixes.size());
   for (int i = 0; i < prefix_count; ++i) {
     PrefixTotals& prefix = snapshot.prefixes[i];
     prefix.name = prefixes_[i].name;
     prefix.device_busy = Duration(device_time_[i].busy);
     prefix.device_idle = Duration(device_time_[i].idle);
+    for (int part = 0; part < part_names_.size(); ++part) {
+      if (const Duration time{device_time_[i].parts[part]}; time > Duration::zero())
+        prefix.device_parts[part_names_[part].name] += time;
+    }
     for (int b = 0; b < backends_.size(); ++b) prefix.compiles[backends_[b].name] = compiles[i][b];
   }
   for (int i = 0; i < scalar_names_.size(); ++i) {
@@ -84,6 +94,7 @@ Snapshot Account::Describe() {
       snapshot.prefixes[entry.group].scalars[entry.name] = scalars_[i];
   }
   const Locked lock(*this, span_mutex_);
+  snapshot.recompile_reason = recompile_reason_;
   const Quality best = std::ranges::max(unwatched_) ? Quality::kPartial : Quality::kExact;
   for (int b = 0; b < backends_.size(); ++b) {
     if (!qualities_[b]) continue;
@@ -105,16 +116,32 @@ Snapshot Account::Read() {
   Snapshot snapshot = latest_;
   for (std::size_t i = 0; i < errors_.size(); ++i) snapshot.errors.at(i) = errors_[i];
   for (std::size_t i = 0; i < std::min(snapshot.prefixes.size(), notes_.prefixes.size()); ++i) {
-    snapshot.prefixes[i].doubts = notes_.prefixes[i].doubts;
+    CopyFields(notes_.prefixes[i], snapshot.prefixes[i], kNoted);
   }
-  snapshot.gauges = notes_.gauges;
-  snapshot.events = notes_.events;
+  CopyFields(notes_, snapshot, kNoted);
   snapshot.world = notes_.world;
+  if (!snapshot.finished) snapshot.outcome = Outcome::kRunning;
+  if (snapshot.finished && snapshot.outcome == Outcome::kRunning)
+    snapshot.outcome = Outcome::kFinished;
+  DoubtRemainders(snapshot);
   return snapshot;
 }
 
-void Account::Finish() {
-  TryChange([&] { ledger_.CloseAll(*this); });
+std::pair<Place, Wait> Account::Where() {
+  const Locked lock(*this, reader_mutex_);
+  if (Pieces ignored; !finished()) CopyLedger(ignored);
+  const bool in_step = place_.undecided || place_.category == Category::kStep;
+  const Category category = place_.undecided && place_.in_phase ? Category::kStep : place_.category;
+  return {place_,
+          {.prefix = prefixes_[static_cast<int>(place_.prefix)].name,
+           .category = std::string(Name(category)),
+           .part = in_step && place_.part != kRest ? part_names_[static_cast<int>(place_.part)].name
+                                                   : "",
+           .waited = Elapsed() - Duration(place_.since)}};
+}
+
+void Account::Finish(bool in_passing) {
+  if (!in_passing) TryChange([&] { ledger_.CloseAll(*this); });
   // A thread that cannot become the owner ends a copy, since the owner may still be running.
   const Locked lock(*this, reader_mutex_);
   if (finished()) return;

@@ -27,9 +27,21 @@ int Account::BackendIndex(std::string_view name) {
   return overflow ? *overflow : backends_.Add("overflow");
 }
 
+// Needs span_mutex_.
+void Account::NoteReason(const CompileDetails* details) {
+  if (details == nullptr || details->reason.empty()) return;
+  try {
+    recompile_reason_ =
+        details->function + (details->function.empty() ? "" : ": ") + details->reason;
+  } catch (const std::bad_alloc&) {
+    Count(ErrorKind::kLimit);
+  }
+}
+
 // Needs span_mutex_. Every message but an end leaves room for one.
 bool Account::Send(SpanMessage message, std::int64_t room_needed) {
   if (spans_.Room() < room_needed) return false;
+  NoteReason(message.details.get());
   message.at = ReadClock() - start_;
   spans_.Push(std::move(message));
   attention_ |= kSpansWaiting;

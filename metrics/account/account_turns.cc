@@ -41,7 +41,7 @@ bool Account::Admit(ScopeId through) {
   } catch (const std::bad_alloc&) {
     return false;
   }
-  owner_ = ThisThread();
+  if (owner_.exchange(ThisThread()) != ThisThread()) owner_id_ = gettid();
   return true;
 }
 

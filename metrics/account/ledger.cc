@@ -15,6 +15,7 @@ void Ledger::Advance(Time now) {
   if (streak_.loop != 0) FoldStreak();
   const Time elapsed = now - now_;
   if (elapsed <= 0) return;
+  AccruePart(now);
   now_ = now;
   Prefix& prefix = prefixes_[prefix_];
   if (compiling_ != 0) {
@@ -34,6 +35,7 @@ void Ledger::AddPrefix(bool advances_global_step) {
     category_ = kOther;
     AddMark(now_, kOther);
   }
+  prefixes_[prefix_count_].trains = static_cast<std::int64_t>(advances_global_step);
   prefix_count_ += 1;
   if (advances_global_step) global_prefix_ = prefix_count_;
 }
@@ -164,6 +166,7 @@ ScopeId Ledger::OpenStep(PieceSink& sink) {
     prefix.gross -= now_;
   }
   if (prefix.in_gap == 0) {
+    prefix.ForgetNext();
     prefix.gap_time = 0;
     prefix.compiled = 0;
     prefix.drained = 0;
@@ -182,6 +185,7 @@ void Ledger::BeginFetching() {
   prefix.compiled = 0;
   prefix.drained = 0;
   prefix.batches = 0;
+  prefix.ForgetNext();
   frames_[depth_ - 1].counts_steps = 1;
 }
 
@@ -199,10 +203,12 @@ void Ledger::EndBody(PieceSink& sink) {
 }
 
 void Ledger::BeginStreak(ScopeId loop, std::int64_t bucket) {
+  const Prefix& prefix = prefixes_[prefix_];
   streak_.loop = loop;
   streak_.above = bucket > 0 ? kStepBounds[bucket - 1].count() : -1;
-  streak_.at_most =
-      (bucket < std::ssize(kStepBounds) ? kStepBounds[bucket] : Duration::max()).count();
+  const Duration bound = bucket < std::ssize(kStepBounds) ? kStepBounds[bucket] : Duration::max();
+  streak_.at_most = std::min(bound.count(), prefix.history.Unremarkable());
+  streak_.most_steps = prefix.history.StepsToSkip(prefix.steps);
   streak_.start = now_;
   streak_.end = now_;
   streak_.steps = 0;
@@ -231,6 +237,8 @@ void Ledger::FoldStreak() {
 }
 
 void Ledger::BookPending(Prefix& prefix) {
+  prefix.BookParts(prefix.pending[kStep], /*in_next_step=*/true);
+  prefix.next.wait += prefix.pending[kDataWait];
   for (const std::int64_t category : {kStep, kDataWait, kOther}) {
     prefix.Book(category, prefix.pending[category]);
     prefix.pending[category] = 0;
@@ -241,6 +249,7 @@ void Ledger::BookPending(Prefix& prefix) {
 void Ledger::BookStep(Prefix& prefix, Time net, bool steady) {
   BookPending(prefix);
   BookWork(prefix, steady);
+  prefix.BookUnits(steady);
   for (std::size_t kind = 0; kind < kWorkKinds.size(); ++kind) {
     (steady ? prefix.steady_inferred : prefix.unsteady_inferred)[kind] +=
         prefix.pending_inferred[kind];
@@ -250,6 +259,7 @@ void Ledger::BookStep(Prefix& prefix, Time net, bool steady) {
   prefix.buckets[prefix.last_bucket] += 1;
   prefix.steps += 1;
   prefix.step_sum += net;
+  Remember(prefix, net);
   if (!steady) {
     BookDrain(prefix);
     prefix.unsteady_steps += 1;
@@ -259,6 +269,24 @@ void Ledger::BookStep(Prefix& prefix, Time net, bool steady) {
   prefix.compiled = 0;
   prefix.claimed = 0;
   last_step_end_ = now_;
+}
+
+// Adds the step that has just been counted to the history.
+void Ledger::Remember(Prefix& prefix, Time net) {
+  prefix.next.number = prefix.steps;
+  prefix.next.end = now_;
+  prefix.next.net = net;
+  prefix.next.wait = std::min<Time>(prefix.next.wait, net);
+  prefix.history.Add(prefix.next);
+  prefix.ForgetNext();
+  if (prefix.steps < prefix.history.NextMark()) return;
+  double work = 0;
+  for (const WorkKind kind : {WorkKind::kSamples, WorkKind::kTokens, WorkKind::kPaddedTokens}) {
+    for (const bool inferred : {false, true})
+      work = std::max(work, WorkOf(&prefix - prefixes_.data(), kind, inferred));
+  }
+  const Time apart = prefix.parts[kGc] + prefix.parts[kCommunication] + prefix.parts[kOptimizer];
+  prefix.history.Mark(prefix.time[kStep] - apart, work);
 }
 
 void Ledger::EndBatch(const Frame& loop, Prefix& prefix) {
@@ -281,11 +309,13 @@ void Ledger::BookDrain(Prefix& prefix) {
 void Ledger::EndStep(Prefix& prefix, bool early) {
   const auto positive = [](auto& amount) { return amount > 0; };
   const bool has_work = prefix.claimed != 0 || std::ranges::any_of(prefix.pending_work, positive) ||
-                        std::ranges::any_of(prefix.pending_inferred, positive);
+                        std::ranges::any_of(prefix.pending_inferred, positive) ||
+                        prefix.touched > kPartBits;
   if (has_work || !early) {
     BookStep(prefix, prefix.gap_time + prefix.Pending(), prefix.compiled == 0);
   } else {
     BookPending(prefix);
+    prefix.ForgetNext();
     prefix.compiled = 0;
   }
   prefix.step_open = 0;
@@ -300,6 +330,8 @@ void Ledger::EndLoop(Prefix& prefix) {
   } else {
     BookPending(prefix);
     BookWork(prefix, (prefix.steady_history & 1) != 0);
+    prefix.BookUnits((prefix.steady_history & 1) != 0);
+    prefix.ForgetNext();
   }
   prefix.step_open = 0;
   prefix.claimed = 0;
@@ -404,7 +436,8 @@ void Ledger::AddTo(StepRef step, const Amounts& work) {
   }
 }
 
-void Ledger::Fill(Snapshot& snapshot, CompileCounts& compiles) const {
+void Ledger::Fill(Snapshot& snapshot, CompileCounts& compiles, const PartName& part_name,
+                  const PartName& unit_name) const {
   snapshot.wall = Duration(now_);
   snapshot.late_compile = Duration(late_);
   snapshot.last_step_age = Duration(now_ - last_step_end_);
@@ -434,6 +467,16 @@ void Ledger::Fill(Snapshot& snapshot, CompileCounts& compiles) const {
     }
     std::copy(from.buckets.begin(), from.buckets.end(), to.step_buckets.begin());
     std::copy(from.compiles.begin(), from.compiles.end(), compiles[i].begin());
+    to.recompiles = from.recompiles;
+    to.recompile_time = Duration(from.recompile_time);
+    for (int part = 1; part < kMaxParts; ++part) {
+      if (from.parts[part] != 0) to.parts[part_name(part)] = Duration(from.parts[part]);
+    }
+    for (int unit = 0; unit < kMaxUnits; ++unit) {
+      if (from.units[unit] > 0) to.units[unit_name(unit)] = from.units[unit];
+      if (from.steady_units[unit] > 0) to.steady_units[unit_name(unit)] = from.steady_units[unit];
+    }
+    from.history.Fill(to, part_name);
   }
 }
 

@@ -11,6 +11,7 @@
 
 #include "metrics/account/cell.h"
 #include "metrics/account/limits.h"
+#include "metrics/account/step_history.h"
 #include "steptare/snapshot.h"
 
 namespace steptare::internal {
@@ -48,6 +49,16 @@ struct StepRef {
   std::int64_t prefix = 0;
   std::int64_t step = 0;
   bool inferred = false;  // It yields to what the program states.
+};
+
+// Where the loop is, and since when nothing has happened there.
+struct Place {
+  std::int64_t prefix = 0;
+  Category category = Category::kOther;
+  std::int64_t part = kRest;
+  Time since = 0;
+  bool in_phase = false;
+  bool undecided = false;  // An inferred loop is in no fetch, and `category` says nothing.
 };
 
 class Ledger {
@@ -107,6 +118,19 @@ class Ledger {
   StepRef ClaimStep();
   void AddTo(StepRef step, const Amounts& work);
 
+  // As ClaimStep and AddTo, in one of the program's own units.
+  void AddUnits(int unit, double amount);
+
+  // Parts (ledger_parts.cc) have a stack of their own, and their edges need no Advance. A part that
+  // is `found` yields to a stated one around it. OpenPart gives zero if they are nested too deeply.
+  ScopeId OpenPart(Time now, std::int64_t part, bool found);
+  void ClosePart(Time now, ScopeId id);
+  void ClosePartLater(ScopeId id);
+  std::int64_t part() const { return part_; }
+  // An inferred loop is in a fetch, which no part is of.
+  void SetFetching(bool fetching) { fetching_ = static_cast<std::int64_t>(fetching); }
+  Place Where() const;
+
   // The loop has just waited for the device, at a point that will be in no steady step. It was
   // waiting for the steps before, so the time is steady if the latest of those was.
   void NoteDrain(Time wait) { prefixes_[prefix_].drained += wait; }
@@ -139,9 +163,10 @@ class Ledger {
   std::int64_t Steps(std::int64_t prefix) const { return prefixes_[prefix].steps; }
   double WorkOf(std::int64_t prefix, WorkKind kind, bool inferred) const;
 
-  // Fills in everything but names. `compiles` receives the counts by prefix and backend.
+  // Fills in everything but the prefixes' names. `compiles` receives the counts by backend.
   using CompileCounts = std::array<std::array<std::int64_t, kMaxBackends>, kMaxPrefixes>;
-  void Fill(Snapshot& snapshot, CompileCounts& compiles) const;
+  void Fill(Snapshot& snapshot, CompileCounts& compiles, const PartName& part_name,
+            const PartName& unit_name) const;
 
   // How many messages of the span queue this ledger has applied.
   Int spans_applied;
@@ -153,6 +178,10 @@ class Ledger {
   static constexpr std::int64_t kOther = static_cast<int>(Category::kOther);
   static constexpr std::int64_t kUndecided = 7;  // In a mark, in place of a category.
   static constexpr std::int64_t kTagsPerPrefix = 8;
+  static constexpr int kFirstUnitBit = 64 - kMaxUnits;
+  static_assert(kMaxParts <= kFirstUnitBit);
+  static constexpr std::uint64_t kPartBits = (std::uint64_t{1} << kFirstUnitBit) - 1;
+  using Units = std::array<Cell<double>, kMaxUnits>;
   using Sums = std::array<Cell<double>, kWorkKinds.size()>;
 
   struct Prefix {
@@ -161,6 +190,7 @@ class Ledger {
     std::array<Int, kCategories.size()> pending;
     Int pending_since;
     Sums pending_work;
+    Cell<std::uint64_t> touched;  // A bit for each part and unit that has anything pending.
 
     // The open step or, between steps made by hand, the next one.
     Int step_open;
@@ -201,10 +231,36 @@ class Ledger {
     Sums unsteady_inferred;
     Int elsewhere;  // See Resume.
 
+    Int recompiles;
+    Int recompile_time;
+    Int trains;
+    PartTimes pending_parts;
+    PartTimes undecided_parts;
+    PartTimes parts;
+    Units pending_units;
+    Units units;
+    Units steady_units;
+    StepHistory::Step next;  // What has been booked of the next step.
+    StepHistory history;
+
     void Book(std::int64_t category, Time amount) {
       time[category] += amount;
+      if (category == kCompile && steps >= kStepsToCompile) recompile_time += amount;
       if (open_phases == 0) gross += amount;
     }
+    void CountCompile(std::int64_t backend) {
+      compiles[backend] += 1;
+      if (steps >= kStepsToCompile) recompiles += 1;
+    }
+    void BookPart(int part, Time amount, bool in_next_step) {
+      if (part == kBackward) trains = 1;
+      if (part == kNoGradients) part = trains != 0 ? kInference : kForward;
+      parts[part] += amount;
+      if (in_next_step) next.parts[part] += amount;
+    }
+    void BookParts(Time at_most, bool in_next_step);
+    void BookUnits(bool steady);
+    void ForgetNext();
     Time Pending() const { return pending[kStep] + pending[kDataWait] + pending[kOther]; }
   };
 
@@ -232,7 +288,13 @@ class Ledger {
     Int start;
     Int end;  // Of its latest step.
     Int steps;
+    Int most_steps;
     Int body_time;
+  };
+  struct PartFrame {
+    Int id;     // Zero once it has ended, out of turn.
+    Int owner;  // The part that has the time.
+    Int stated;
   };
   struct Stretch {
     Int start;
@@ -253,11 +315,18 @@ class Ledger {
   Time TakeElsewhere(std::int64_t prefix);
   void BookPending(Prefix& prefix);
   void BookStep(Prefix& prefix, Time net, bool steady);
+  void Remember(Prefix& prefix, Time net);
   static void BookDrain(Prefix& prefix);
   static void BookWork(Prefix& prefix, bool steady);
   void EndBatch(const Frame& loop, Prefix& prefix);
   void EndStep(Prefix& prefix, bool early);
   void EndLoop(Prefix& prefix);
+
+  void AccruePart(Time until);
+  void SwitchPart(Time now, std::int64_t part, bool is_progress);
+  void TakeFromParts(PartTimes& parts, Time start, Time end);
+  void ExpireParts(Prefix& prefix, Time keep_from, Time expired);
+  void DecideParts(Prefix& prefix, Time room, bool in_next_step);
 
   void Remember(Time start, Time end);
   Time MovePiece(Time start, Time end, std::int64_t backend, bool& counted, PieceSink& sink);
@@ -267,6 +336,11 @@ class Ledger {
   // Zero is `step`, so AddPrefix sets it for `none`.
   Int category_;
   Streak streak_;
+  Int part_;
+  Int part_since_;
+  Int part_depth_;
+  Int part_mark_count_;
+  Int part_moved_;  // The latest edge of any part but gc.
   Int mark_count_;
   Int last_step_end_;
   Int depth_;
@@ -281,6 +355,7 @@ class Ledger {
   Int inferring_in_phase_;
   Int undecided_;
   Int undecided_read_at_;
+  Int fetching_;
 
   Int compiling_;
   Int compile_start_;
@@ -293,6 +368,8 @@ class Ledger {
 
   std::array<Frame, kMaxDepth> frames_;
   std::array<Mark, kMaxMarks> marks_;
+  std::array<PartFrame, kMaxPartDepth + 1> part_frames_;  // The first stands for no part.
+  std::array<Mark, kMaxMarks> part_marks_;                // The tag is the part.
   std::array<Stretch, kMaxStretches> stretches_;
   std::array<Prefix, kMaxPrefixes> prefixes_;  // Last, so that a copy can leave out the unused.
 };
@@ -308,6 +385,72 @@ class Ledger {
   }
 }
 
+[[gnu::always_inline]] inline void Ledger::AccruePart(Time until) {
+  const std::int64_t part = part_;
+  if (part == kRest || compiling_ != 0) return;
+  const Time elapsed = until - std::max<Time>(part_since_, now_);
+  if (elapsed <= 0) return;
+  Prefix& prefix = prefixes_[prefix_];
+  if (category_ == kStep) [[likely]] {
+    prefix.pending_parts[part] += elapsed;
+    prefix.touched = prefix.touched | std::uint64_t{1} << part;
+  } else if (fetching_ == 0 && Undecided()) {
+    prefix.undecided_parts[part] += elapsed;
+  }
+}
+
+[[gnu::always_inline]] inline void Ledger::SwitchPart(Time now, std::int64_t part,
+                                                      bool is_progress) {
+  AccruePart(now);
+  part_ = part;
+  part_since_ = now;
+  if (is_progress) part_moved_ = now;
+  const std::uint64_t count = part_mark_count_;
+  part_marks_[count % kMaxMarks].start = now;
+  part_marks_[count % kMaxMarks].tag = part;
+  part_mark_count_ += 1;
+}
+
+[[gnu::always_inline]] inline ScopeId Ledger::OpenPart(Time now, std::int64_t part, bool found) {
+  const std::int64_t depth = part_depth_;
+  if (depth == kMaxPartDepth) [[unlikely]]
+    return 0;
+  const bool is_progress = !found || part != kGc;
+  const bool in_stated = part_frames_[depth].stated != 0;
+  if (found && in_stated && part != kGc && part != kCommunication) part = part_;
+  SwitchPart(now, part, is_progress);
+  const ScopeId id = part_mark_count_;
+  PartFrame& frame = part_frames_[depth + 1];
+  frame.id = id;
+  frame.owner = part;
+  frame.stated = static_cast<std::int64_t>(!found || in_stated);
+  part_depth_ = depth + 1;
+  return id;
+}
+
+[[gnu::always_inline]] inline void Ledger::ClosePart(Time now, ScopeId id) {
+  std::int64_t depth = part_depth_;
+  for (std::int64_t i = depth; i > 0; --i) {
+    if (part_frames_[i].id != id) continue;
+    part_frames_[i].id = 0;
+    break;
+  }
+  while (depth > 0 && part_frames_[depth].id == 0) --depth;
+  part_depth_ = depth;
+  SwitchPart(now, part_frames_[depth].owner, /*is_progress=*/part_ != kGc);
+}
+
+[[gnu::always_inline]] inline void Ledger::Prefix::BookParts(Time at_most, bool in_next_step) {
+  for (std::uint64_t bits = touched & kPartBits; bits != 0; bits &= bits - 1) {
+    const int part = std::countr_zero(bits);
+    const Time amount = std::min<Time>(pending_parts[part], at_most);
+    BookPart(part, amount, in_next_step);
+    pending_parts[part] = 0;
+    at_most -= amount;
+  }
+  touched = touched & ~kPartBits;
+}
+
 inline void Ledger::BeginStreakBody(Time now) {
   now_ = now;
   category_ = kStep;
@@ -315,14 +458,22 @@ inline void Ledger::BeginStreakBody(Time now) {
 
 [[gnu::always_inline]] inline bool Ledger::EndStreakBody(Time now) {
   const Time net = now - streak_.end;
-  if (net <= streak_.above || net > streak_.at_most) [[unlikely]]
+  if (net <= streak_.above || net > streak_.at_most || streak_.steps == streak_.most_steps)
+      [[unlikely]]
     return false;
+  Prefix& prefix = prefixes_[prefix_];
+  if ((prefix.touched | part_) != 0) {
+    if (part_ != kRest) return false;
+    prefix.BookParts(now - now_, /*in_next_step=*/false);
+    if (prefix.touched != 0) prefix.BookUnits(/*steady=*/true);
+  }
+  prefix.history.Count(net);
   streak_.body_time += now - now_;
   streak_.steps += 1;
   streak_.end = now;
   now_ = now;
   category_ = kDataWait;
-  BookWork(prefixes_[prefix_], /*steady=*/true);
+  BookWork(prefix, /*steady=*/true);
   return true;
 }
 

@@ -12,7 +12,7 @@ void Ledger::BeginCompile(std::int64_t backend, PieceSink& sink) {
   compile_start_ = now_;
   compile_backend_ = backend;
   compile_continued_ = 0;
-  prefixes_[prefix_].compiles[backend] += 1;
+  prefixes_[prefix_].CountCompile(backend);
   prefixes_[prefix_].compiled = 1;
 }
 
@@ -63,6 +63,8 @@ void Ledger::Expire() {
     keep -= std::max<Time>(0, stretches_[i].end - std::max<Time>(stretches_[i].start, keep_from));
   }
   const Time expired = prefix.pending[category_] - keep;
+  if (category_ == kStep && prefix.touched != 0) ExpireParts(prefix, keep_from, expired);
+  if (category_ == kDataWait) prefix.next.wait += expired;
   prefix.Book(category_, expired);
   prefix.gap_time += expired;
   prefix.pending[category_] = keep;
@@ -77,7 +79,7 @@ Time Ledger::MovePiece(Time start, Time end, std::int64_t backend, bool& counted
     if (piece.duration == 0) return;
     piece.name = backend;
     piece.continued = counted;
-    if (!counted) prefixes_[piece.prefix].compiles[backend] += 1;
+    if (!counted) prefixes_[piece.prefix].CountCompile(backend);
     counted = true;
     sink.Take(piece);
   };
@@ -97,6 +99,8 @@ Time Ledger::MovePiece(Time start, Time end, std::int64_t backend, bool& counted
         std::max<Time>({start, mark.start, undecided ? undecided_read_at_ : prefix.pending_since});
     if (from >= to) continue;
     (undecided ? undecided_ : prefix.pending[category]) -= to - from;
+    if (undecided || category == kStep)
+      TakeFromParts(undecided ? prefix.undecided_parts : prefix.pending_parts, from, to);
     prefix.Book(kCompile, to - from);
     prefix.compiled = 1;
     if (prefix.batches > 0 && to <= prefix.batches_end) {

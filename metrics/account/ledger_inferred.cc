@@ -43,6 +43,9 @@ void Ledger::Decide(std::int64_t prefix, Category category, Time time, bool in_n
   undecided_ -= time;
   prefixes_[prefix].Book(static_cast<std::int64_t>(category), time);
   if (in_next_step) prefixes_[prefix].gap_time += time;
+  if (in_next_step && category == Category::kDataWait) prefixes_[prefix].next.wait += time;
+  if (time > 0)
+    DecideParts(prefixes_[prefix], category == Category::kStep ? time : 0, in_next_step);
 }
 
 StepRef Ledger::CountStep(std::int64_t prefix) {

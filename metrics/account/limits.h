@@ -6,12 +6,24 @@
 
 namespace steptare::internal {
 
-inline constexpr int kMaxPrefixes = 64;
+// `none`, 62 of the program's, `overflow`, and room for the one that advances the global step.
+inline constexpr int kMaxPrefixes = 65;
+inline constexpr int kMaxOwnParts = 32;
+inline constexpr int kMaxUnits = 16;
+inline constexpr int kMaxPartDepth = 32;
+inline constexpr int kSlowestSteps = 5;
+// Warm-up is looked for in the first half of this many steps.
+inline constexpr int kLeadingSteps = 64;
+// A compile after this many steps of its prefix is a recompile.
+inline constexpr int kStepsToCompile = 5;
+inline constexpr int kMaxTrendMarks = 32;
 inline constexpr int kMaxBackends = 16;
 inline constexpr int kMaxScalars = 256;
+inline constexpr int kSpareScalars = 8;  // For `loss`.
 inline constexpr std::size_t kMaxGauges = 64;
 inline constexpr std::size_t kMaxEvents = 64;
 inline constexpr std::size_t kMaxEventBytes = 16384;
+inline constexpr std::size_t kMaxSetupBytes = 1024;
 inline constexpr int kMaxDepth = 64;
 inline constexpr std::size_t kMaxNameBytes = 128;
 // Larger amounts are refused, so that no total can reach infinity.

@@ -34,7 +34,9 @@ class FamilyBuilder {
 
   // Adds a series to the latest family.
   Series& Add(double value, const Labels& labels = {}) {
-    Series& series = families_.back().series.emplace_back(shared_);
+    Series& series = families_.back().series.emplace_back();
+    series.labels.reserve(shared_.labels.size() + labels.size());
+    series.labels.insert(series.labels.end(), shared_.labels.begin(), shared_.labels.end());
     Append(labels, series);
     series.value = value;
     return series;

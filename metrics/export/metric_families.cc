@@ -7,6 +7,7 @@
 #include <span>
 
 #include "metrics/export/family_builder.h"
+#include "metrics/findings/rules/rules.h"
 #include "metrics/snapshot/fields.h"
 #include "steptare/version.h"
 #include "steptare/world_view.h"
@@ -51,10 +52,10 @@ void AddFields(std::span<const Owner> owners, bool on_device, FamilyBuilder& out
 
 template <typename Value>
 void AddCounter(std::string_view name, std::string_view help, const Prefixes& prefixes,
-                const Value& value, FamilyBuilder& out) {
+                const Value& value, FamilyBuilder& out, std::string_view label = "category") {
   out.Counter(name, help);
   for (const PrefixTotals& prefix : prefixes)
-    AddSeries(std::invoke(value, prefix), "category", {{"prefix", prefix.name}}, out);
+    AddSeries(std::invoke(value, prefix), label, {{"prefix", prefix.name}}, out);
 }
 
 void AddRates(const Prefixes& prefixes, const std::string& whose, const std::string& when,
@@ -82,6 +83,14 @@ void AddPrefixMetrics(const Prefixes& prefixes, FamilyBuilder& out) {
   AddCounter("net_seconds_total",
              "Gross time less compiles, checkpoints, preparing and nested phases.", prefixes,
              &PrefixTotals::Net, out);
+  AddCounter("part_seconds_total", "The parts of the time in `step`, which add up to it.", prefixes,
+             &PrefixTotals::Parts, out, "part");
+  out.Gauge("step_time_seconds", "Quantiles of the net time of all steps so far.");
+  for (const PrefixTotals& prefix : prefixes) {
+    for (const double quantile : {0.5, 0.9, 0.99})
+      AddSeries(prefix.StepTime(quantile), "",
+                {{"prefix", prefix.name}, {"percentile", Shortest(100 * quantile)}}, out);
+  }
   constexpr std::array kHelp = {
       "Samples done.", "Real tokens done.", "Token positions done, padding included.",
       "Tokens that the loss was taken over.", "Floating-point operations done, as reported."};
@@ -113,6 +122,14 @@ void AddRunMetrics(const Snapshot& snapshot, FamilyBuilder& out) {
   for (const auto& [backend, quality] : snapshot.detectors) {
     out.Add(1, {{"backend", backend}, {"quality", Name(quality)}});
   }
+  out.Gauge("outcome_info", "1, with how the run has ended, or `running`.")
+      .Add(1, {{"outcome", Name(snapshot.outcome)}, {"cause", snapshot.cause}});
+  out.Gauge("finding_seconds", "The wall time that each cause of slowness has cost.");
+  AmountByName prices;
+  for (const Finding& finding : Findings(snapshot)) {
+    if (finding.seconds > 0) prices[finding.code] += finding.seconds;
+  }
+  AddSeries(prices, "code", {}, out);
   out.Gauge("build_info", "1, with the version of Steptare.").Add(1, {{"version", kVersion}});
 }
 
@@ -133,6 +150,8 @@ void AddWorldPrefixMetrics(const WorldView& world, FamilyBuilder& out) {
             "The sum of " + name + " over " + (kind == WorkKind::kFlops ? "ranks." : "replicas."),
             [&](auto& p) { return p.work[kind]; });
   }
+  AddCounter("units_total", "The sum of the program's own units over replicas.", world.counters,
+             &PrefixTotals::units, out, "unit");
   AddRates(world.job.prefixes, "The job's", "so far", out);
 }
 
@@ -160,9 +179,17 @@ void AddWorldRankMetrics(const WorldView& world, FamilyBuilder& out) {
           {{"lost_rank", std::to_string(rank)}, {"cause", Name(cause)}});
     }
   }
-  out.Gauge("lagging_rank", "The rank whose data wait or compile time stands out.");
+  out.Gauge("lagging_rank",
+            "The rank that stands out: in data wait, compile time or its whole step.");
   if (world.lagging_in_data_wait) add(*world.lagging_in_data_wait, {{"cause", "data_wait"}});
   if (world.lagging_in_compile) add(*world.lagging_in_compile, {{"cause", "compile"}});
+  if (world.lagging) add(world.lagging->rank, {{"cause", "step"}});
+  out.Gauge("lagging_seconds", "What the rank that lags in its whole step has cost the job.");
+  add(world.lagging ? Seconds(world.lagging->cost) : 0);
+  out.Gauge("ranks_stalled", "The ranks whose loop stands still for far too long.");
+  add(static_cast<double>(std::ranges::count(world.ranks, true, &RankView::stalled)));
+  out.Gauge("first_failed_rank", "The rank whose end, other than finishing, came first.");
+  if (world.first_failed) add(*world.first_failed);
   out.Gauge("unmatched_tare_seconds", "The most tare of any rank that could not be merged.");
   add(Seconds(world.unmatched_tare));
   out.Gauge("peak_flops_per_second", "The peak rates of all ranks together.");

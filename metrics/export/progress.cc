@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "metrics/process/standard_error.h"
+#include "metrics/snapshot/headline.h"
 #include "steptare/text.h"
 #include "steptare/world_view.h"
 
@@ -28,6 +29,8 @@ std::string NetRate(const PrefixTotals& prefix) {
   const auto shown = [&](double rate, std::string_view unit) {
     return (prefix.DoubtsRateOf(unit) ? "?" : "") + Rounded(rate) + " " + std::string(unit);
   };
+  if (const reports::Measure own = reports::HeadlineMeasure(prefix); !own.unit.empty())
+    return shown(*own.Rate(prefix), Printable(own.unit));
   for (WorkKind kind : {WorkKind::kSamples, WorkKind::kTokens}) {
     if (const auto rate = prefix.Rate(kind)) return shown(*rate, Name(kind));
   }
@@ -56,7 +59,8 @@ bool IsTerminal() {
 std::string ProgressLine(const Snapshot& snapshot) {
   std::string line = "step " + std::to_string(snapshot.global_step);
   if (snapshot.total_steps) line += "/" + std::to_string(*snapshot.total_steps);
-  const PrefixTotals* train = snapshot.Find(snapshot.global_step_prefix);
+  const Snapshot folded = reports::Folded(snapshot);
+  const PrefixTotals* train = folded.Find(snapshot.global_step_prefix);
   if (train != nullptr && train->steps > 0) {
     if (const std::string rate = NetRate(*train); !rate.empty()) line += " | " + rate + "/s net";
     if (train->scalars.contains("loss")) line += " | loss " + Rounded(train->scalars.at("loss"));
@@ -66,6 +70,7 @@ std::string ProgressLine(const Snapshot& snapshot) {
           " | " + ClockTime(static_cast<double>(left) * SecondsPerStep(snapshot, *train)) + " left";
     }
   }
+  if (snapshot.stalled) line += " | stalled";
   return snapshot.compiling ? line + " | compiling" : line;
 }
 

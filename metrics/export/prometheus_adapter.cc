@@ -14,6 +14,7 @@ namespace {
 
 prometheus::ClientMetric Convert(Series series) {
   prometheus::ClientMetric metric;
+  metric.label.reserve(series.labels.size());
   for (auto& [name, value] : series.labels) {
     metric.label.push_back({std::move(name), std::move(value)});
   }
@@ -28,11 +29,11 @@ prometheus::ClientMetric Convert(Series series) {
   return metric;
 }
 
-std::vector<prometheus::MetricFamily> Convert(const Snapshot& snapshot) {
+std::vector<prometheus::MetricFamily> Convert(std::vector<MetricFamily> ours) {
   constexpr std::array kTypes = {prometheus::MetricType::Counter, prometheus::MetricType::Gauge,
                                  prometheus::MetricType::Histogram};
   std::vector<prometheus::MetricFamily> families;
-  for (MetricFamily& family : MetricFamilies(snapshot)) {
+  for (MetricFamily& family : ours) {
     if (family.series.empty()) continue;
     families.push_back({.name = std::move(family.name),
                         .help = std::move(family.help),
@@ -50,7 +51,7 @@ class RunCollectable final : public prometheus::Collectable {
   // An exception here would abort the process from a server thread.
   std::vector<prometheus::MetricFamily> Collect() const override {
     try {
-      return Convert(source_.Read());
+      return Convert(MetricFamilies(source_.Read()));
     } catch (const std::exception& error) {
       source_.ReportError(ErrorKind::kServe, error.what());
       return {};
@@ -67,8 +68,10 @@ std::shared_ptr<prometheus::Collectable> MakeCollectable(SnapshotSource source) 
   return std::make_shared<RunCollectable>(std::move(source));
 }
 
-std::string MetricsText(const Snapshot& snapshot) {
-  return prometheus::TextSerializer().Serialize(Convert(snapshot));
+std::string MetricsText(const Snapshot& snapshot) { return MetricsText(MetricFamilies(snapshot)); }
+
+std::string MetricsText(std::vector<MetricFamily> families) {
+  return prometheus::TextSerializer().Serialize(Convert(std::move(families)));
 }
 
 }  // namespace steptare

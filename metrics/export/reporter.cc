@@ -20,6 +20,7 @@ constexpr std::size_t kMaxInbox = 65536;
 struct Worker {
   ExporterOptions options;
   std::vector<TareEvent> inbox;
+  std::shared_ptr<Exporter> kept;  // After its last call, to amend that.
   std::promise<void> ending;
   std::shared_future<void> ended = ending.get_future();
 
@@ -35,6 +36,7 @@ struct Reporter::State {
   std::condition_variable changed;
   std::list<Worker> workers;
   bool finishing = false;
+  std::atomic<bool> awaited{false};
   std::chrono::steady_clock::time_point finishing_since;
 
   bool Finishing() {
@@ -94,6 +96,10 @@ struct Reporter::State {
     } catch (const std::bad_alloc&) {
       account->Count(worker.options.error_kind);
     }
+    if (worker.options.amend) {
+      const std::scoped_lock lock(mutex);
+      worker.kept = exporter;
+    }
     exporter.reset();
     worker.ending.set_value();
   }
@@ -134,16 +140,38 @@ void Reporter::Add(std::shared_ptr<Exporter> exporter, ExporterOptions options) 
   }
 }
 
+void Reporter::BeginFinishing() {
+  const BlockedSignals blocked;
+  const std::scoped_lock lock(state_->mutex);
+  if (!std::exchange(state_->finishing, true))
+    state_->finishing_since = std::chrono::steady_clock::now();
+  state_->changed.notify_all();
+}
+
+std::function<void()> Reporter::Amendment() {
+  std::vector<std::shared_ptr<Exporter>> exporters;
+  const BlockedSignals blocked;
+  const std::scoped_lock lock(state_->mutex);
+  for (Worker& worker : state_->workers) {
+    if (worker.kept != nullptr) exporters.push_back(std::move(worker.kept));
+  }
+  if (exporters.empty()) return nullptr;
+  return [exporters, account = state_->account] {
+    const BlockedSignals unseen;
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(2);
+    for (const auto& exporter : exporters) {
+      std::packaged_task<void()> call([=] { exporter->Export(account->Read(), {}); });
+      const std::future<void> ended = call.get_future();
+      std::thread(std::move(call)).detach();
+      ended.wait_until(deadline);
+    }
+  };
+}
+
 void Reporter::Finish() {
   if (state_->account->Forked()) return;
-  bool first = false;
-  {
-    const BlockedSignals blocked;
-    const std::scoped_lock lock(state_->mutex);
-    first = !std::exchange(state_->finishing, true);
-    if (first) state_->finishing_since = std::chrono::steady_clock::now();
-    state_->changed.notify_all();
-  }
+  BeginFinishing();
+  const bool first = !state_->awaited.exchange(true);
   for (const Worker& worker : state_->workers) {
     const auto deadline = state_->finishing_since + worker.options.timeout;
     if (worker.ended.wait_until(deadline) == std::future_status::ready || !first) continue;

@@ -21,6 +21,10 @@ class Reporter {
   // For a finished account: waits for each exporter's last call, or leaves it behind at its
   // timeout. The timeouts run side by side, and every caller waits.
   void Finish();
+  // Only starts the last calls.
+  void BeginFinishing();
+  // After Finish: what calls those that asked for it once more, and waits briefly. Null for none.
+  std::function<void()> Amendment();
 
  private:
   struct State;

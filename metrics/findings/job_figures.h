@@ -1,17 +1,19 @@
 // All that the findings, the page and `compare` know of a job. A plain value.
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
 #include "metrics/findings/compile_tally.h"
-#include "metrics/findings/measure.h"
+#include "metrics/snapshot/headline.h"
 #include "steptare/world_view.h"
 
 namespace steptare::reports {
 
 struct AttemptFigures {
   internal::UnixTime start;
+  internal::UnixTime last_write;
   // Since the attempt before fell silent.
   Duration downtime{};
   // Steps that an earlier attempt had done already, and those before it that no log shows.
@@ -35,24 +37,42 @@ struct Stretch {
   Duration gross{};
 };
 
-// One of the equal parts of the job's wall time in which a compile began.
-struct CompileMark {
-  Duration start{};  // Of the longest.
+// Compiles, checkpoints or stalls that began close together.
+struct Mark {
+  std::string kind;
+  Duration start{};
   Duration longest{};
-  std::int64_t count = 0;
+  std::int64_t count = 1;
+};
+
+// The time from the first start to the last sign of life, over all attempts.
+struct Goodput {
+  Duration elapsed{};
+  Duration lasting{};  // The net time of the steps that were not done again.
+  Duration downtime{};
+  Duration startup{};  // Outside every phase, preparing, the first compiles and warm-up.
+  Duration repeated{};
 };
 
 struct JobFigures {
   Snapshot total;
   std::vector<AttemptFigures> attempts;
   CompileTally compiles;
-  std::vector<CompileMark> compile_marks;
+  std::vector<Mark> marks;
+  // By rank: the text of its latest stall.
+  std::map<int, std::string> stacks;
 
   bool HasRanks() const;
   Duration Downtime() const;
   std::int64_t RepeatedSteps() const;
+  Goodput Spent() const;
+  // What "now" means: the latest 30 s, less of a young job, and more where steps are long.
+  Duration RecentSpan() const;
   // In order, and each with some work and net time: a reading that adds none is passed over.
-  std::vector<Stretch> Stretches(const std::string& prefix, Measure measure) const;
+  std::vector<Stretch> Stretches(const std::string& prefix, const Measure& measure) const;
 };
+
+// With nested phases that are the work itself as parts of it: see Folded.
+JobFigures Folded(JobFigures job);
 
 }  // namespace steptare::reports

@@ -1,6 +1,7 @@
 #include "metrics/log/log_file.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -33,10 +34,31 @@ void LogFile::Create() {
     descriptor_ = open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (descriptor_ < 0 && errno != EEXIST) Fail(errno, "create", path_);
   }
+  // Where the file system has no locks, readers go by the time of the last line.
+  struct flock lock{.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = kLockedByte, .l_len = 1};
+  fcntl(descriptor_, F_SETLK, &lock);
+}
+
+bool LogFile::Lost() {
+  struct stat own{};
+  struct stat named{};
+  if (descriptor_ < 0) return false;
+  if (fstat(descriptor_, &own) != 0      ? errno != ESTALE
+      : stat(path_.c_str(), &named) != 0 ? errno != ENOENT && errno != ENOTDIR && errno != ESTALE
+                                         : own.st_ino == named.st_ino && own.st_size >= size_) {
+    return false;
+  }
+  close(std::exchange(descriptor_, -1));
+  if (own.st_ino == named.st_ino && named.st_size == 0) unlink(path_.c_str());
+  size_ = 0;
+  torn_ = false;
+  return true;
 }
 
 void LogFile::Append(std::string_view text) {
-  if (descriptor_ < 0) Create();
+  if (descriptor_ < 0 && size_ == 0) Create();
+  if (descriptor_ < 0) descriptor_ = open(path_.c_str(), O_WRONLY | O_CLOEXEC);
+  if (descriptor_ < 0) Fail(errno, "open", path_);
   if (torn_ && ftruncate(descriptor_, size_) != 0) Fail(errno, "write", path_);
   torn_ = false;
   std::int64_t end = size_;

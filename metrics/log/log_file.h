@@ -1,5 +1,5 @@
 // A new file that grows by whole texts only, so that a full disk leaves no torn line in it.
-// One thread at a time.
+// It is locked while it is open, which tells readers that its writer lives. One thread at a time.
 #pragma once
 
 #include <cstdint>
@@ -8,6 +8,9 @@
 #include <string_view>
 
 namespace steptare::internal {
+
+// Far past the end, since some network file systems let nobody read what is locked.
+inline constexpr std::int64_t kLockedByte = std::int64_t{1} << 62;
 
 class LogFile {
  public:
@@ -21,9 +24,14 @@ class LogFile {
   // std::system_error, after which it may be called again.
   void Append(std::string_view text);
 
-  // Throws std::system_error: a network file system may tell of a failed write only now.
+  // Append opens it again. Throws std::system_error: a network file system may tell of a failed
+  // write only now.
   void Close();
 
+  // Whether the file was removed, replaced or cut. The next text then goes to a new one.
+  bool Lost();
+
+  const std::filesystem::path& path() const { return path_; }
   bool empty() const { return size_ == 0; }
 
  private:

@@ -1,11 +1,36 @@
 #include "metrics/log/records.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "metrics/text/json_writer.h"
 
 namespace steptare::internal {
+namespace {
+
+constexpr int kLeanValues = 4;
+
+// `before`, with the news of a few of `values`: the loss first.
+AmountByName Few(const AmountByName& values, AmountByName before) {
+  int room = kLeanValues;
+  for (const bool loss : {true, false}) {
+    for (const auto& [name, value] : values) {
+      if (name.ends_with("loss") == loss && room-- > 0) before[name] = value;
+    }
+  }
+  return before;
+}
+
+void DropKnown(AmountByName& values, const AmountByName& before) {
+  std::erase_if(values, [&](const auto& entry) {
+    const auto known = before.find(entry.first);
+    return known != before.end() && std::bit_cast<std::uint64_t>(known->second) ==
+                                        std::bit_cast<std::uint64_t>(entry.second);
+  });
+}
+
+}  // namespace
 
 static_assert(kStepBounds.size() == 22 && kStepBounds.front() == std::chrono::microseconds(100),
               "the bounds of step_buckets are part of the log's format");
@@ -24,6 +49,7 @@ void AppendHeader(std::string& out, const LogHeader& header) {
       .Add("start_unix_ns", header.start.time_since_epoch())
       .Add("host", header.host)
       .Add("pid", header.pid)
+      .AddIfSet("parent_pid", header.parent_pid)
       .AddIfSet("job_id", header.job_id)
       .AddIfSet("master_port", header.master_port)
       .AddIfSet("restart_count", header.restart_count);
@@ -50,18 +76,53 @@ void AppendTare(std::string& out, const TareRecord& record) {
   out += '\n';
 }
 
-void AppendSnapshot(std::string& out, Snapshot snapshot, const Snapshot& before, UnixTime now) {
+void AppendSnapshot(std::string& out, Snapshot snapshot, const Snapshot& before, UnixTime now,
+                    bool lean) {
   const bool end = std::exchange(snapshot.finished, false);
-  std::erase_if(snapshot.prefixes, [&](const PrefixTotals& prefix) {
-    return !end && std::ranges::count(before.prefixes, prefix) > 0;
-  });
   std::erase_if(snapshot.events, [&](const Event& event) {
     return !before.events.empty() && event.number <= before.events.back().number;
   });
+  if (lean) DropKnown(snapshot.gauges, before.gauges);
+  std::string prefixes = "[";
+  for (PrefixTotals& prefix : snapshot.prefixes) {
+    const PrefixTotals* known = before.Find(prefix.name);
+    if (!end && known != nullptr && *known == prefix) continue;
+    if (lean && known != nullptr) DropKnown(prefix.scalars, known->scalars);
+    if (prefixes.size() > 1) prefixes += ',';
+    JsonObject object(prefixes);
+    AddFields(object, prefix, known);
+  }
   JsonObject object(out);
   object.Add("type", end ? "end" : "snapshot").Add("unix_ns", now.time_since_epoch());
-  AddFields(object, snapshot);
-  object.Add("prefixes", snapshot.prefixes);
+  object.AddIfSet("lean", lean);
+  AddFields(object, snapshot, &before);
+  object.Add("prefixes", RawJson{prefixes + ']'});
+  out += '\n';
+}
+
+Snapshot Lean(Snapshot snapshot, const Snapshot& before) {
+  CopyFields(before, snapshot, kDetail);
+  snapshot.gauges = Few(snapshot.gauges, before.gauges);
+  const PrefixTotals unused;
+  for (PrefixTotals& prefix : snapshot.prefixes) {
+    const PrefixTotals* found = before.Find(prefix.name);
+    const PrefixTotals& known = found != nullptr ? *found : unused;
+    CopyFields(known, prefix, kDetail);
+    prefix.scalars = Few(prefix.scalars, known.scalars);
+  }
+  return snapshot;
+}
+
+void AppendAlive(std::string& out, UnixTime now) {
+  JsonObject(out).Add("type", "alive").Add("unix_ns", now.time_since_epoch());
+  out += '\n';
+}
+
+void AppendOutcome(std::string& out, const Snapshot& snapshot) {
+  JsonObject(out)
+      .Add("type", "outcome")
+      .Add("outcome", snapshot.outcome)
+      .Add("cause", snapshot.cause);
   out += '\n';
 }
 

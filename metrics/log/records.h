@@ -26,6 +26,7 @@ struct LogHeader {
   UnixTime start{};
   std::string host;
   std::int64_t pid = 0;
+  std::int64_t parent_pid = 0;
   std::string job_id;
   std::string master_port;
   std::int64_t restart_count = 0;
@@ -45,7 +46,18 @@ void AppendHeader(std::string& out, const LogHeader& header);
 
 void AppendTare(std::string& out, const TareRecord& record);
 
-// Leaves out the events that `before` has and, unless the run has finished, the prefixes.
-void AppendSnapshot(std::string& out, Snapshot snapshot, const Snapshot& before, UnixTime now);
+// Leaves out the events and details that `before` has and, unless the run has finished, the
+// prefixes. A lean record has only a few scalars and gauges, and the others stay as they were.
+void AppendSnapshot(std::string& out, Snapshot snapshot, const Snapshot& before, UnixTime now,
+                    bool lean = false);
+
+// What a reader knows after a lean record of `snapshot`.
+Snapshot Lean(Snapshot snapshot, const Snapshot& before);
+
+// A sign of life.
+void AppendAlive(std::string& out, UnixTime now);
+
+// After the end, where the process's exit status says that the run did not finish after all.
+void AppendOutcome(std::string& out, const Snapshot& snapshot);
 
 }  // namespace steptare::internal

@@ -13,6 +13,7 @@
 #include "metrics/log/log_file.h"
 #include "metrics/log/records.h"
 #include "metrics/process/environment.h"
+#include "steptare/logging.h"
 #include "steptare/text.h"
 #include "steptare/version.h"
 
@@ -23,10 +24,21 @@ using internal::LogHeader;
 using internal::TareRecord;
 using internal::UnixTime;
 
-// How a day's 50 MB are shared out. The 2 MB that remain hold the largest possible end.
-constexpr double kSnapshotBytesAtOnce = 1e6;
-constexpr double kSnapshotBytesPerDay = 25e6;  // Released evenly.
-constexpr std::size_t kTareBytesPerDay = 22'000'000;
+// How a day's 50 MB are shared out. The 3 MB that remain hold the signs of life, and the largest
+// possible end. Those of snapshots are released evenly, after some at once.
+struct Allowance {
+  double at_once = 0;
+  double per_day = 0;
+  double spent = 0;
+
+  double Left(Duration wall) const { return at_once + per_day * Seconds(wall) / 86400 - spent; }
+};
+constexpr Allowance kForTotals{.at_once = 0.6e6, .per_day = 21e6};
+constexpr Allowance kForDetails{.at_once = 0.4e6, .per_day = 5e6};
+// Of the totals' bytes, kept for the records that are overdue.
+constexpr double kReserve = 0.3e6;
+constexpr Duration kOverdue = std::chrono::milliseconds(7500);
+constexpr std::size_t kTareBytesPerDay = 20'000'000;
 // Past this much of it, compiles are written without function and reason.
 constexpr std::size_t kDetailedTareBytesPerDay = 6'000'000;
 // What waits in memory while the disk is full. Further tare is summed.
@@ -51,6 +63,7 @@ LogHeader DescribeProcess() {
       .start = std::chrono::system_clock::now(),
       .host = host.data(),
       .pid = getpid(),
+      .parent_pid = getppid(),
       .job_id = FirstVariable({"TORCHELASTIC_RUN_ID", "SLURM_JOB_ID", "PMIX_NAMESPACE"}),
       .master_port = Variable("MASTER_PORT")};
   for (const char* name : {"TORCHELASTIC_RESTART_COUNT", "SLURM_RESTART_COUNT"}) {
@@ -81,39 +94,72 @@ class RunLog::Writer {
       header_.identity = snapshot.identity;
       file_.emplace(folder_, FileStem(header_));
     }
-    if (snapshot.identity != header_.identity || written_.finished) {
+    const bool amends = written_.finished && snapshot.finished && snapshot.wall == written_.wall &&
+                        snapshot.outcome != written_.outcome;
+    if (snapshot.identity != header_.identity || (written_.finished && !amends)) {
       throw std::logic_error("a RunLog serves one run: make a new one for each");
     }
+    if (amends) return Amend(snapshot);
     if (const std::int64_t day = snapshot.wall / kDay; day != std::exchange(day_, day)) {
       tare_bytes_ = 0;
+    }
+    if (file_->Lost()) {
+      Log(LogLevel::kWarning,
+          "the run log " + file_->path().string() +
+              " was removed, replaced or cut, and is begun again with its totals");
+      written_ = {};
     }
     const bool disk_is_full = std::exchange(failing_, true);
     for (const TareEvent& event : events) Queue(event, disk_is_full);
 
-    std::string closing;
-    for (const auto& [kind, sum] : sums_) AppendTare(closing, sum);
-    internal::AppendSnapshot(closing, snapshot, written_, std::chrono::system_clock::now());
-    const double allowed =
-        kSnapshotBytesAtOnce + kSnapshotBytesPerDay * Seconds(snapshot.wall) / Seconds(kDay);
-    const bool due =
-        snapshot.finished || static_cast<double>(snapshot_bytes_ + closing.size()) <= allowed;
+    const UnixTime now = std::chrono::system_clock::now();
+    Snapshot lean = internal::Lean(snapshot, written_);
+    const std::string totals = Closing(lean, now, /*lean=*/true);
+    const std::string whole = Closing(snapshot, now, /*lean=*/false);
+    const auto size = static_cast<double>(totals.size());
+    const double details = static_cast<double>(whole.size()) - size;
+    const bool overdue = snapshot.wall - written_.wall >= kOverdue ||
+                         snapshot.stalled != written_.stalled ||
+                         snapshot.wait.has_value() != written_.wait.has_value();
+    const bool must = snapshot.finished || file_->empty();
+    const bool due = must || size + (overdue ? 0 : kReserve) <= totals_.Left(snapshot.wall);
+    const bool detailed = must || details <= details_.Left(snapshot.wall);
 
     std::string text;
     if (file_->empty()) AppendHeader(text, header_);
     text += backlog_;
-    if (due) text += closing;
+    if (due) text += detailed ? whole : totals;
+    if (due || snapshot.wall - last_sign_ >= kOverdue) {
+      if (!due) internal::AppendAlive(text, now);
+      last_sign_ = snapshot.wall;
+    }
     file_->Append(text);
     failing_ = false;
     backlog_ = std::string();
     if (due) {
-      snapshot_bytes_ += closing.size();
+      totals_.spent += size;
+      details_.spent += detailed ? details : 0;
       sums_.clear();
-      written_ = snapshot;
+      written_ = detailed ? snapshot : std::move(lean);
     }
     if (snapshot.finished) file_->Close();
   }
 
  private:
+  std::string Closing(const Snapshot& snapshot, UnixTime now, bool lean) const {
+    std::string text;
+    for (const auto& [kind, sum] : sums_) AppendTare(text, sum);
+    internal::AppendSnapshot(text, snapshot, written_, now, lean);
+    return text;
+  }
+
+  void Amend(const Snapshot& snapshot) {
+    std::string text;
+    internal::AppendOutcome(text, snapshot);
+    file_->Append(text);
+    file_->Close();
+  }
+
   void Queue(const TareEvent& event, bool disk_is_full) {
     TareRecord record{event};
     if (tare_bytes_ >= kDetailedTareBytesPerDay) record.event.details = {};
@@ -145,7 +191,9 @@ class RunLog::Writer {
   std::map<std::tuple<std::string, std::optional<Category>, std::string>, TareRecord> sums_;
   std::int64_t day_ = 0;
   std::size_t tare_bytes_ = 0;  // In that day.
-  std::size_t snapshot_bytes_ = 0;
+  Allowance totals_ = kForTotals;
+  Allowance details_ = kForDetails;
+  Duration last_sign_{};
 };
 
 RunLog::RunLog(std::filesystem::path folder) {
@@ -161,8 +209,10 @@ RunLog::RunLog(std::filesystem::path folder) {
 RunLog::~RunLog() = default;
 
 ExporterOptions RunLog::options() const {
-  return {
-      .name = "the run log", .error_kind = ErrorKind::kLog, .interval = std::chrono::seconds(3)};
+  return {.name = "the run log",
+          .error_kind = ErrorKind::kLog,
+          .interval = std::chrono::seconds(3),
+          .amend = true};
 }
 
 void RunLog::Export(const Snapshot& snapshot, std::span<const TareEvent> events) {

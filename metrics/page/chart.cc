@@ -4,36 +4,44 @@
 #include <cmath>
 #include <limits>
 
+#include "metrics/page/html.h"
 #include "metrics/text/wording.h"
 
 namespace steptare::reports {
 namespace {
 
 constexpr double kHeight = 200;
-constexpr double kLeft = 58;
-constexpr double kRight = 20;
 constexpr double kTop = 12;
 constexpr double kBottom = kHeight - 24;
+
+// Across, all is in percent, so that a chart fits any width with its text at one size.
+std::string Across(const char* name, double value) {
+  return std::string(" ") + name + "=\"" + Fixed(value, 2) + "%\"";
+}
 
 std::string At(const char* name, double value) {
   return std::string(" ") + name + "=\"" + Fixed(value, 1) + "\"";
 }
 
-std::string Box(double left, double top, double right, double bottom, const std::string& style,
-                const std::string& tooltip = "") {
-  return "<rect class=\"" + style + "\"" + At("x", left) + At("y", top) +
-         At("width", std::max(right - left, 0.0)) + At("height", std::max(bottom - top, 0.0)) +
-         (tooltip.empty() ? "/>" : "><title>" + Html(tooltip) + "</title></rect>");
+std::string Tip(const std::string& tooltip) {
+  return tooltip.empty() ? "/>" : "><title>" + Html(tooltip) + "</title></rect>";
 }
 
-std::string Label(double x, double y, const char* anchor, const std::string& text) {
-  return "<text" + At("x", x) + At("y", y) + " text-anchor=\"" + anchor + "\">" + Html(text) +
+std::string Box(double left, double top, double right, double bottom, const std::string& style,
+                const std::string& tooltip = "") {
+  return "<rect class=\"" + style + "\"" + Across("x", left) + At("y", top) +
+         Across("width", std::max(right - left, 0.0)) + At("height", std::max(bottom - top, 0.0)) +
+         Tip(tooltip);
+}
+
+std::string Label(double x, double y, const char* style, const std::string& text) {
+  return "<text" + Across("x", x) + At("y", y) + " class=\"" + style + "\">" + Html(text) +
          "</text>";
 }
 
-std::string Open(const std::string& title, double width) {
-  return "<svg role=\"img\" aria-label=\"" + Html(title) + "\" viewBox=\"0 0 " + Fixed(width, 0) +
-         " " + Fixed(kHeight, 0) + "\">";
+std::string Open(const std::string& title) {
+  return "<svg class=\"chart\" role=\"img\" aria-label=\"" + Html(title) + "\"" +
+         At("height", kHeight) + ">";
 }
 
 // 1, 2 or 5 times a power of ten, and at least `least`.
@@ -69,13 +77,13 @@ class Scale {
     return kBottom - (value / step_ - first_) / steps_ * (kBottom - kTop);
   }
 
-  std::string Grid(double width, const char* unit = "") const {
+  std::string Grid(const char* unit = "") const {
     std::string out;
     for (int i = 0; i <= steps_; ++i) {
       const double value = (first_ + i) * step_;
       const double y = (*this)(value);
-      out += Box(kLeft, y - 0.5, width - kRight, y + 0.5, "grid");
-      out += Label(kLeft - 8, y + 4, "end", Compact(value) + unit);
+      out += Box(0, y - 0.5, 100, y + 0.5, "grid");
+      out += Label(0, y + 4, "y", Compact(value) + unit);
     }
     return out;
   }
@@ -107,39 +115,44 @@ Scale ScaleOf(const TimeChart& chart) {
 class Plot {
  public:
   explicit Plot(const TimeChart& chart)
-      : chart_(chart), seconds_(std::max(chart.seconds, 1e-9)), y_(ScaleOf(chart)) {}
+      : chart_(chart), seconds_(std::max(chart.to - chart.from, 1e-9)), y_(ScaleOf(chart)) {}
 
   std::string Draw() const {
     const bool shares = chart_.kind == TimeChart::Kind::kShares;
-    std::string out = Open(chart_.title, chart_.width);
-    out += y_.Grid(chart_.width, shares ? " %" : "") + TimeAxis();
+    std::string out = Open(chart_.title);
+    out += y_.Grid(shares ? " %" : "") + TimeAxis();
     if (shares) {
       out += Stacks();
     } else {
+      out += R"(<svg viewBox="0 0 1000 )" + Fixed(kHeight, 0) + R"(" preserveAspectRatio="none">)";
       for (const ChartSeries& series : chart_.series) out += Line(series);
+      out += "</svg>";
     }
     out += Tooltips();
     for (const ChartMark& mark : chart_.marks) {
-      const double x = X(mark.at);
-      const bool full = mark.style == "restart";
-      out += Box(x - 1, full ? kTop : kBottom - 12, x + 1.5, kBottom, mark.style, mark.tooltip);
+      if (mark.at < chart_.from) continue;
+      const double top = mark.style == "restart" || mark.style == "stall" ? kTop : kBottom - 12;
+      out += "<rect class=\"" + mark.style + "\"" + Across("x", X(mark.at)) + At("y", top) +
+             At("width", 2.5) + At("height", kBottom - top) + Tip(mark.tooltip);
     }
     return out + "</svg>";
   }
 
  private:
   double X(double seconds) const {
-    return kLeft + std::clamp(seconds / seconds_, 0.0, 1.0) * (chart_.width - kLeft - kRight);
+    return 100 * std::clamp((seconds - chart_.from) / seconds_, 0.0, 1.0);
   }
 
   std::string TimeAxis() const {
     const auto [unit, name] = seconds_ >= 3 * 3600 ? std::pair(3600.0, " h")
                               : seconds_ >= 300    ? std::pair(60.0, " min")
                                                    : std::pair(1.0, " s");
-    const double step = RoundStep(seconds_ / unit / (chart_.width / 80));
+    const double step = RoundStep(seconds_ / unit / 6);
+    const double first = std::ceil(chart_.from / unit / step);
     std::string out;
-    for (int i = 0; i * step * unit <= seconds_; ++i) {
-      out += Label(X(i * step * unit), kBottom + 17, "middle", Rounded(i * step) + name);
+    for (int i = 0; i < 8 && (first + i) * step * unit <= chart_.to; ++i) {
+      const double at = (first + i) * step;
+      out += Label(X(at * unit), kBottom + 17, "x", Rounded(at) + name);
     }
     return out;
   }
@@ -148,7 +161,7 @@ class Plot {
     std::string path;
     const Span* before = nullptr;
     const auto go = [&](bool draw, double seconds, double value) {
-      path += (draw ? "L" : "M") + Fixed(X(seconds), 1) + " " + Fixed(y_(value), 1);
+      path += (draw ? "L" : "M") + Fixed(10 * X(seconds), 1) + " " + Fixed(y_(value), 1);
     };
     for (const Span& span : series.spans) {
       if (!Drawable(span)) continue;
@@ -172,7 +185,7 @@ class Plot {
         const Span& span = series.spans[i];
         const double above = below + 100 * span.value;
         if (span.value > 0) {
-          out += Box(X(span.start), y_(above), X(span.end) + 0.1, y_(below), series.style);
+          out += Box(X(span.start), y_(above), X(span.end) + 0.01, y_(below), series.style);
         }
         below = above;
       }
@@ -187,7 +200,10 @@ class Plot {
       const Span& span = chart_.series.front().spans[i];
       std::string text = ShortTime(span.start) + " to " + ShortTime(span.end);
       for (const ChartSeries& series : chart_.series) {
-        const double value = series.spans[i].value;
+        const double middle = (span.start + span.end) / 2;
+        const auto at = std::ranges::lower_bound(series.spans, middle, {}, &Span::end);
+        if (at == series.spans.end() || at->start > middle) continue;
+        const double value = at->value;
         if (shares && value == 0) continue;
         text += ", " + series.name + " " + (shares ? Percent(value) : Rounded(value));
       }
@@ -203,30 +219,21 @@ class Plot {
 
 }  // namespace
 
-std::string Html(std::string_view text) {
-  std::string out;
-  for (const char c : Printable(text)) {
-    const bool special = c == '&' || c == '<' || c == '>' || c == '"' || c == '\'';
-    out += special ? "&#" + std::to_string(c) + ";" : std::string(1, c);
-  }
-  return out;
-}
-
 std::string Draw(const TimeChart& chart) { return Plot(chart).Draw(); }
 
-std::string DrawBars(const std::string& title, double width, const std::vector<Bar>& bars) {
+std::string DrawBars(const std::string& title, const std::vector<Bar>& bars) {
   // The values are counts, so the axis has no fractions.
   const Scale y(0, std::max(5.0, std::ranges::max(bars, {}, &Bar::value).value));
-  std::string out = Open(title, width) + y.Grid(width);
-  const double each = (width - kLeft - kRight) / static_cast<double>(bars.size());
-  const auto label_every = static_cast<std::size_t>(std::ceil(58 / each));
+  std::string out = Open(title) + y.Grid();
+  const double each = 100 / static_cast<double>(bars.size());
+  const auto label_every = static_cast<std::size_t>(std::ceil(20 / each));
   for (std::size_t i = 0; i < bars.size(); ++i) {
-    const double left = kLeft + static_cast<double>(i) * each;
+    const double left = static_cast<double>(i) * each;
     // A single step stays visible beside thousands.
     const double top = bars[i].value > 0 ? std::min(y(bars[i].value), kBottom - 2) : kBottom;
     out += Box(left + each * 0.1, top, left + each * 0.9, kBottom, "step");
     out += Box(left, kTop, left + each, kBottom, "hover", bars[i].tooltip);
-    if (i % label_every == 0) out += Label(left + each / 2, kBottom + 17, "middle", bars[i].label);
+    if (i % label_every == 0) out += Label(left + each / 2, kBottom + 17, "x", bars[i].label);
   }
   return out + "</svg>";
 }

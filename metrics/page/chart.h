@@ -3,13 +3,9 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 #include <vector>
 
 namespace steptare::reports {
-
-// For an element's text or a quoted attribute. Control characters are spelt out.
-std::string Html(std::string_view text);
 
 // A value that holds from `start` to `end`, in seconds.
 struct Span {
@@ -38,9 +34,9 @@ struct TimeChart {
   };
   std::string title;
   Kind kind = Kind::kLevels;
-  double width = 0;
-  double seconds = 0;
-  std::vector<ChartSeries> series;  // At least one, and all over the same spans.
+  double from = 0;
+  double to = 0;
+  std::vector<ChartSeries> series;  // At least one. Shares are all over the same spans.
   std::vector<ChartMark> marks;
 };
 
@@ -52,6 +48,6 @@ struct Bar {
   std::string tooltip;
 };
 
-std::string DrawBars(const std::string& title, double width, const std::vector<Bar>& bars);
+std::string DrawBars(const std::string& title, const std::vector<Bar>& bars);
 
 }  // namespace steptare::reports

@@ -1,9 +1,11 @@
 #include "metrics/page/report.h"
 
-#include "metrics/findings/findings.h"
+#include "metrics/findings/overview.h"
+#include "metrics/findings/remarks.h"
+#include "metrics/findings/rules/rules.h"
+#include "metrics/snapshot/endings.h"
 #include "metrics/text/json_writer.h"
 #include "metrics/text/wording.h"
-#include "steptare/summary.h"
 #include "steptare/world_table.h"
 
 namespace steptare::reports {
@@ -36,31 +38,6 @@ std::string CompilesText(std::vector<Row> rows) {
   return out;
 }
 
-// A prefix's own key wins over any of these.
-void AddRankKeys(const JobFigures& job, Summary::Values& values) {
-  if (const auto& world = job.attempts.back().world) {
-    values.emplace("world_size", world->ranks.size());
-    values.emplace("ranks_reporting", world->Reporting());
-    values.emplace("ranks_missing", world->Count(RankState::kMissing));
-    values.emplace("ranks_dead", world->Count(RankState::kDead));
-    if (world->lagging_in_data_wait) {
-      values.emplace("lagging_rank_in_data_wait", *world->lagging_in_data_wait);
-    }
-    if (world->lagging_in_compile) {
-      values.emplace("lagging_rank_in_compile", *world->lagging_in_compile);
-    }
-  }
-  Summary::Values lost;
-  for (const AttemptFigures& attempt : job.attempts) {
-    for (std::size_t rank = 0; attempt.world && rank < attempt.world->ranks.size(); ++rank) {
-      const RankView& view = attempt.world->ranks[rank];
-      if (view.state == RankState::kMissing) continue;
-      lost["rank_" + std::to_string(rank) + "_lost_time"] += Seconds(Total(view.lost));
-    }
-  }
-  values.merge(lost);
-}
-
 }  // namespace
 
 std::vector<Row> AttemptRows(const JobFigures& job) {
@@ -70,10 +47,11 @@ std::vector<Row> AttemptRows(const JobFigures& job) {
   for (const AttemptFigures& attempt : job.attempts) {
     const Snapshot& last = attempt.last();
     const bool first = rows.size() == 1;
-    rows.push_back(
-        {std::to_string(rows.size()), Date(attempt.start), first ? "-" : Time(attempt.downtime),
-         Time(last.wall), Count(last.first_step) + " to " + Count(last.global_step),
-         first ? "-" : Count(attempt.repeated_steps), last.finished ? "finished" : "none"});
+    rows.push_back({std::to_string(rows.size()), Date(attempt.start),
+                    first ? "-" : Time(attempt.downtime), Time(last.wall),
+                    Count(last.first_step) + " to " + Count(last.global_step),
+                    first ? "-" : Count(attempt.repeated_steps),
+                    internal::OutcomeText(last.outcome, last.cause, "")});
   }
   return rows;
 }
@@ -97,6 +75,46 @@ std::vector<Row> CompileRows(const JobFigures& job) {
   return rows;
 }
 
+std::vector<Row> SlowestRows(const JobFigures& job) {
+  const PrefixTotals* main = MainPrefix(job.total);
+  const std::optional<Duration> usual = main != nullptr ? main->StepTime(0.5) : std::nullopt;
+  if (!usual) return {};
+  std::vector<Row> rows = {
+      {"slowest steps of " + main->name, "net time", "ended at", "most of it in"}};
+  for (const SlowStep& step : main->slowest) {
+    if (step.time < 2 * *usual || step.time < std::chrono::milliseconds(10)) break;
+    TimeByName parts = step.parts;
+    parts[std::string(Name(Category::kDataWait))] += step.data_wait;
+    Duration rest = step.time;
+    for (const auto& [part, time] : parts) rest -= time;
+    parts[step.parts.empty() ? "step" : std::string(kRestPart)] += rest;
+    const auto& [part, time] =
+        *std::ranges::max_element(parts, {}, [](auto& of) { return of.second; });
+    rows.push_back({"  step " + Count(step.step), ShortTime(step.time), ShortTime(step.end),
+                    part + ", " + ShortTime(time)});
+  }
+  return rows.size() > 1 ? rows : std::vector<Row>();
+}
+
+std::vector<std::pair<std::string, std::string>> Stacks(const JobFigures& job) {
+  constexpr std::size_t kMaxShown = 4;
+  std::map<std::string_view, std::vector<int>> by_place;
+  for (const auto& [rank, text] : job.stacks)
+    by_place[std::string_view(text).substr(0, text.find('\n'))].push_back(rank);
+  std::vector<std::vector<int>> groups;
+  groups.reserve(by_place.size());
+  for (auto& [place, ranks] : by_place) groups.push_back(std::move(ranks));
+  std::ranges::stable_sort(groups, {}, &std::vector<int>::size);
+  std::vector<std::pair<std::string, std::string>> stacks;
+  for (const std::vector<int>& ranks : groups) {
+    if (stacks.size() == kMaxShown) break;
+    stacks.emplace_back(
+        "the latest stall" + (job.HasRanks() ? " of " + internal::RanksText(ranks) : ""),
+        job.stacks.at(ranks.front()));
+  }
+  return stacks;
+}
+
 std::string AccountText(const JobFigures& job) {
   std::string out = (job.HasRanks() ? "all ranks of " : "") + FormatTable(job.total);
   for (std::size_t i = 0; i < job.attempts.size(); ++i) {
@@ -115,24 +133,34 @@ std::string TextReport(const JobFigures& job) {
   if (const std::vector<Row> rows = CompileRows(job); !rows.empty()) {
     out += "\n" + CompilesText(rows);
   }
-  const std::vector<std::string> findings = Findings(job);
-  if (!findings.empty()) out += "\nfindings\n";
-  for (const std::string& finding : findings) out += "  - " + Printable(finding) + "\n";
+  if (const std::vector<Row> rows = SlowestRows(job); !rows.empty())
+    out += "\n" + AlignColumns(rows);
+  for (const auto& [ranks, text] : Stacks(job)) out += "\n" + ranks + "\n" + PrintableLines(text);
+  const std::vector<Finding> findings = Findings(job.total);
+  if (!findings.empty()) out += "\n" + FindingsText(findings, findings.size());
+  const std::vector<std::string> remarks = Remarks(job);
+  if (!remarks.empty()) out += "\nnotes\n";
+  for (const std::string& remark : remarks) out += "  - " + Printable(remark) + "\n";
   return out;
 }
 
-std::string JsonReport(const JobFigures& job) {
-  Summary::Values values = Summary(job.total).values();
-  if (job.attempts.size() > 1) {
-    values.emplace("attempts", job.attempts.size());
-    values.emplace("downtime", Seconds(job.Downtime()));
-    values.emplace("repeated_steps", job.RepeatedSteps());
+std::string JsonReport(const JobFigures& job) { return internal::IndentedJson(ReportValues(job)); }
+
+std::string Explanation(const JobFigures& job, bool json) {
+  const Overview run = OverviewOf(job);
+  if (!json) {
+    const std::string findings = FindingsText(run.findings, run.findings.size());
+    return "run " + Printable(run.name) + ": " + run.state + ". " + Printable(run.detail) + "\n" +
+           (findings.empty() ? "No findings: nothing that Steptare can price holds this run up.\n"
+                             : findings);
   }
-  for (const auto& [name, value] : job.total.gauges) {
-    if (name == kWorkersSummed && value > 1) values.emplace(name, value);
-  }
-  AddRankKeys(job, values);
-  return internal::IndentedJson(values);
+  std::string out;
+  internal::JsonObject(out)
+      .Add("outcome", run.outcome)
+      .Add("cause", job.total.cause)
+      .Add("detail", run.detail)
+      .Add("findings", internal::RawJson{internal::FindingsJson(run.findings)});
+  return out + "\n";
 }
 
 }  // namespace steptare::reports

@@ -11,7 +11,7 @@
 #include <string>
 
 #include "metrics/process/standard_error.h"
-#include "steptare/text.h"
+#include "metrics/text/wording.h"
 
 namespace steptare {
 namespace {
@@ -68,6 +68,18 @@ void SetLogLevel(LogLevel level) { current_level = static_cast<int>(level); }
 void SetLogHandler(std::function<void(LogLevel, std::string_view)> handler) {
   auto* added = new Handler{std::move(handler), current_handler};
   while (!current_handler.compare_exchange_weak(added->replaced, added)) {
+  }
+}
+
+void LogLines(LogLevel level, std::string_view text) noexcept {
+  try {
+    if (text.empty() || level < CurrentLevel() || level == LogLevel::kOff) return;
+    std::string lines = reports::PrintableLines(text);
+    lines.pop_back();
+    const Handler* handler = current_handler;
+    handler != nullptr && handler->call ? handler->call(level, lines) : WriteLine(lines);
+  } catch (...) {
+    // Ignored, as in Log.
   }
 }
 

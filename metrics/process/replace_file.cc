@@ -93,6 +93,7 @@ void ReplaceFile(const fs::path& path, const std::function<void(std::ostream&)>&
   const fs::path aside =
       options.durable ? fs::path(target) += ".partial"
                       : folder / (".steptare-" + std::to_string(std::random_device()()) + ".tmp");
+  if (options.on_aside) options.on_aside(aside);
   File file(aside, O_WRONLY | O_CREAT | (options.durable ? O_NOFOLLOW : O_EXCL));
   check(file.error);
   if (options.durable && !file.Lock(aside)) {

@@ -20,6 +20,8 @@ struct ReplaceOptions {
   bool errors_name_the_file = true;
   // By default that of the file which is replaced.
   std::optional<unsigned> mode;
+  // Told the name of the file beside it, for who removes that at a signal.
+  std::function<void(const std::filesystem::path&)> on_aside;
 };
 
 // Calls `write` with a file beside `path`, and renames that. A link stays a link. A failure of the

@@ -17,6 +17,10 @@ enum Trait : unsigned {
   kLocal = 16,        // Not sent to rank 0.
   kOnDevice = 32,     // Shown only once a device has been timed.
   kMeanOfRanks = 64,  // The job's figure is the mean of its ranks'.
+  kEstimate = 128,    // It is summed, and subtracted as far as it goes.
+  kDetail = 256,      // Logged less often. Where a record lacks it, it is as before.
+  kNoted = 512,       // A watcher sets it through Account::Annotate.
+  kDate = 1024,       // A time since 1970.
 };
 
 template <typename Owner, typename Value>
@@ -37,6 +41,30 @@ template <typename Owner>
 inline constexpr std::tuple<> kFields;
 
 // clang-format off
+template <>
+inline constexpr std::tuple kFields<SlowStep> = {
+    Field{&SlowStep::step, "step", kRequired}, Field{&SlowStep::end, "end_ns"}, Field{&SlowStep::time, "time_ns"},
+    Field{&SlowStep::data_wait, "data_wait_ns"}, Field{&SlowStep::parts, "parts_ns"},
+};
+
+template <>
+inline constexpr std::tuple kFields<TrendMark> = {
+    Field{&TrendMark::steps, "steps"}, Field{&TrendMark::time, "time_ns"}, Field{&TrendMark::work, "work"},
+};
+
+template <>
+inline constexpr std::tuple kFields<MemoryMark> = {
+    Field{&MemoryMark::global_step, "global_step", kSigned}, Field{&MemoryMark::at, "at_ns"},
+    Field{&MemoryMark::host, "host"}, Field{&MemoryMark::device, "device"},
+};
+
+template <>
+inline constexpr std::tuple kFields<Wait> = {
+    Field{&Wait::prefix, "prefix"}, Field{&Wait::category, "category"}, Field{&Wait::part, "part"},
+    Field{&Wait::waited, "waited_ns"}, Field{&Wait::where, "where"}, Field{&Wait::call, "call"},
+    Field{&Wait::collectives, "collectives"}, Field{&Wait::in_collective, "in_collective"},
+};
+
 template <>
 inline constexpr std::tuple kFields<PrefixTotals> = {
     Field{&PrefixTotals::name, "name", kRequired},
@@ -63,7 +91,23 @@ inline constexpr std::tuple kFields<PrefixTotals> = {
           "Unbroken stretches of compiling that held up the loop.", "backend"},
     Field{&PrefixTotals::scalars, "scalars", kLocal, "scalar",
           "The latest value of a recorded scalar, such as the loss.", "name"},
-    Field{&PrefixTotals::doubts, "doubts"},
+    Field{&PrefixTotals::doubts, "doubts", kNoted},
+    Field{&PrefixTotals::parts, "parts_ns", kCounter},
+    Field{&PrefixTotals::device_parts, "device_parts_ns", kCounter | kMeanOfRanks,
+          "device_part_seconds_total", "Time the accelerator took for each part of the steps.", "part"},
+    Field{&PrefixTotals::units, "units", kCounter, "units_total",
+          "Work done, in the program's own units.", "unit"},
+    Field{&PrefixTotals::steady_units, "steady_units", kCounter},
+    Field{&PrefixTotals::step_times, "step_times", kCounter | kDetail | kLocal},
+    Field{&PrefixTotals::warmup, "warmup_ns", kEstimate | kDetail, "warmup_seconds",
+          "An estimate of what the leading steps took beyond a usual one.", "", "warmup_time"},
+    Field{&PrefixTotals::warmup_parts, "warmup_parts_ns", kEstimate | kDetail},
+    Field{&PrefixTotals::slowest, "slowest", kDetail | kLocal},
+    Field{&PrefixTotals::trend, "trend", kDetail | kLocal},
+    Field{&PrefixTotals::recompiles, "recompiles", kCounter},
+    Field{&PrefixTotals::recompile_time, "recompile_ns", kCounter},
+    Field{&PrefixTotals::cpu_delay, "cpu_delay_ns", kCounter | kNoted | kMeanOfRanks},
+    Field{&PrefixTotals::joules, "joules", kCounter | kNoted},
 };
 
 // All but the identity, the prefixes and the world view, which each use treats in its own way.
@@ -83,6 +127,12 @@ inline constexpr std::tuple kFields<Snapshot> = {
     Field{&Snapshot::recompile_limit_reached, "recompile_limit_reached", 0, "recompile_limit_reached",
           "1 once a compiler has given up on recompiling a function."},
     Field{&Snapshot::finished, "finished", 0, "finished", "1 once the run has ended."},
+    Field{&Snapshot::stalled, "stalled", kNoted, "stalled", "1 while the loop stands still for far too long."},
+    Field{&Snapshot::outcome, "outcome", kNoted},
+    Field{&Snapshot::cause, "cause", kNoted},
+    Field{&Snapshot::message, "message", kNoted},
+    Field{&Snapshot::end_unix, "end_unix_ns", kNoted | kDate},
+    Field{&Snapshot::wait, "wait", kNoted},
     Field{&Snapshot::global_step_prefix, "global_step_prefix"},
     Field{&Snapshot::total_steps, "total_steps"},
     Field{&Snapshot::peak_flops_per_second, "peak_flops_per_second", 0, "peak_flops_per_second",
@@ -90,8 +140,29 @@ inline constexpr std::tuple kFields<Snapshot> = {
     Field{&Snapshot::detectors, "detectors", kAlways | kLocal},
     Field{&Snapshot::errors, "errors", kCounter | kAlways, "errors_total",
           "Misuse and faults that were counted instead of thrown.", "kind"},
-    Field{&Snapshot::gauges, "gauges", 0, "gauge", "The latest value of a named gauge.", "name"},
-    Field{&Snapshot::events, "events", kLocal},
+    Field{&Snapshot::gauges, "gauges", kNoted, "gauge", "The latest value of a named gauge.", "name"},
+    Field{&Snapshot::events, "events", kLocal | kNoted},
+    Field{&Snapshot::memory, "memory", kNoted, "memory_bytes", "The job's memory, and its limits.", "kind"},
+    Field{&Snapshot::peak_memory, "peak_memory", kNoted | kDetail, "peak_memory_bytes",
+          "The most memory that the process and its workers have had."},
+    Field{&Snapshot::memory_trend, "memory_trend", kNoted | kDetail | kLocal},
+    Field{&Snapshot::cpu, "cpu_ns", kCounter | kNoted, "cpu_seconds_total",
+          "Time that the job's threads ran, waited for a core, or were throttled.", "state"},
+    Field{&Snapshot::threads, "threads", kNoted | kDetail | kLocal, "threads",
+          "Threads of the process and its workers."},
+    Field{&Snapshot::cores, "cores", kNoted | kDetail, "cores", "Cores that the job may use."},
+    Field{&Snapshot::read_bytes, "read_bytes", kCounter | kNoted | kDetail | kLocal, "read_bytes_total",
+          "Bytes that the process and its workers have read.", "source"},
+    Field{&Snapshot::device_utilization, "device_utilization", kNoted | kLocal, "device_utilization_ratio",
+          "The share of the time in which a device of the job ran a kernel.", "device"},
+    Field{&Snapshot::device_watts, "device_watts", kNoted | kLocal, "device_power_watts",
+          "What a device of the job draws.", "device"},
+    Field{&Snapshot::device_joules, "device_joules", kCounter | kNoted | kLocal, "device_energy_joules_total",
+          "What a device of the job has drawn.", "device"},
+    Field{&Snapshot::device_throttled, "device_throttled", kNoted | kDetail | kLocal, "device_throttled",
+          "1 while heat or power holds a device's clock down.", "device"},
+    Field{&Snapshot::setup, "setup", kNoted | kDetail | kLocal},
+    Field{&Snapshot::recompile_reason, "recompile_reason", kDetail | kLocal},
 };
 
 template <>
@@ -128,7 +199,13 @@ void ForEachEntry(Entries& entries, const Visit& visit) {
       visit(Name(static_cast<typename Entries::KeyType>(i)), entries.at(i));
     }
   } else {
-    for (auto& [name, entry] : entries) visit(std::string_view(name), entry);
+    for (auto& [name, entry] : entries) {
+      if constexpr (std::is_integral_v<typename Entries::key_type>) {
+        visit(std::to_string(name), entry);
+      } else {
+        visit(std::string_view(name), entry);
+      }
+    }
   }
 }
 
@@ -146,6 +223,14 @@ void Combine(Value& mine, const Value& theirs, const How& combine, Trait of = kC
   } else if constexpr (Number<Value> && !std::same_as<Value, bool>) {
     combine(mine, theirs);
   }
+}
+
+// Copies the fields that have a trait.
+template <Record Owner>
+void CopyFields(const Owner& from, Owner& to, Trait of) {
+  ForEachField<Owner>([&](const auto& field) {
+    if (field.Is(of)) to.*field.member = from.*field.member;
+  });
 }
 
 // As it is shown: a time in seconds.

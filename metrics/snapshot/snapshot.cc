@@ -1,9 +1,11 @@
 #include "steptare/snapshot.h"
 
 #include <algorithm>
+#include <cmath>
 #include <stdexcept>
 
 #include "metrics/snapshot/fields.h"
+#include "metrics/snapshot/step_times.h"
 
 namespace steptare {
 namespace {
@@ -60,6 +62,32 @@ std::optional<double> PrefixTotals::StepRate(Basis basis) const {
                    basis);
 }
 
+std::optional<double> PrefixTotals::UnitRate(const std::string& unit, Basis basis) const {
+  if (!units.contains(unit)) return std::nullopt;
+  const AmountByName& amounts = basis == Basis::kSteady ? steady_units : units;
+  return PerSecond(*this, amounts.contains(unit) ? amounts.at(unit) : 0, basis);
+}
+
+TimeByName PrefixTotals::Parts() const {
+  if (parts.empty()) return {};
+  Duration rest = time[Category::kStep];
+  for (const auto& [part, spent] : parts) rest -= spent;
+  TimeByName all = parts;
+  all[std::string(kRestPart)] = rest;
+  return all;
+}
+
+std::optional<Duration> PrefixTotals::StepTime(double quantile) const {
+  std::int64_t count = 0;
+  for (const auto& [bucket, in_it] : step_times) count += in_it;
+  double left = std::max(1.0, std::ceil(quantile * static_cast<double>(count) - 1e-9));
+  for (const auto& [bucket, in_it] : step_times) {
+    left -= static_cast<double>(in_it);
+    if (left <= 0) return Duration(std::llround(internal::MiddleOfStepTimeBucket(bucket)));
+  }
+  return std::nullopt;
+}
+
 bool PrefixTotals::DoubtsRateOf(std::string_view unit) const {
   return doubts.contains("runtime") || doubts.contains(std::string(unit));
 }
@@ -86,6 +114,10 @@ Snapshot operator-(const Snapshot& later, const Snapshot& earlier) {
     const auto found = std::ranges::find(difference.prefixes, before.name, &PrefixTotals::name);
     if (found == difference.prefixes.end()) RefuseDifference();
     internal::Combine(*found, before, subtract);
+    internal::Combine(
+        *found, before, [](auto& mine, const auto& theirs) { mine -= std::min(mine, theirs); },
+        internal::kEstimate);
+    std::erase_if(found->step_times, [](const auto& bucket) { return bucket.second == 0; });
   }
   difference.wall += earlier.pending - later.pending;
   difference.pending = {};
@@ -96,7 +128,10 @@ Snapshot operator-(const Snapshot& later, const Snapshot& earlier) {
 }
 
 PrefixTotals& operator+=(PrefixTotals& totals, const PrefixTotals& more) {
-  internal::Combine(totals, more, [](auto& mine, const auto& theirs) { mine += theirs; });
+  for (const internal::Trait trait : {internal::kCounter, internal::kEstimate})
+    internal::Combine(totals, more, [](auto& mine, const auto& theirs) { mine += theirs; }, trait);
+  if (!more.trend.empty()) totals.trend = more.trend;
+  if (!more.slowest.empty()) totals.slowest = more.slowest;
   for (const auto& [name, value] : more.scalars) totals.scalars[name] = value;
   totals.doubts.insert(more.doubts.begin(), more.doubts.end());
   return totals;

@@ -31,9 +31,20 @@ Figures FiguresOf(const Snapshot& snapshot, const PrefixTotals& prefix) {
       {"model_preparation_time", Seconds(prefix.time[Category::kPrepare])},
       {"mfu", snapshot.Mfu(prefix)},
   };
+  for (const int percent : {50, 90, 99}) {
+    const std::optional<Duration> time = prefix.StepTime(percent / 100.0);
+    figures.emplace_back("step_time_p" + std::to_string(percent),
+                         time ? std::optional(Seconds(*time)) : std::nullopt);
+  }
+  for (const auto& [key, kind] : {std::pair("joules_per_sample", WorkKind::kSamples),
+                                  {"joules_per_token", WorkKind::kTokens}}) {
+    const bool has = prefix.joules > 0 && prefix.work[kind] > 0;
+    figures.emplace_back(key, given(has, has ? prefix.joules / prefix.work[kind] : 0));
+  }
   internal::ForEachField<PrefixTotals>([&](const auto& field) {
     if constexpr (requires { internal::Shown(prefix.*field.member); }) {
-      const bool has = on_device || !field.Is(internal::kOnDevice);
+      bool has = on_device || !field.Is(internal::kOnDevice);
+      if (field.Is(internal::kEstimate)) has = !prefix.step_times.empty() && prefix.steps >= 3;
       if (!field.summary.empty())
         figures.emplace_back(field.summary, given(has, internal::Shown(prefix.*field.member)));
     }
@@ -54,6 +65,9 @@ Figures FiguresOf(const Snapshot& snapshot, const PrefixTotals& prefix) {
     const auto [key, value] = figures[i];
     std::string_view unit = key;
     if (unit == "mfu") unit = "flops_per_second";
+    if (unit == "joules_per_sample") unit = "samples_per_second";
+    if (unit == "joules_per_token") unit = "tokens_per_second";
+    if (unit.starts_with("step_time_")) unit = "steps_per_second";
     if (unit.starts_with("gross_") || unit.starts_with("steady_"))
       unit.remove_prefix(unit.find('_') + 1);
     const std::size_t rate = unit.find("_per_second");
@@ -62,6 +76,42 @@ Figures FiguresOf(const Snapshot& snapshot, const PrefixTotals& prefix) {
     if (doubted && value) figures.emplace_back(key + "_doubt", 1);
   }
   return figures;
+}
+
+// Those with the program's own names in them. They come last, and a number sets apart a name whose
+// key is taken.
+void AddNamed(const PrefixTotals& prefix, const std::string& lead, Summary::Values& values) {
+  static const Figures& fixed = *new Figures(FiguresOf({}, {}));
+  const auto add = [&](const std::string& name, const auto& figures_of) {
+    const auto is_taken = [&](const auto& figure) {
+      return values.contains(lead + figure.first) ||
+             std::ranges::count(fixed, figure.first, &Figures::value_type::first) > 0;
+    };
+    Figures figures = figures_of(name);
+    for (int number = 2; std::ranges::any_of(figures, is_taken); ++number)
+      figures = figures_of(name + "_" + std::to_string(number));
+    for (const auto& [key, value] : figures) {
+      if (!value) continue;
+      values[lead + key] = *value;
+      if (key.ends_with("_per_second") && prefix.doubts.contains("runtime"))
+        values.emplace(lead + key + "_doubt", 1);
+    }
+  };
+  for (const auto& [kind, parts] :
+       {std::pair("part_", prefix.Parts()), {"device_part_", prefix.device_parts}}) {
+    for (const auto& [part, time] : parts) {
+      add(part,
+          [&](const std::string& name) { return Figures{{kind + name + "_time", Seconds(time)}}; });
+    }
+  }
+  for (const auto& [unit, amount] : prefix.units) {
+    add(unit, [&](const std::string& name) {
+      return Figures{{name, amount},
+                     {name + "_per_second", prefix.UnitRate(unit)},
+                     {"gross_" + name + "_per_second", prefix.UnitRate(unit, Basis::kGross)},
+                     {"steady_" + name + "_per_second", prefix.UnitRate(unit, Basis::kSteady)}};
+    });
+  }
 }
 
 bool KeysCollide(std::string_view shorter, std::string_view longer) {
@@ -95,6 +145,9 @@ Summary::Summary(Snapshot snapshot) : snapshot_(std::make_shared<Snapshot>(std::
       if (value) values_[names.back() + "_" + key] = *value;
     }
   }
+  if (snapshot_->peak_memory) values_.emplace("peak_memory_bytes", *snapshot_->peak_memory);
+  for (std::size_t i = 0; i < names.size(); ++i)
+    AddNamed(snapshot_->prefixes[i], names[i] + "_", values_);
 }
 
 double Summary::at(std::string_view key) const {

@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <functional>
 #include <optional>
+#include <set>
 
+#include "metrics/snapshot/endings.h"
+#include "metrics/snapshot/headline.h"
 #include "metrics/text/wording.h"
 
 namespace steptare {
@@ -47,6 +50,20 @@ std::string Block(const Snapshot& snapshot, const std::vector<const PrefixTotals
     }
   };
 
+  // The largest first.
+  const auto add_parts = [&](const std::string& lead, const auto& parts_of) {
+    TimeByName sums;
+    for (const PrefixTotals* prefix : prefixes) {
+      for (const auto& [part, time] : std::invoke(parts_of, *prefix)) sums[part] += time;
+    }
+    for (const std::string& part : LargestFirst(sums)) {
+      add(lead + part, [&](auto& p) {
+        const TimeByName own = std::invoke(parts_of, p);
+        return own.contains(part) ? Time(own.at(part)) : "";
+      });
+    }
+  };
+
   add("", [](auto& p) { return p.name; });
   add("gross time", [](auto& p) { return Time(p.gross); });
   for (Category category : kCategories) {
@@ -56,15 +73,24 @@ std::string Block(const Snapshot& snapshot, const std::vector<const PrefixTotals
   add("net time", [](auto& p) { return Marked(Time(p.Net()), p.doubts.contains("runtime")); });
   for (Category category : kCategories) {
     if (!IsTare(category)) add_category("    ", category);
+    if (category == Category::kStep) add_parts("      ", &PrefixTotals::Parts);
   }
   add("steady time", [](auto& p) { return p.steady_steps > 0 ? Time(p.steady) : ""; });
   add("compiles", [](auto& p) { return Rounded(static_cast<double>(p.Compiles())); });
   add("steps", [](auto& p) {
     return Marked(Rounded(static_cast<double>(p.steps)), p.doubts.contains("steps"));
   });
+  for (const int percent : {50, 99}) {
+    add("  step time, p" + std::to_string(percent), [&](auto& p) {
+      const std::optional<Duration> time = p.StepTime(percent / 100.0);
+      return Marked(time ? reports::ShortTime(*time) : "", p.DoubtsRateOf("steps"));
+    });
+  }
+  add("  warm-up, estimated",
+      [](auto& p) { return p.warmup > p.Net() / 100 ? Time(p.warmup) : ""; });
   add_rates("steps", [](auto& p, Basis basis) {
     // Step rates stand in for the others only where no work is reported.
-    return std::ranges::max(p.work) > 0 ? std::nullopt : p.StepRate(basis);
+    return std::ranges::max(p.work) > 0 || !p.units.empty() ? std::nullopt : p.StepRate(basis);
   });
   for (WorkKind kind : kWorkKinds) {
     const std::string unit(Name(kind));
@@ -73,6 +99,20 @@ std::string Block(const Snapshot& snapshot, const std::vector<const PrefixTotals
     });
     add_rates(unit, [&](auto& p, Basis basis) { return p.Rate(kind, basis); });
   }
+  std::set<std::string> units;
+  for (const PrefixTotals* prefix : prefixes) {
+    for (const auto& [unit, amount] : prefix->units) units.insert(unit);
+  }
+  for (const std::string& unit : units) {
+    add(unit, [&](auto& p) { return p.units.contains(unit) ? Rounded(p.units.at(unit)) : ""; });
+    add_rates(unit, [&](auto& p, Basis basis) { return p.UnitRate(unit, basis); });
+  }
+  add("joules per token", [](auto& p) {
+    const double tokens = p.work[WorkKind::kTokens];
+    return Marked(p.joules > 0 && tokens > 0 ? Rounded(p.joules / tokens) : "",
+                  p.DoubtsRateOf("tokens"));
+  });
+  add_parts("device time: ", &PrefixTotals::device_parts);
   add("MFU", [&](auto& p) {
     return Marked(snapshot.Mfu(p) ? Percent(*snapshot.Mfu(p)) : "", p.DoubtsRateOf("flops"));
   });
@@ -94,6 +134,20 @@ std::string Notes(const Snapshot& snapshot) {
   const auto note_time = [&](const char* label, Duration time) {
     if (time > Duration::zero()) out += label + Time(time) + "\n";
   };
+  if (const PrefixTotals* outer = reports::MostlyNested(snapshot)) {
+    const PrefixTotals whole = *reports::Folded(snapshot).Find(outer->name);
+    const reports::Measure measure = reports::HeadlineMeasure(whole);
+    out += "with its nested phases, " + Printable(whole.name) + " ran at " +
+           OrBlank(measure.Rate(whole)) + " " + Printable(measure.name()) + "/s net\n";
+  }
+  if (snapshot.peak_memory) {
+    out += "peak memory: " + reports::Bytes(*snapshot.peak_memory);
+    for (const auto& [kind, lead] :
+         {std::pair("limit", " of "), {"device_peak", "; on the device "}}) {
+      if (snapshot.memory.contains(kind)) out += lead + reports::Bytes(snapshot.memory.at(kind));
+    }
+    out += "\n";
+  }
   note_time("not yet booked: ", snapshot.pending);
   note_time("compiled in the background, not subtracted: ", snapshot.background_compile);
   note_time("compile reported too late to subtract: ", snapshot.late_compile);
@@ -117,6 +171,16 @@ std::string Notes(const Snapshot& snapshot) {
 }
 
 }  // namespace
+
+std::vector<std::string> LargestFirst(const TimeByName& parts) {
+  std::vector<std::string> names;
+  names.reserve(parts.size());
+  for (const auto& [name, time] : parts) names.push_back(name);
+  std::ranges::stable_sort(names, {}, [&](const std::string& name) {
+    return std::pair(name == kRestPart, -parts.at(name));
+  });
+  return names;
+}
 
 std::vector<std::string> Doubts(const Snapshot& snapshot) {
   std::vector<std::string> sentences;
@@ -164,6 +228,15 @@ std::string FormatTable(const Snapshot& snapshot) {
   }
   out += ": wall time " + Time(snapshot.wall) + ", global step " +
          std::to_string(snapshot.global_step) + "\n";
+  if (snapshot.outcome != Outcome::kRunning && snapshot.outcome != Outcome::kFinished) {
+    out += "outcome: " +
+           Printable(internal::OutcomeText(snapshot.outcome, snapshot.cause, snapshot.message)) +
+           (snapshot.wait && !snapshot.stalled && !snapshot.wait->where.empty()
+                ? " at " + Printable(snapshot.wait->where)
+                : "") +
+           "\n";
+  }
+  if (snapshot.stalled) out += Printable(internal::StallText(snapshot)) + "\n";
   for (auto first = prefixes.begin(); first != prefixes.end();) {
     const auto last = first + std::min<std::ptrdiff_t>(kPrefixesPerBlock, prefixes.end() - first);
     out += Block(snapshot, {first, last});

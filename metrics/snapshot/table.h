@@ -19,6 +19,9 @@ std::string FormatTable(const Snapshot& snapshot);
 // The gauge that counts the workers whose accounts a snapshot is the sum of.
 inline constexpr std::string_view kWorkersSummed = "workers_summed";
 
+// The names of parts, with `rest` last.
+std::vector<std::string> LargestFirst(const TimeByName& parts);
+
 // A sentence for each figure that rests on a guess.
 std::vector<std::string> Doubts(const Snapshot& snapshot);
 

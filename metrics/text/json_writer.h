@@ -53,6 +53,12 @@ void AppendJson(std::string& out, Integer value) {
 
 inline void AppendJson(std::string& out, Duration time) { AppendJson(out, time.count()); }
 
+// Text that is JSON already.
+struct RawJson {
+  std::string text;
+};
+inline void AppendJson(std::string& out, const RawJson& json) { out += json.text; }
+
 // Also maps, lists, optional values and the records of metrics/snapshot/fields.h.
 template <typename Value>
   requires(!std::is_arithmetic_v<Value> && !std::convertible_to<Value, std::string_view>)
@@ -84,12 +90,14 @@ class JsonObject {
   std::string& out_;
 };
 
+// Leaves out what is empty, and the details that are as `before`.
 template <Record Owner>
-void AddFields(JsonObject& object, const Owner& owner) {
+void AddFields(JsonObject& object, const Owner& owner, const Owner* before = nullptr) {
   static const Owner& usual = *new Owner;
   ForEachField<Owner>([&](const auto& field) {
     const auto& value = owner.*field.member;
-    if (field.Is(kAlways) || value != usual.*field.member) object.Add(field.key, value);
+    const Owner& known = before != nullptr && field.Is(kDetail) ? *before : usual;
+    if (field.Is(kAlways) || value != known.*field.member) object.Add(field.key, value);
   });
 }
 

@@ -31,8 +31,7 @@ void ForEachTagged(Value& value, const Visit& visit) {
   if constexpr (Record<Plain>) {
     static const Plain& usual = *new Plain;
     ForEachField<Plain>([&](const auto& field) {
-      if (!field.Is(kLocal))
-        visit(Tag(field.key), field.traits, value.*field.member, usual.*field.member);
+      visit(Tag(field.key), field.traits, value.*field.member, usual.*field.member);
     });
   } else {
     ForEachEntry(value, [&](std::string_view name, auto& entry) {
@@ -91,7 +90,9 @@ void Take(std::string_view& in, Value& value, unsigned traits = 0) {
     }
   } else if constexpr (std::is_integral_v<Value> || std::is_enum_v<Value>) {
     const std::uint64_t bits = take(std::uint64_t{});
-    const std::uint64_t most = sizeof(Value) < 8 ? INT32_MAX : kLargestOnWire;
+    std::uint64_t most = sizeof(Value) < 8 ? INT32_MAX : kLargestOnWire;
+    if ((traits & kDate) != 0) most = INT64_MAX;
+    if constexpr (std::same_as<Value, Outcome>) most = kOutcomes.size() - 1;
     RequireOnWire(bits <= most || ((traits & kSigned) != 0 && -bits <= most));
     value = static_cast<Value>(bits);
   } else if constexpr (std::same_as<Value, double>) {
@@ -117,7 +118,7 @@ void Take(std::string_view& in, Value& value, unsigned traits = 0) {
   } else if constexpr (requires { value.clear(); }) {
     for (std::int64_t left = take(std::int64_t{}); left > 0; --left) {
       if constexpr (Map<Value>)
-        Take(in, value[take(std::string())], traits);
+        Take(in, value[take(typename Value::key_type())], traits);
       else
         Take(in, value.emplace_back(), traits);
     }

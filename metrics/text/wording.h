@@ -1,6 +1,7 @@
 // Figures as the reports word them. Pure functions.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstdint>
@@ -42,6 +43,24 @@ inline std::string ShortTime(double seconds) {
   return seconds < 7200 ? in(60, " min") : in(3600, " h");
 }
 inline std::string ShortTime(Duration time) { return ShortTime(Seconds(time)); }
+
+// In powers of 1,000: 512 B, 3.2 MB, 12.5 GB.
+inline std::string Bytes(double bytes) {
+  std::size_t power = 0;
+  for (; power < 4 && std::abs(bytes) >= 1000; ++power) bytes /= 1000;
+  return Fixed(bytes, power > 0 && bytes < 100 ? 1 : 0) +
+         std::array{" B", " kB", " MB", " GB", " TB"}[power];
+}
+
+// As Printable, but that lines stay lines.
+inline std::string PrintableLines(std::string_view text) {
+  std::string out;
+  for (std::size_t end = 0; !text.empty(); text.remove_prefix(std::min(end + 1, text.size()))) {
+    end = std::min(text.find('\n'), text.size());
+    out += Printable(text.substr(0, end)) + '\n';
+  }
+  return out;
+}
 
 inline std::string Percent(double share) { return Fixed(100 * share, 1) + " %"; }
 

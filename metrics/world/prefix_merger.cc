@@ -33,6 +33,9 @@ Reading AlignedWith(const Reading& lead, std::vector<Reading>& marks) {
   for (WorkKind kind : kWorkKinds) {
     aligned.work[kind] += std::floor((next.work[kind] - aligned.work[kind]) * done / of);
   }
+  for (const auto& [unit, amount] : next.units) {
+    aligned.units[unit] += std::floor((amount - aligned.units[unit]) * done / of);
+  }
   for (Category category : kCategories) {
     aligned.time[category] +=
         std::chrono::round<Duration>((next.time[category] - aligned.time[category]) * done / of);
@@ -61,6 +64,19 @@ void FillTime(const Reading& mark, const Reading& latest, const Waited& waited,
   for (Cause cause : kCauses) {
     if (cause != Cause::kNested) totals.time[CategoryOf(cause)] += waited.time[cause];
   }
+  // That waiting was in a collective, if the parts show any.
+  totals.parts = mark.parts;
+  Duration excess = mark.time[Category::kStep] - totals.time[Category::kStep];
+  const auto take_part = [&](const std::string& name) {
+    if (!totals.parts.contains(name)) return;
+    const Duration taken = std::clamp(excess, Duration{}, totals.parts[name]);
+    totals.parts[name] -= taken;
+    excess -= taken;
+  };
+  take_part("communication");
+  if (!totals.parts.empty()) excess = -totals.Parts().at(std::string(kRestPart));
+  take_part("backward");
+  for (const auto& [name, time] : mark.parts) take_part(name);
 }
 
 }  // namespace
@@ -71,7 +87,9 @@ void PrefixMerger::Add(int rank, const PrefixTotals& totals, std::int64_t steps_
   track.earlier_processes.steps = std::max(track.earlier_processes.steps, steps_before);
   Reading reading = track.earlier_processes;
   Combine<PrefixTotals>(reading, totals, [](auto& sum, auto more) { sum += more; });
-  reading.compiles.clear();  // Many readings are kept, and none needs these.
+  // Many readings are kept, and none needs these.
+  reading.compiles.clear();
+  reading.step_times.clear();
   reading.finished = finished;
   reading.first_round = reading.last_round = round;
   // Tare that is still open has no event yet, but no piece of it outlasts a step.
@@ -86,7 +104,8 @@ void PrefixMerger::Add(int rank, const PrefixTotals& totals, std::int64_t steps_
   // known, so it is merged with the next step.
   Reading& last = track.marks.back();
   const bool has_rate = reading.steps > 0 || reading.HasWork();
-  if (has_rate && !finished && reading.steps == last.steps && reading.work == last.work) {
+  if (has_rate && !finished && reading.steps == last.steps && reading.work == last.work &&
+      reading.units == last.units) {
     last.last_round = round;
     return;
   }
@@ -138,6 +157,7 @@ MergedPrefix PrefixMerger::Merge(std::span<const Member> members) {
   merged.totals.steps = mark.steps;
 
   std::map<int, WorkTotals> by_replica;
+  std::map<int, AmountByName> units_by_replica;
   merged.shares.reserve(tracks_.size());
   for (auto& [rank, track] : tracks_) {
     Combine<PrefixTotals>(
@@ -150,11 +170,20 @@ MergedPrefix PrefixMerger::Merge(std::span<const Member> members) {
       work[kind] = kind == WorkKind::kFlops ? work[kind] + aligned.work[kind]
                                             : std::max(work[kind], aligned.work[kind]);
     }
+    for (const auto& [unit, amount] : aligned.units) {
+      double& most = units_by_replica[members[rank].replica][unit];
+      most = std::max(most, amount);
+    }
+    merged.totals.joules += track.latest.joules;
+    merged.totals.recompiles = std::max(merged.totals.recompiles, track.latest.recompiles);
+    merged.totals.recompile_time =
+        std::max(merged.totals.recompile_time, track.latest.recompile_time);
     Share& share = merged.shares.emplace_back(Share{
         .rank = rank,
         .lost = is_lead ? waited.time : waits_.Of(rank, track.latest).time,
         .data_wait = aligned.Starved(),
         .tare = track.latest.Tare(),
+        .latest = &track.latest,
     });
     share.surplus = std::max(aligned.Net() - Total(share.lost) - merged.totals.Net(), Duration{});
     if (name_ != kNoPrefix) {
@@ -165,6 +194,9 @@ MergedPrefix PrefixMerger::Merge(std::span<const Member> members) {
   Combine(merged.totals, merged.totals, divide, kMeanOfRanks);
   for (const auto& [replica, work] : by_replica) {
     for (WorkKind kind : kWorkKinds) merged.totals.work[kind] += work[kind];
+  }
+  for (const auto& [replica, units] : units_by_replica) {
+    for (const auto& [unit, amount] : units) merged.totals.units[unit] += amount;
   }
   return merged;
 }

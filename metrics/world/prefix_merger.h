@@ -29,6 +29,7 @@ struct Share {
   Duration data_wait{};
   TimeByCause tare{};
   Duration unmatched{};
+  const Reading* latest = nullptr;  // Until the next Add.
 };
 
 struct MergedPrefix {

@@ -20,7 +20,7 @@ struct Reading : PrefixTotals {
   std::int64_t first_round = -1;
   std::int64_t last_round = -1;
 
-  bool HasWork() const { return std::ranges::max(work) > 0; }
+  bool HasWork() const { return std::ranges::max(work) > 0 || !units.empty(); }
   TimeByCause Tare() const {
     TimeByCause tare{};
     for (Cause cause : kCauses)

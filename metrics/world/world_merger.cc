@@ -5,7 +5,8 @@
 #include <utility>
 
 #include "metrics/snapshot/fields.h"
-#include "metrics/world/prefix_merger.h"
+#include "metrics/world/lagging.h"
+#include "metrics/world/outcomes.h"
 #include "steptare/text.h"
 
 namespace steptare {
@@ -26,7 +27,7 @@ struct Peer {
   bool heard = false;
   bool given_up = false;
   bool finished = false;
-  bool compiling = false;
+  RankView told;  // What its latest snapshot says.
   int restarts = 0;
   std::int64_t first_step = 0;  // Of its first process.
   std::optional<double> peak_flops_per_second;
@@ -41,35 +42,6 @@ struct Peer {
     return restarts > 0 ? RankState::kRestarted : RankState::kReporting;
   }
 };
-
-// The rank with over twice the median of the others, and by more than 2% of the job's time.
-std::optional<int> StandsOut(const std::map<int, Duration>& by_rank, Duration job_time) {
-  if (by_rank.size() < 2) return std::nullopt;
-  const auto& [rank, most] =
-      *std::ranges::max_element(by_rank, {}, [](auto& of) { return of.second; });
-  std::vector<Duration> others;
-  for (const auto& [other, time] : by_rank) {
-    if (other != rank) others.push_back(time);
-  }
-  const auto median = others.begin() + std::ssize(others) / 2;
-  std::ranges::nth_element(others, median);
-  const Duration excess = most - *median;
-  return excess > *median && excess > job_time / 50 ? std::optional(rank) : std::nullopt;
-}
-
-void FindLagging(const std::vector<MergedPrefix>& prefixes, WorldView& view) {
-  std::map<int, Duration> data_wait;
-  std::map<int, Duration> compile;
-  for (const MergedPrefix& prefix : prefixes) {
-    if (prefix.shares.size() < 2) continue;
-    for (const Share& share : prefix.shares) {
-      data_wait[share.rank] += share.data_wait;
-      compile[share.rank] += share.tare[Cause::kCompile];
-    }
-  }
-  view.lagging_in_data_wait = StandsOut(data_wait, view.job.wall);
-  view.lagging_in_compile = StandsOut(compile, view.job.wall);
-}
 
 // A rank also waits for what no step of its own can be matched with: a phase that it does not run,
 // and tare outside every phase. That counts as far as the rank's net time exceeds the job's.
@@ -120,7 +92,15 @@ class WorldMerger::State {
     peer.heard = true;
     peer.given_up = false;
     peer.finished = snapshot.finished;
-    peer.compiling = snapshot.compiling;
+    peer.told = {.compiling = snapshot.compiling,
+                 .outcome = snapshot.outcome,
+                 .cause = snapshot.cause,
+                 .message = snapshot.message,
+                 .end_unix = snapshot.end_unix,
+                 .stalled = snapshot.stalled,
+                 .wait = snapshot.wait};
+    if (snapshot.finished && snapshot.outcome == Outcome::kRunning)
+      peer.told.outcome = Outcome::kFinished;
     peer.peak_flops_per_second = snapshot.peak_flops_per_second;
     peer.recompile_limit_reached = snapshot.recompile_limit_reached;
     peer.errors = snapshot.errors;
@@ -167,9 +147,11 @@ class WorldMerger::State {
     for (std::size_t rank = 0; rank < peers_.size(); ++rank) {
       const Peer& peer = peers_[rank];
       members_[rank].awaited = !ended_ && !peer.finished && !peer.given_up;
-      view.ranks.push_back({.state = peer.State(),
-                            .restarts = peer.restarts,
-                            .compiling = peer.compiling && !peer.given_up});
+      RankView& own = view.ranks.emplace_back(peer.told);
+      own.state = peer.State();
+      own.restarts = peer.restarts;
+      own.compiling = own.compiling && !peer.given_up;
+      if (own.state == RankState::kDead) own.outcome = Outcome::kKilled;
     }
     std::vector<MergedPrefix> merged;
     merged.reserve(prefixes_.size());
@@ -183,7 +165,8 @@ class WorldMerger::State {
       }
     }
     AddLostTime(merged, view);
-    FindLagging(merged, view);
+    internal::FindLagging(merged, view);
+    internal::JoinOutcomes(view);
     RaiseCounters(view);
     Forget();
     ++round_;
@@ -226,7 +209,8 @@ class WorldMerger::State {
       PrefixTotals& totals = job.prefixes.emplace_back(prefix.totals);
       const PrefixTotals* own = lowest_->Find(totals.name);
       if (own == nullptr) continue;
-      totals.scalars = own->scalars;
+      internal::CopyFields(*own, totals, internal::kLocal);
+      internal::CopyFields(*own, totals, internal::kEstimate);
       job.pending += std::max(own->Net() - totals.Net() - Total(prefix.shares[0].lost), Duration{});
     }
     job.errors = {};

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "metrics/snapshot/endings.h"
 #include "metrics/snapshot/table.h"
 #include "metrics/text/wording.h"
 
@@ -14,21 +15,11 @@ using reports::Time;
 // Such as "missing: ranks 2-5, 9", or nothing if no rank is meant.
 std::string Listed(const WorldView& world, std::string_view label,
                    const std::function<bool(const RankView&)>& meant) {
-  std::string list;
-  std::size_t stretches = 0;
-  std::size_t count = 0;
-  for (std::size_t rank = 0; rank < world.ranks.size(); ++rank) {
-    if (!meant(world.ranks[rank])) continue;
-    const std::size_t first = rank;
-    while (rank + 1 < world.ranks.size() && meant(world.ranks[rank + 1])) ++rank;
-    count += rank - first + 1;
-    if (++stretches > kMaxListed) continue;
-    list += (list.empty() ? "" : ", ") + std::to_string(first);
-    if (rank > first) list += "-" + std::to_string(rank);
+  std::vector<int> ranks;
+  for (int rank = 0; rank < std::ssize(world.ranks); ++rank) {
+    if (meant(world.ranks[rank])) ranks.push_back(rank);
   }
-  if (count == 0) return "";
-  if (stretches > kMaxListed) list += ", ... (" + std::to_string(count) + " in all)";
-  return std::string(label) + (count == 1 ? ": rank " : ": ranks ") + list + "\n";
+  return ranks.empty() ? "" : std::string(label) + ": " + internal::RanksText(ranks) + "\n";
 }
 
 std::string LostTime(const WorldView& world) {
@@ -50,11 +41,24 @@ std::string LostTime(const WorldView& world) {
 std::string RanksTable(const WorldView& world) {
   std::string out = "ranks: " + std::to_string(world.Reporting()) + " of " +
                     std::to_string(world.ranks.size()) + " reporting\n";
+  if (world.first_failed) {
+    const RankView& rank = world.ranks[*world.first_failed];
+    out += "ended first: rank " + std::to_string(*world.first_failed) + ", " +
+           Printable(internal::OutcomeText(rank.outcome, rank.cause, rank.message)) +
+           (rank.wait && !rank.wait->where.empty() ? " at " + Printable(rank.wait->where) : "") +
+           "\n";
+  }
+  if (const std::string stalled = internal::StalledRanksText(world); !stalled.empty())
+    out += "stalled: " + Printable(stalled) + "\n";
   out += Listed(world, "missing, with no work counted",
                 [](auto& rank) { return rank.state == RankState::kMissing; });
   out += Listed(world, "dead or unfinished, counted up to the last report",
                 [](auto& rank) { return rank.state == RankState::kDead; });
   out += Listed(world, "restarted", [](auto& rank) { return rank.restarts > 0; });
+  if (const auto& lagging = world.lagging) {
+    out += "holds the others up: rank " + std::to_string(lagging->rank) + ", in " +
+           Printable(lagging->cause) + ", for " + Time(lagging->cost) + "\n";
+  }
   if (world.lagging_in_data_wait) {
     out += "lags in data wait: rank " + std::to_string(*world.lagging_in_data_wait) + "\n";
   }

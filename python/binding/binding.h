@@ -38,6 +38,8 @@ void BindHotPath(nb::module_& module);
 void BindCallbacks(nb::module_& module);
 void BindInference(nb::module_& module);
 void BindTaps(nb::module_& module);
+void BindParts(nb::module_& module);
+void BindWatchers(nb::module_& module);
 void BindBench(nb::module_& module);
 
 }  // namespace steptare::python

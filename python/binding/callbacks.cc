@@ -99,6 +99,16 @@ class PythonDevice final : public Device {
   Duration Between(int from, int to) override { return Time("between", from, to); }
   Duration ShortestBetween(int from, int to) override { return Time(shortest_, from, to); }
 
+  std::optional<MemoryUse> Memory() override {
+    return CallPython(std::optional<MemoryUse>(), [&]() -> std::optional<MemoryUse> {
+      const nb::object bytes =
+          nb::hasattr(*device_.operator->(), "memory") ? device_->attr("memory")() : nb::none();
+      if (bytes.is_none()) return std::nullopt;
+      const auto at = [&](int index) { return nb::cast<double>(bytes[index]); };
+      return MemoryUse{at(0), at(1), at(2), at(3)};
+    });
+  }
+
  private:
   Duration Time(const char* method, int from, int to) {
     const double seconds =

@@ -33,6 +33,8 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   steptare::python::BindCallbacks(module);
   steptare::python::BindInference(module);
   steptare::python::BindTaps(module);
+  steptare::python::BindParts(module);
+  steptare::python::BindWatchers(module);
   steptare::python::BindState(module);
   steptare::python::BindBench(module);
 }

@@ -6,6 +6,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "metrics/findings/rules/rules.h"
 #include "metrics/snapshot/fields.h"
 #include "python/binding/binding.h"
 #include "steptare/world_table.h"
@@ -62,11 +63,15 @@ nb::object World(const Snapshot& snapshot) {
   const WorldView& world = *snapshot.world;
   nb::list ranks;
   for (const RankView& rank : world.ranks) {
-    ranks.append(
-        nb::make_tuple(Name(rank.state), rank.restarts, rank.compiling, ToPython(rank.lost)));
+    ranks.append(nb::make_tuple(Name(rank.state), rank.restarts, rank.compiling,
+                                ToPython(rank.lost), Seconds(rank.step_time), Name(rank.outcome),
+                                rank.stalled));
   }
+  nb::object lagging = nb::none();
+  if (const auto& slow = world.lagging)
+    lagging = nb::make_tuple(slow->rank, Seconds(slow->cost), slow->cause);
   return nb::make_tuple(ToPython(world.job), WorldTable(world), ranks, world.lagging_in_data_wait,
-                        world.lagging_in_compile, world.attempt);
+                        world.lagging_in_compile, world.attempt, lagging, world.first_failed);
 }
 
 }  // namespace
@@ -74,6 +79,10 @@ nb::object World(const Snapshot& snapshot) {
 void BindReadings(nb::module_& module) {
   module.def("world", World);
   BindFields<Event>(module, "Event", "Something that happened and is no tare.");
+  BindFields<SlowStep>(module, "SlowStep", "One of the slowest steps of a prefix.");
+  BindFields<TrendMark>(module, "TrendMark", "The totals when a step ended.");
+  BindFields<MemoryMark>(module, "MemoryMark", "The job's memory at a global step.");
+  BindFields<Wait>(module, "Wait", "Where the loop has stood still for long.");
   BindFields<PrefixTotals>(module, "PrefixTotals", "What has been booked to one prefix.")
       .def_prop_ro("net", [](const PrefixTotals& totals) { return Seconds(totals.Net()); });
   BindFields<Snapshot>(module, "Snapshot", "One consistent reading of a run's account.")
@@ -86,6 +95,10 @@ void BindReadings(nb::module_& module) {
       .def(
           "__sub__", [](const Snapshot& later, const Snapshot& earlier) { return later - earlier; },
           nb::is_operator())
+      .def("_findings",
+           [](const Snapshot& snapshot) { return internal::FindingsJson(Findings(snapshot)); })
+      .def("_findings_text",
+           [](const Snapshot& snapshot) { return FindingsText(Findings(snapshot)); })
       .def("_summarise", [](const Snapshot& snapshot) {
         const Summary summary(snapshot);
         return nb::make_tuple(summary.values(), summary.Table());

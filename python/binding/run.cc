@@ -5,6 +5,7 @@
 #include <nanobind/stl/string.h>
 
 #include <algorithm>
+#include <cmath>
 #include <stdexcept>
 
 #include "python/binding/binding.h"
@@ -35,7 +36,11 @@ void Start(RunObject* self, const nb::str& name, const ClockObject* clock, bool 
            std::int64_t first_step, std::optional<std::int64_t> total_steps,
            const nb::str& global_step_prefix, std::optional<int> rank,
            std::optional<int> world_size, std::optional<int> local_rank, std::optional<int> replica,
-           std::optional<double> peak_flops_per_second, nb::handle device) {
+           std::optional<double> peak_flops_per_second, nb::handle device, bool resources,
+           bool stalls, std::optional<double> stall_after, std::optional<double> abort_after) {
+  const auto time = [](std::optional<double> seconds) {
+    return seconds ? std::optional(Duration(std::llround(*seconds * 1e9))) : std::nullopt;
+  };
   new (self) RunObject({.name = Utf8(name),
                         .clock = clock == nullptr ? nullptr : clock->clock,
                         .progress = progress,
@@ -48,14 +53,33 @@ void Start(RunObject* self, const nb::str& name, const ClockObject* clock, bool 
                         .replica = replica,
                         .peak_flops_per_second = peak_flops_per_second,
                         .fence = !device.is_none(),
-                        .device = device.is_none() ? nullptr : MakeDevice(device)});
+                        .device = device.is_none() ? nullptr : MakeDevice(device),
+                        .resources = resources,
+                        .stalls = stalls,
+                        .stall_after = time(stall_after),
+                        .abort_after = time(abort_after)});
 }
 
 // The account ends under the GIL, which keeps the loop's thread out of it.
-void Finish(RunObject& self) {
+void Finish(RunObject& self, bool silently) {
+  const bool was_open = !self.core.account->finished();
   self.core.End();
   const nb::gil_scoped_release released;
   self.core.Finish();
+  if (silently && was_open) self.core.AwaitExitStatus();
+}
+
+// A number that is still on a device is waited for: a unit is seldom counted there.
+void Count(RunObject& self, const nb::str& unit, nb::handle amount) {
+  try {
+    const Reading reading = Read(amount.ptr());
+    const std::optional<double> number =
+        reading.late != nullptr ? reading.late->Read(/*wait=*/true) : reading.number;
+    if (!Holding() && number) self.run.Count(Utf8(unit), *number);
+  } catch (const std::runtime_error& error) {
+    self.run.snapshots().ReportError(ErrorKind::kBadWork,
+                                     "a count of " + Utf8(unit) + " was dropped: " + error.what());
+  }
 }
 
 void DoubtFlops(RunObject& self, const nb::str& why) {
@@ -117,7 +141,8 @@ void BindRun(nb::module_& module) {
       .def("__init__", Start, "name"_a, "clock"_a.none(), "progress"_a, "first_step"_a,
            "total_steps"_a.none(), "global_step_prefix"_a, "rank"_a.none(), "world_size"_a.none(),
            "local_rank"_a.none(), "replica"_a.none(), "peak_flops_per_second"_a.none(),
-           "device"_a.none())
+           "device"_a.none(), "resources"_a = false, "stalls"_a = false,
+           "stall_after"_a = nb::none(), "abort_after"_a = nb::none())
       .def(
           "_open_loop",
           [](RunObject& self, const nb::str& prefix, std::int64_t batches_per_step,
@@ -153,7 +178,8 @@ void BindRun(nb::module_& module) {
       .def("_compiles", [](RunObject& self) { return self.run.compiles(); })
       .def("_snapshot", [](RunObject& self) { return self.run.Snapshot(); })
       .def("_metrics_text", [](RunObject& self) { return self.run.MetricsText(); })
-      .def("_finish", Finish, kCallsBack);
+      .def("_count", Count, "unit"_a, "amount"_a.none(), kCallsBack)
+      .def("_finish", Finish, "silently"_a = false, kCallsBack);
 }
 
 }  // namespace steptare::python

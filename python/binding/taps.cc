@@ -4,6 +4,8 @@
 // It replaces the pointer through which CPython calls that object (PEP 590). Taps on one object
 // form a chain. While a call that they all took up runs, the pointer is the original again, and the
 // calls inside it cost nothing.
+#include "python/binding/taps.h"
+
 #include <dlfcn.h>
 
 #include <algorithm>
@@ -11,7 +13,6 @@
 #include <unordered_map>
 #include <utility>
 
-#include "python/binding/binding.h"
 #include "python/binding/callbacks.h"
 
 namespace steptare::python {
@@ -23,6 +24,7 @@ struct Tap {
   nb::handle after;
   nb::handle on_fault;
   vectorcallfunc entry = nullptr;
+  PyObject* (*around)(const TappedCall&) = nullptr;  // In place of the three hooks.
   bool enabled = true;
   bool sees_inner_calls = false;  // And so those of other threads meanwhile.
   // What it calls next: the same for most of its objects.
@@ -111,24 +113,18 @@ PyObject* CallBefore(const Tap& tap, PyObject* callable, PyObject* const* values
   return CallHook(tap, tap.before, callable, arguments.ptr(), options.ptr());
 }
 
-PyObject* CallTapped(const Tap& tap, PyObject* callable, PyObject* const* values, std::size_t count,
+PyObject* CallTapped(Tap& tap, PyObject* callable, PyObject* const* values, std::size_t count,
                      PyObject* keywords) {
   const vectorcallfunc next = tap.Next(callable);
   const std::uint64_t bit = std::uint64_t{1} << (&tap - taps.data());
   if (!tap.enabled || (passed_over & bit) != 0 || !nb::is_alive())
     return next(callable, values, count, keywords);
+  const TappedCall call{callable, values, count, keywords, next, &tap};
+  if (tap.around != nullptr) return tap.around(call);
   const nb::object token = nb::steal(CallBefore(tap, callable, values, count, keywords));
   if (!token.is_valid()) return nullptr;
   if (token.is_none()) return next(callable, values, count, keywords);
-  const nb::object kept = nb::borrow(callable);
-  // A tap above that did not take the call up must see those inside it.
-  const bool steps_aside = !tap.sees_inner_calls && PointerOf(callable) == tap.entry;
-  if (steps_aside) Point(callable, next);
-  if (!tap.sees_inner_calls) passed_over |= bit;
-  nb::object result = nb::steal(next(callable, values, count, keywords));
-  passed_over &= ~bit;
-  if (steps_aside && (PointerOf(callable) == next || !IsInChain(tap, callable)))
-    Point(callable, tap.entry);
+  nb::object result = nb::steal(call.TakeUp());
   nb::object error = nb::steal(PyErr_GetRaisedException());
   const nb::object done =
       nb::steal(CallHook(tap, tap.after, token.ptr(), result.is_valid() ? result.ptr() : Py_None,
@@ -176,6 +172,47 @@ void Detach(Tap& tap, nb::handle callable) {
 }
 
 }  // namespace
+
+PyObject* TappedCall::Argument(std::size_t position, const char* name) const {
+  if (position < count()) return values[position];
+  for (Py_ssize_t i = 0; keywords != nullptr && i < Py_SIZE(keywords); ++i) {
+    if (PyUnicode_CompareWithASCIIString(PyTuple_GetItem(keywords, i), name) == 0)
+      return values[count() + i];
+  }
+  return nullptr;
+}
+
+PyObject* TappedCall::TakeUp() const {
+  const Tap& own = *static_cast<Tap*>(tap);
+  const std::uint64_t bit = std::uint64_t{1} << (&own - taps.data());
+  const nb::object kept = nb::borrow(callable);
+  // A tap above that did not take the call up must see those inside it.
+  const bool steps_aside = !own.sees_inner_calls && PointerOf(callable) == own.entry;
+  if (steps_aside) Point(callable, next);
+  if (!own.sees_inner_calls) passed_over |= bit;
+  PyObject* result = Pass();
+  passed_over &= ~bit;
+  if (steps_aside && (PointerOf(callable) == next || !IsInChain(own, callable)))
+    Point(callable, own.entry);
+  return result;
+}
+
+nb::object MakeNativeTap(PyObject* (*around)(const TappedCall&)) {
+  Tap* tap = MakeTap({}, {}, {});
+  tap->around = around;
+  return nb::cast(tap, nb::rv_policy::reference);
+}
+
+PyObject* WithTapOn(nb::handle tap, PyObject* callable, const std::function<PyObject*()>& call) {
+  Tap& own = *nb::inst_ptr<Tap>(tap);
+  const nb::object kept = nb::borrow(callable);
+  const bool attached = Attach(own, callable);
+  PyObject* result = call();
+  if (!attached) return result;
+  Detach(own, callable);
+  if (own.other_next != nullptr && !IsInChain(own, callable)) own.other_next->erase(callable);
+  return result;
+}
 
 void BindTaps(nb::module_& module) {
   set_for_function = reinterpret_cast<Setter>(dlsym(RTLD_DEFAULT, "PyFunction_SetVectorcall"));

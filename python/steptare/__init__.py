@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from steptare import _core
 from steptare._core import CompileSink, CompileSpan, LoopScope, ManualClock, PrefixTotals, Snapshot
+from steptare._findings import Finding
 from steptare._loop import Loop
 from steptare._run import Run
 from steptare._scope import Scope
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 __all__ = [
     "CompileSink",
     "CompileSpan",
+    "Finding",
     "Loop",
     "LoopScope",
     "ManualClock",

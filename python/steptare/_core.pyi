@@ -3,6 +3,7 @@ from typing import Any, Final, Literal, Self, final
 
 VERSION: str
 DEVICE_SLOTS: int
+on_collection: Callable[[str, dict[str, int]], None]
 finalizer: Callable[[Any], None]
 
 @final
@@ -21,6 +22,46 @@ class Event:
     kind: Final[str]
     text: Final[str]
     figures: Final[dict[str, float]]
+
+@final
+class SlowStep:
+    """One of the slowest steps of a prefix."""
+
+    step: Final[int]
+    end: Final[float]
+    time: Final[float]
+    data_wait: Final[float]
+    parts: Final[dict[str, float]]
+
+@final
+class TrendMark:
+    """The totals when a step ended."""
+
+    steps: Final[int]
+    time: Final[float]
+    work: Final[float]
+
+@final
+class MemoryMark:
+    """The job's memory at a global step."""
+
+    global_step: Final[int]
+    at: Final[float]
+    host: Final[float]
+    device: Final[float]
+
+@final
+class Wait:
+    """Where the loop has stood still for long."""
+
+    prefix: Final[str]
+    category: Final[str]
+    part: Final[str]
+    waited: Final[float]
+    where: Final[str]
+    call: Final[str]
+    collectives: Final[int | None]
+    in_collective: Final[bool]
 
 @final
 class PrefixTotals:
@@ -42,6 +83,19 @@ class PrefixTotals:
     doubts: Final[dict[str, str]]
     device_busy: Final[float]
     device_idle: Final[float]
+    parts: Final[dict[str, float]]  # Without `rest`.
+    device_parts: Final[dict[str, float]]
+    units: Final[dict[str, float]]
+    steady_units: Final[dict[str, float]]
+    step_times: Final[dict[str, int]]
+    warmup: Final[float]
+    warmup_parts: Final[dict[str, float]]
+    slowest: Final[list[SlowStep]]
+    trend: Final[list[TrendMark]]
+    recompiles: Final[int]
+    recompile: Final[float]
+    cpu_delay: Final[float]
+    joules: Final[float]
 
 @final
 class Snapshot:
@@ -70,6 +124,27 @@ class Snapshot:
     finished: Final[bool]
     detectors: Final[dict[str, Literal["exact", "partial", "off"]]]
     errors: Final[dict[str, int]]  # The kinds that have occurred.
+    stalled: Final[bool]
+    outcome: Final[Literal["running", "finished", "failed", "interrupted", "terminated", "killed"]]
+    cause: Final[str]
+    message: Final[str]
+    end_unix: Final[float]
+    wait: Final[Wait | None]
+    memory: Final[dict[str, float]]  # Bytes, by kind.
+    peak_memory: Final[float | None]
+    memory_trend: Final[list[MemoryMark]]
+    cpu: Final[dict[str, float]]
+    threads: Final[float | None]
+    cores: Final[float | None]
+    read_bytes: Final[dict[str, float]]
+    device_utilization: Final[dict[str, float]]
+    device_watts: Final[dict[str, float]]
+    device_joules: Final[dict[str, float]]
+    device_throttled: Final[dict[str, float]]
+    setup: Final[dict[str, str]]
+    recompile_reason: Final[str]
+    def _findings(self) -> str: ...
+    def _findings_text(self) -> str: ...
     def __sub__(self, earlier: Snapshot, /) -> Snapshot: ...
     def _summarise(self) -> tuple[dict[str, float], str]: ...
 
@@ -103,6 +178,11 @@ class CompileSink:
 
 @final
 class Scope:
+    def close(self) -> None: ...
+    def abandon(self) -> None: ...
+
+@final
+class PartScope:
     def close(self) -> None: ...
     def abandon(self) -> None: ...
 
@@ -177,6 +257,10 @@ class Run:
         replica: int | None,
         peak_flops_per_second: float | None,
         device: object,
+        resources: bool = False,
+        stalls: bool = False,
+        stall_after: float | None = None,
+        abort_after: float | None = None,
     ) -> None: ...
     def _export(self, options: dict[str, object], /) -> None: ...
     def _address(self) -> str: ...
@@ -198,12 +282,31 @@ class Run:
     def _compiles(self) -> CompileSink: ...
     def _snapshot(self) -> Snapshot: ...
     def _metrics_text(self) -> str: ...
-    def _finish(self) -> None: ...
+    def _part(self, name: str, /) -> PartScope: ...
+    def _count(self, unit: str, amount: object) -> None: ...
+    def _find_parts(self, on: bool, /) -> None: ...
+    def _describe(self, key: str, value: str, /) -> None: ...
+    def _loader_prefix(self, gradients: bool, /) -> str: ...
+    def _set_ending(self, outcome: str, cause: str, message: str, where: str, /) -> None: ...
+    def _write_json_at_sudden_end(self, path: bytes, /) -> None: ...
+    def _finish(self, silently: bool = False) -> None: ...
 
 @final
 class Sink:
     def write(self, data: Buffer, /) -> int: ...
     def flush(self) -> None: ...
+
+def make_part_taps() -> dict[str, Tap]: ...
+def watch_reducer() -> None: ...
+def stack_signal() -> int: ...
+def stack_file() -> int: ...
+def adopt_dumper() -> None: ...
+def forget_dumper() -> None: ...
+def catch_signals() -> None: ...
+def set_idle(idle: bool, /) -> None: ...
+def masked_arguments(arguments: list[str], /) -> str: ...
+def local_path(typed: bytes, /) -> tuple[bytes, bool]:
+    """As it is meant, and whether it is a remote address."""
 
 def add_number_type(kind: type, /) -> None: ...
 def peak_flops_per_second(device: str, type: str) -> float | None: ...

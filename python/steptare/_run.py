@@ -1,19 +1,23 @@
 """Run: the account of one training process."""
 
 import contextlib
+import html
 import os
+import sys
 from collections.abc import Callable, Iterable, Sized
 from typing import Any, Literal, Self, SupportsFloat, Unpack
 
 from steptare import _arguments, _core, _detectors, _world
 from steptare._core import CompileSink, LoopScope, ManualClock, Snapshot
 from steptare._devices import device, values
+from steptare._findings import Finding, findings_of
 from steptare._flops import calls as counted_flops
 from steptare._hooks import faults, tracing
 from steptare._loop import Loop, SizedLoop
-from steptare._process import exporting, lifetime, ranks
+from steptare._process import exporting, lifetime, outcomes, ranks
 from steptare._scope import OpenCompile, Scope
 from steptare._summary import Summary, summarise
+from steptare._watchers import setup, stalls
 
 type Category = Literal["step", "data_wait", "compile", "checkpoint", "prepare", "other"]
 type Destination = str | os.PathLike[str] | Literal[False] | None
@@ -35,7 +39,10 @@ class Run(_core.Run):
             such as STEPTARE_SERVE, if it is None, and is off if it is False.
         progress: Whether rank 0 shows the step, net rate and time left on standard error.
         watch: The compile detectors, of "torch_compile", "jax", "triton", "cpp_extension" and "torchscript".
-            "auto" is all of them, the last from the first use of torch.jit.
+            Also "parts", "resources" and "stalls". "auto" is all of them, "torchscript" from the first use of
+            torch.jit.
+        stall_after: A wait of so many seconds is a stall. By default STEPTARE_STALL_AFTER, or else learnt.
+        abort_after: A wait of so many seconds ends the process with status 124. By default STEPTARE_ABORT_AFTER.
         clock: A ManualClock, for tests with exact values.
         fence: "auto" drains and times torch's accelerator once the process uses one. None leaves it alone.
             A function is called instead wherever the device must be drained.
@@ -75,11 +82,13 @@ class Run(_core.Run):
         merge_ranks: bool | ranks.Store | None = None,
         peak_flops_per_second: float | None = None,
         flops: Literal["auto"] | None = None,
+        stall_after: float | None = None,
+        abort_after: float | None = None,
         **finer: Unpack[exporting.ExporterOptions],
     ) -> None:
         places = {"serve": serve, "log_dir": log_dir, "push": push, "textfile": textfile}
         exporters = exporting.check(places | finer)
-        detectors = _detectors.choose(watch)
+        watched, detectors = _detectors.choose(watch)
         if flops is not None and not (isinstance(flops, str) and flops == "auto"):
             raise ValueError(f"flops is {flops!r}: give 'auto' or None; an amount goes to add(flops=n)")
         self._name = _arguments.label("name", name)
@@ -89,15 +98,27 @@ class Run(_core.Run):
         in_worker = lifetime.importing_for_a_worker()
         script = None if in_worker else lifetime.script
         shared = script and script.make_way(
-            name, places | {"progress": progress, "merge_ranks": merge_ranks, "flops": flops}
+            name,
+            places
+            | {
+                "progress": progress,
+                "merge_ranks": merge_ranks,
+                "flops": flops,
+                "stall_after": stall_after,
+                "abort_after": abort_after,
+            },
         )
         if shared:
             name, options, beside = shared
             self._name = name
             progress, merge_ranks = options.pop("progress"), options.pop("merge_ranks")
-            flops = options.pop("flops")
+            flops, stall_after, abort_after = map(options.pop, ("flops", "stall_after", "abort_after"))
             exporters = exporting.check(options | finer)
         self._serve = exporters.get("serve")
+        limits = {"stall_after": stall_after, "abort_after": abort_after}
+        seconds = [None if value is None else exporting.seconds(key, value) for key, value in limits.items()]
+        if any(seconds) and "stalls" not in watched:
+            detectors.append(stalls.watch)
         super().__init__(
             name,
             clock,
@@ -111,8 +132,12 @@ class Run(_core.Run):
             _arguments.place("replica", replica),
             _arguments.real("peak_flops_per_second", peak_flops_per_second),
             device.choose(fence),
+            "resources" in watched and not in_worker,
+            "stalls" in watched and not in_worker and not stalls.is_at_a_prompt(),
+            *(() if in_worker else seconds),
         )
         self._finished = False
+        self._older_errors = id(sys.exception()), id(outcomes.uncaught())
         self._sink = self._compiles()
         self._stop_detectors: list[_detectors.Stop] = []
         self._process = os.getpid()
@@ -121,14 +146,15 @@ class Run(_core.Run):
         try:
             lifetime.free_ports(self)
             tracing.prepare()
+            setup.describe_process(self)
             self._stop_detectors.extend(start(self) for start in detectors)
             if flops:
                 self._stop_detectors.append(counted_flops.watch(self))
             if shared and beside:
                 self._export(exporting.check(dict.fromkeys(places, False) | beside) | {"merge_ranks": False})
             self._export(exporters | ranks.start(merge_ranks, self._snapshot().world_size))
-        except BaseException:
-            self._end()
+        except BaseException as error:
+            self._end(error)
             self._stop_serving()
             raise
         lifetime.register(self)
@@ -176,6 +202,12 @@ class Run(_core.Run):
             return _untimed()
         return Scope(self._time, _arguments.text("category", category))
 
+    def part(self, name: str) -> Scope:
+        """Names a part of the time in `step`, such as "rollout". The innermost has the time, and tare stays tare."""
+        if tracing.active():
+            return _untimed()
+        return Scope(self._part, _arguments.label("name", name))
+
     def compiling(self, backend: str = "manual", background: bool = False) -> Scope:
         """A compile that no detector sees, on any thread. One in the background is counted apart, never subtracted."""
         if tracing.active():
@@ -208,6 +240,17 @@ class Run(_core.Run):
             return tracing.after_graph(tracing.add, self, samples, tokens, padded_tokens, loss_tokens, flops)
         self._add(samples, tokens, padded_tokens, loss_tokens, flops)
 
+    def count(self, unit: str, amount: SupportsFloat = 1) -> None:
+        """Reports work in a unit of your own, such as "env_steps". It gets the keys and rates that samples get."""
+        if tracing.active():
+            return tracing.after_graph(tracing.count, self, unit, amount)
+        self._count(_arguments.label("unit", unit), amount)
+
+    def describe(self, **settings: object) -> None:
+        """Adds to the set-up that the log records and `steptare compare` shows, such as batch_size=64."""
+        for key, value in settings.items():
+            self._describe(key, str(value))
+
     def record(self, name: str, value: SupportsFloat) -> None:
         """Sets a scalar of the innermost prefix, such as the loss. It takes what add() takes, finite or not."""
         if tracing.active():
@@ -231,6 +274,10 @@ class Run(_core.Run):
         if since is not None and not isinstance(since, Snapshot):
             raise _arguments.wrong_type("since", since, "what this run's snapshot() returned")
         return summarise(self._snapshot() if since is None else self._snapshot() - since)
+
+    def findings(self) -> list[Finding]:
+        """Why the run is slow, the dearest cause first, and what a change would gain."""
+        return findings_of(self._snapshot())
 
     def world_summary(self) -> _world.WorldSummary | None:
         """The whole job's figures as of the latest merge: on rank 0 with merge_ranks, and otherwise None."""
@@ -258,31 +305,38 @@ class Run(_core.Run):
     def finish(self) -> Summary:
         """Closes what is open and waits for the exporters' last write. Later recording is ignored.
 
-        The last figures are served until the run is dropped or another starts.
+        In an `except`, or a `finally` that an exception passes, the run has failed with that. The last figures are
+        served until the run is dropped or another starts.
         """
-        self._end()
+        self._end(sys.exception())
         return self.summary()
 
-    def _end(self) -> None:
+    def _end(self, error: BaseException | None = None, *, silently: bool = False) -> None:
         """Every call does all of it, since an earlier one may have been interrupted, or be so still."""
         if os.getpid() != self._process:
             return
         try:
             self._finished = True
+            self._find_parts(False)
+            if id(error) not in self._older_errors:
+                outcomes.set_ending(self, error)
             for stop in reversed(self._stop_detectors):
                 stop()
             self._stop_detectors = []
         finally:
-            self._finish()
+            self._finish(silently)
 
-    _finalize = _end
+    def _finalize(self) -> None:
+        """Nobody finished it, so the process's exit status has the last word."""
+        self._end(lifetime.ending or outcomes.uncaught(), silently=True)
+
     __del__ = _core.finalizer
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self._end()
+    def __exit__(self, kind: object = None, error: BaseException | None = None, traceback: object = None) -> None:
+        self._end(error)
 
     def __copy__(self) -> Self:
         return self
@@ -294,6 +348,10 @@ class Run(_core.Run):
     def __reduce__(self) -> tuple[Any, ...]:
         """In another process, such as a spawned loader's worker, it is a run that ignores what it is told."""
         return _detached, (self._name,)
+
+    def _repr_html_(self) -> str:
+        found = "".join(f"<li>{html.escape(str(finding))}</li>" for finding in self.findings())
+        return self.summary()._repr_html_() + (found and f"<ol>{found}</ol>")
 
     def __repr__(self) -> str:
         return f"<steptare.Run {self._name!r}{', finished' if self._finished else ''}>"

@@ -15,16 +15,37 @@ class Rank(NamedTuple):
     lost: dict[str, float]
 
 
+class RankDetail(NamedTuple):
+    """More of one rank. `step_time` is the mean net time of its steps, in seconds."""
+
+    step_time: float
+    outcome: str
+    stalled: bool
+
+
+class Lagging(NamedTuple):
+    """The rank that the others wait for, the seconds that it cost the job, and its slow category or part."""
+
+    rank: int
+    seconds: float
+    cause: str
+
+
 class WorldSummary(Summary):
     """The summary keys of the whole job, without the steady ones. Its str() is the job's table, then the ranks'.
 
     Attributes:
-        ranks: By rank.
+        ranks, details: By rank.
+        lagging: The slow rank, whatever its cause, or None.
+        first_failed: The rank that was first to end without finishing, or None.
         lagging_in_data_wait, lagging_in_compile: The rank whose time there stands out, or None.
         attempt: How often the job has been started, counted from 1.
     """
 
     ranks: list[Rank]
+    details: list[RankDetail]
+    lagging: Lagging | None
+    first_failed: int | None
     lagging_in_data_wait: int | None
     lagging_in_compile: int | None
     attempt: int
@@ -33,9 +54,12 @@ class WorldSummary(Summary):
 def summarise_world(snapshot: _core.Snapshot) -> WorldSummary | None:
     if (world := _core.world(snapshot)) is None:
         return None
-    job, table, ranks, *more = world
+    job, table, ranks, *more, lagging, first_failed = world
     summary = WorldSummary(summarise(job))
     summary._table = table.rstrip("\n")
-    summary.ranks = [Rank(*rank) for rank in ranks]
+    summary.ranks = [Rank(*rank[:4]) for rank in ranks]
+    summary.details = [RankDetail(*rank[4:]) for rank in ranks]
+    summary.lagging = lagging and Lagging(*lagging)
+    summary.first_failed = first_failed
     summary.lagging_in_data_wait, summary.lagging_in_compile, summary.attempt = more
     return summary

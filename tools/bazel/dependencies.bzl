@@ -9,6 +9,7 @@ _LIBRARIES = {
     # Headers alone: the library is loaded when a push is set up.
     "steptare_curl": dict(headers = ["curl"]),
     "steptare_gtest": dict(headers = ["gmock", "gtest"], libraries = ["gmock", "gtest"]),
+    "steptare_httplib": dict(headers = ["httplib.h"]),
     "steptare_libtorch": dict(
         headers = ["ATen", "c10", "caffe2", "fmt", "torch"],
         includes = ["include/torch/csrc/api/include"],
@@ -22,6 +23,7 @@ _LIBRARIES = {
     "steptare_simdjson": dict(headers = ["simdjson.h"], libraries = ["simdjson"]),
     # Header-only, so that no second copy of fmt is loaded beside libtorch's.
     "steptare_spdlog": dict(headers = ["fmt", "spdlog"], defines = ["FMT_HEADER_ONLY", "SPDLOG_FMT_EXTERNAL"]),
+    "steptare_zlib": dict(headers = ["zconf.h", "zlib.h"], libraries = ["z"]),
 }
 
 _BUILD = """

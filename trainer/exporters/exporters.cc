@@ -2,11 +2,14 @@
 
 #include <stdexcept>
 
+#include "metrics/export/server/web_server.h"
+#include "metrics/process/settings.h"
+#include "steptare/logging.h"
 #include "steptare/pushgateway.h"
 #include "steptare/rank_merge.h"
 #include "steptare/run_log.h"
+#include "steptare/text.h"
 #include "steptare/textfile.h"
-#include "trainer/exporters/variables.h"
 
 namespace steptare {
 namespace {
@@ -15,12 +18,25 @@ using internal::DurationSetting;
 using internal::FlagSetting;
 using internal::TextSetting;
 
+// Empty, with a warning, for one that is not on this machine.
+std::string LocalPath(const std::optional<std::string>& given, const char* variable) {
+  std::string path = internal::PlaceSetting(given, variable, /*is_path=*/true);
+  if (!internal::IsRemote(path)) return path;
+  Log(LogLevel::kWarning,
+      std::string(variable) + " or its option begins with '" +
+          Printable(path.substr(0, path.find('/'))) +
+          "//', which is a remote address, so nothing is written: give a local or mounted folder");
+  return "";
+}
+
 // Makes the exporter for a target, or gives null for none. Where the target came from its variable,
 // an error about it says so.
 template <typename Made, typename ReadOptions, typename... Source>
 std::unique_ptr<Made> Make(const std::optional<std::string>& given, const char* variable,
                            ReadOptions read_options, const Source&... source) {
-  const std::string target = TextSetting(given, variable).value_or("");
+  const std::string target = std::same_as<Made, Textfile>
+                                 ? LocalPath(given, variable)
+                                 : internal::PlaceSetting(given, variable, /*is_path=*/false);
   if (target.empty()) return nullptr;
   const auto options = read_options();
   try {
@@ -34,11 +50,7 @@ std::unique_ptr<Made> Make(const std::optional<std::string>& given, const char* 
 ServerOptions ReadServerOptions(const ExportersOptions& given) {
   const std::optional<std::string> text = TextSetting({}, "STEPTARE_SERVE_AUTH");
   if (given.serve_auth || !text) return {.auth = given.serve_auth};
-  const std::size_t colon = text->find(':');
-  if (colon == std::string::npos || colon == 0 || colon + 1 == text->size()) {
-    throw std::invalid_argument("STEPTARE_SERVE_AUTH must be USER:PASSWORD");
-  }
-  return {.auth = BasicAuth{text->substr(0, colon), text->substr(colon + 1)}};
+  return {.auth = internal::ParseAuth(*text)};
 }
 
 PushOptions ReadPushOptions(const ExportersOptions& given) {
@@ -50,7 +62,8 @@ PushOptions ReadPushOptions(const ExportersOptions& given) {
       .timeout =
           DurationSetting(given.push_timeout, "STEPTARE_PUSH_TIMEOUT").value_or(usual.timeout),
       .delete_at_end = FlagSetting(given.push_delete, "STEPTARE_PUSH_DELETE").value_or(false),
-      .ca_file = TextSetting(given.push_ca_file, "STEPTARE_PUSH_CA_FILE").value_or("")};
+      .ca_file =
+          internal::PlaceSetting(given.push_ca_file, "STEPTARE_PUSH_CA_FILE", /*is_path=*/true)};
 }
 
 TextfileOptions ReadTextfileOptions(const ExportersOptions& given) {
@@ -66,10 +79,9 @@ std::shared_ptr<RankMerge> MakeMerge(const ExportersOptions& given, const Snapsh
   const bool needs_store = given.store == nullptr && source.identity().world_size > 1;
   return std::make_shared<RankMerge>(
       source, needs_store ? DefaultStore() : given.store,
-      MergeOptions{
-          .interval = DurationSetting(given.merge_interval, "STEPTARE_MERGE_INTERVAL"),
-          .address = address,
-          .targets_file = TextSetting(given.targets_file, "STEPTARE_TARGETS_FILE").value_or("")});
+      MergeOptions{.interval = DurationSetting(given.merge_interval, "STEPTARE_MERGE_INTERVAL"),
+                   .address = address,
+                   .targets_file = LocalPath(given.targets_file, "STEPTARE_TARGETS_FILE")});
 }
 
 }  // namespace
@@ -80,13 +92,17 @@ Exporters::Exporters(Run& run, const ExportersOptions& options) {
       options.push, "STEPTARE_PUSH", [&] { return ReadPushOptions(options); }, run.snapshots());
   const std::shared_ptr textfile = Make<Textfile>(options.textfile, "STEPTARE_TEXTFILE",
                                                   [&] { return ReadTextfileOptions(options); });
-  const std::string log_dir = TextSetting(options.log_dir, "STEPTARE_LOG_DIR").value_or("");
+  const std::string log_dir = LocalPath(options.log_dir, "STEPTARE_LOG_DIR");
   const auto log = log_dir.empty() ? nullptr : std::make_shared<RunLog>(log_dir);
   server_ = Make<PrometheusServer>(
       options.serve, "STEPTARE_SERVE", [&] { return ReadServerOptions(options); }, run.snapshots());
   const std::shared_ptr merge = MakeMerge(options, run.snapshots(), address());
 
   if (log) run.AddExporter(log, log->options());
+  if (const auto listener = server_ ? server_->tare_listener() : nullptr)
+    run.AddExporter(
+        listener,
+        {.name = "the page", .error_kind = ErrorKind::kServe, .interval = std::chrono::seconds(2)});
   if (merge) run.AddExporter(merge, merge->options());
   // What these two write last stays, so it must have the job's final figures.
   const auto add_after_merge = [&](std::shared_ptr<Exporter> exporter, ExporterOptions its) {

@@ -237,8 +237,8 @@ Time InferredLoop::Take(Time until) {
 void InferredLoop::Give(int prefix, Times times, bool in_next_step) {
   if (times.step + times.wait == 0) return;
   Book([&](Ledger& ledger, PieceSink&) {
-    ledger.Decide(prefix, Category::kStep, times.step, in_next_step);
     ledger.Decide(prefix, Category::kDataWait, times.wait, in_next_step);
+    ledger.Decide(prefix, Category::kStep, times.step, in_next_step);
   });
   held_ -= times.step + times.wait;
 }

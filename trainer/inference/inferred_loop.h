@@ -212,6 +212,7 @@ void InferredLoop::On(Body body) noexcept {
     Pass* const pass = fetching_ ? batches_.Find(*fetching_) : nullptr;
     (pass != nullptr ? pass->wait : fetching_ ? queue_wait_ : at_) += elapsed;
     body();
+    account_.SetFetching(fetching_.has_value());
   } catch (const std::bad_alloc&) {
     account_.Count(ErrorKind::kLimit);
   }

@@ -75,7 +75,10 @@ class AfterMerge final : public Exporter {
         wait_(wait) {}
 
   void Export(const Snapshot& snapshot, std::span<const TareEvent> events) override {
-    if (snapshot.finished) merged_.wait_for(wait_);
+    // After a signal the process has under two seconds, and after a failure the others may never
+    // end.
+    const Duration brief = std::min<Duration>(wait_, std::chrono::milliseconds(800));
+    if (snapshot.finished) merged_.wait_for(snapshot.outcome == Outcome::kFinished ? wait_ : brief);
     exporter_->Export(snapshot.finished ? source_.Read() : snapshot, events);
   }
 

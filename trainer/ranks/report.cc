@@ -34,6 +34,8 @@ auto SentParts(AnyReport& report, SentTare& tare) {
 void Report::Advance(const Snapshot& now, std::span<const TareEvent> events) {
   ++sequence;
   snapshot = now;
+  CopyFields(Snapshot(), snapshot, kLocal);
+  for (PrefixTotals& prefix : snapshot.prefixes) CopyFields(PrefixTotals(), prefix, kLocal);
   const auto latest = tare.end() - std::min(kLatestTare, std::ssize(tare));
   const auto is_old = [](const ReportedTare& sent) { return sent.times_sent >= kPatience; };
   tare.erase(std::remove_if(tare.begin(), latest, is_old), latest);

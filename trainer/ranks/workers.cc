@@ -22,9 +22,6 @@ struct Worker {
   bool starter = false;
   Duration start{};  // On the steady clock, which a host's processes share.
   Snapshot snapshot;
-  // What ranks do not send of a snapshot.
-  std::vector<decltype(PrefixTotals::scalars)> scalars;
-  decltype(Snapshot::detectors) detectors;
   std::vector<std::tuple<std::string, std::int64_t, std::optional<Category>, Duration>> tare;
 
   Duration LastStep() const { return start + snapshot.wall - snapshot.last_step_age; }
@@ -36,8 +33,7 @@ struct Worker {
 auto Parts(Worker& worker) {
   Identity& identity = worker.snapshot.identity;
   return std::tie(worker.starter, worker.start, identity.run, identity.rank, identity.world_size,
-                  identity.replica, worker.snapshot, worker.snapshot.prefixes, worker.scalars,
-                  worker.detectors, worker.tare);
+                  identity.replica, worker.snapshot, worker.snapshot.prefixes, worker.tare);
 }
 
 class FolderReport final : public Exporter {
@@ -52,9 +48,6 @@ class FolderReport final : public Exporter {
 
   void Export(const Snapshot& snapshot, std::span<const TareEvent> events) override {
     worker_.snapshot = snapshot;
-    worker_.scalars.clear();
-    for (const PrefixTotals& prefix : snapshot.prefixes) worker_.scalars.push_back(prefix.scalars);
-    worker_.detectors = snapshot.detectors;
     for (const TareEvent& event : events) {
       if (worker_.tare.size() < kMaxWorkerTare)
         worker_.tare.emplace_back(event.prefix, event.step, event.category, event.duration);
@@ -97,11 +90,6 @@ std::vector<Worker> ReadWorkers(const std::filesystem::path& folder) {
     std::string_view rest = bytes;
     Worker worker;
     Take(rest, worker);
-    for (std::size_t i = 0; i < std::min(worker.scalars.size(), worker.snapshot.prefixes.size());
-         ++i) {
-      worker.snapshot.prefixes[i].scalars = worker.scalars[i];
-    }
-    worker.snapshot.detectors = worker.detectors;
     if (worker.starter || worker.HasSteps()) workers.push_back(std::move(worker));
   }
   std::ranges::sort(workers, {}, &Worker::start);
@@ -157,6 +145,11 @@ PrefixTotals SumPrefix(const std::vector<Group>& groups, const std::string& name
   scale(sum.steady);
   sum.gross = nested;
   for (Duration& time : sum.time) scale(time), sum.gross += time;
+  for (auto& [part, time] : sum.parts) time = std::chrono::floor<Duration>(time * share);
+  scale(sum.warmup);
+  scale(sum.cpu_delay);
+  scale(sum.recompile_time);
+  if (groups.size() > 1) sum.trend.clear();
   return sum;
 }
 
@@ -175,6 +168,9 @@ WorldView Sum(const std::vector<Group>& groups, Duration wall) {
     view.ranks.insert(view.ranks.end(), group.view.ranks.begin(), group.view.ranks.end());
     job.global_step += own.global_step - own.first_step;
     job.finished = job.finished && own.finished;
+    if (job.outcome == Outcome::kFinished) {
+      std::tie(job.outcome, job.cause, job.message) = std::tie(own.outcome, own.cause, own.message);
+    }
     for (std::size_t i = 0; i < job.errors.size(); ++i) job.errors.at(i) += own.errors.at(i);
     for (const PrefixTotals& prefix : own.prefixes) {
       if (job.Find(prefix.name) != nullptr) continue;

@@ -82,6 +82,7 @@ const Curl& Library() {
 struct Reply {
   std::array<char, kShownReplyBytes> start{};
   std::size_t size = 0;
+  std::string* whole = nullptr;
   std::array<char, CURL_ERROR_SIZE> error{};
 };
 
@@ -90,6 +91,8 @@ std::size_t KeepStart(char* data, std::size_t /*one*/, std::size_t size, void* t
   const std::size_t kept = std::min(size, reply.start.size() - reply.size);
   std::copy_n(data, kept, reply.start.data() + reply.size);
   reply.size += kept;
+  if (reply.whole != nullptr && reply.whole->append(data, size).size() > std::size_t{256} << 20)
+    return 0;
   return size;
 }
 
@@ -108,8 +111,10 @@ void Configure(CURL* easy, const HttpRequest& request, curl_slist* headers, Repl
   set(CURLOPT_CUSTOMREQUEST, request.method.c_str());
   set(CURLOPT_HTTPHEADER, headers);
   set(CURLOPT_USERAGENT, ("steptare/" + std::string(kVersion)).c_str());
-  set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request.body.size()));
-  set(CURLOPT_POSTFIELDS, request.body.data());
+  if (request.method != "GET") {
+    set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request.body.size()));
+    set(CURLOPT_POSTFIELDS, request.body.data());
+  }
   if (!request.credentials.empty()) {
     // Apart, since libcurl would percent-decode the two together a second time.
     const std::size_t colon = request.credentials.find(':');
@@ -135,7 +140,7 @@ void LoadHttpClient() { Library(); }
 void Send(const HttpRequest& request) {
   const Curl& curl = Library();
   if (!curl.fault.empty()) throw std::runtime_error(curl.fault);
-  Reply reply;
+  Reply reply{.whole = request.reply};
   // An empty Expect saves a round trip for each body.
   const auto headers = Owned(curl.slist_append(nullptr, "Expect:"), curl.slist_free_all);
   curl.slist_append(headers.get(), ("Content-Type: " + request.content_type).c_str());

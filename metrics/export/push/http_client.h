@@ -21,6 +21,7 @@ struct HttpRequest {
   Duration timeout{};
   // Asked while the peer keeps us waiting; true ends the request with no error.
   std::function<bool()> give_up;
+  std::string* reply = nullptr;  // Gets the body, up to 256 MiB.
 };
 
 // Loads libcurl now rather than in the first Send, which reports any failure.

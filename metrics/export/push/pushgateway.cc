@@ -31,7 +31,8 @@ ExporterOptions Pushgateway::options() const {
   return {.name = "the push to " + gateway_,
           .error_kind = ErrorKind::kPush,
           .interval = options_.interval,
-          .timeout = options_.timeout};
+          .timeout = options_.timeout,
+          .amend = !options_.delete_at_end};
 }
 
 void Pushgateway::Export(const Snapshot& snapshot, std::span<const TareEvent> /*events*/) {
@@ -48,9 +49,12 @@ void Pushgateway::Export(const Snapshot& snapshot, std::span<const TareEvent> /*
       .timeout = options_.timeout};
   if (snapshot.finished) {
     // It ends just before the run stops waiting, so that no thread is left behind in libcurl.
-    request.timeout -= request.timeout / 10;
+    request.timeout -= request.timeout / 5;
   } else {
-    request.give_up = [this] { return source_.Read().finished; };
+    // Not at once: the gateway might take a push that was given up after the last one.
+    request.give_up = [this, soonest = start + options_.timeout / 10] {
+      return std::chrono::steady_clock::now() > soonest && source_.Read().finished;
+    };
   }
   try {
     internal::Send(request);

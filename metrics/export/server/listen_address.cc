@@ -43,6 +43,12 @@ ListenAddress ParseListenAddress(std::string_view text) {
     return std::invalid_argument("cannot serve on '" + Printable(ValidUtf8(text, 300)) +
                                  "': " + why);
   };
+  if (text.starts_with("http://")) {
+    std::string_view rest = text.substr(7);
+    if (rest.ends_with("/metrics")) rest.remove_suffix(7);
+    if (rest.ends_with('/')) rest.remove_suffix(1);
+    if (rest.find(':') != rest.npos) text = rest;
+  }
   const std::size_t colon = text.rfind(':');
   const bool bare = colon == std::string_view::npos;
   std::string_view host = bare ? "" : text.substr(0, colon);

@@ -50,7 +50,8 @@ ExporterOptions Textfile::options() const {
   return {.name = "the text file",
           .error_kind = ErrorKind::kTextfile,
           .interval = options_.interval,
-          .timeout = options_.timeout};
+          .timeout = options_.timeout,
+          .amend = !options_.delete_at_end};
 }
 
 std::filesystem::path Textfile::File(const Identity& identity) const {

@@ -27,6 +27,9 @@ struct ExporterOptions {
   Duration interval = std::chrono::seconds(5);
   // How long the end of the run waits for the last call.
   Duration timeout = std::chrono::seconds(5);
+  // Where only its destructor ended the run, and the process then exits with a status other than 0:
+  // whether it is called once more, with the outcome `failed`.
+  bool amend = false;
 };
 
 }  // namespace steptare

@@ -22,4 +22,7 @@ void SetLogHandler(std::function<void(LogLevel, std::string_view)> handler);
 // Writes one line. Control characters in `message` are spelt out.
 void Log(LogLevel level, std::string_view message) noexcept;
 
+// The same for a table or a stack: its lines stay lines, and have no lead on standard error.
+void LogLines(LogLevel level, std::string_view text) noexcept;
+
 }  // namespace steptare

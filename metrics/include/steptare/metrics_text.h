@@ -3,10 +3,12 @@
 
 #include <string>
 
-#include "steptare/snapshot.h"
+#include "steptare/metric_families.h"
 
 namespace steptare {
 
 std::string MetricsText(const Snapshot& snapshot);
+// Leaves out the families that have no series.
+std::string MetricsText(std::vector<MetricFamily> families);
 
 }  // namespace steptare

@@ -51,6 +51,31 @@ struct EnumArray : std::array<Value, N> {
 
 using WorkTotals = EnumArray<WorkKind, double, kWorkKinds.size()>;
 
+using TimeByName = std::map<std::string, Duration>;
+using AmountByName = std::map<std::string, double>;
+
+// The part of `step` that is in no other.
+inline constexpr std::string_view kRestPart = "rest";
+
+struct SlowStep {
+  std::int64_t step = 0;  // Of its prefix, from 1.
+  Duration end{};
+  Duration time{};  // Net.
+  Duration data_wait{};
+  TimeByName parts;
+
+  bool operator==(const SlowStep&) const = default;
+};
+
+// Totals when a step ended. The time is that of `step`, less gc, communication and the optimiser.
+struct TrendMark {
+  std::int64_t steps = 0;
+  Duration time{};
+  double work = 0;  // The largest kind but flops.
+
+  bool operator==(const TrendMark&) const = default;
+};
+
 // What has been booked to one prefix.
 struct PrefixTotals {
   std::string name;
@@ -74,6 +99,25 @@ struct PrefixTotals {
   // The figures that rest on a guess, of `runtime`, `steps` and the kinds of work: what the guess
   // is, and what would settle it.
   std::map<std::string, std::string> doubts;
+  // Of `step`, on the host: see Parts. And of `device_busy`, `rest` included.
+  TimeByName parts;
+  TimeByName device_parts;
+  // Work in the program's own units.
+  AmountByName units;
+  AmountByName steady_units;
+  // Net step times in narrow buckets: see StepTime.
+  std::map<std::int64_t, std::int64_t> step_times;
+  // An estimate of what the leading steps took beyond a usual one. It stays in net time.
+  Duration warmup{};
+  TimeByName warmup_parts;  // How much of it was data wait, gc, communication or the optimiser.
+  std::vector<SlowStep> slowest;  // The slowest first.
+  std::vector<TrendMark> trend;   // At even distances over all steps.
+  // The compiles after the leading steps.
+  std::int64_t recompiles = 0;
+  Duration recompile_time{};
+  // In net time: how long the job was held up for want of a core, and what its devices drew.
+  Duration cpu_delay{};
+  double joules = 0;
 
   Duration Net() const;
   // The time of other prefixes' phases inside this one.
@@ -86,6 +130,11 @@ struct PrefixTotals {
   // Empty where there is no time under the rate, or no such work was reported, and for `none`.
   std::optional<double> Rate(WorkKind kind, Basis basis = Basis::kNet) const;
   std::optional<double> StepRate(Basis basis = Basis::kNet) const;
+  std::optional<double> UnitRate(const std::string& unit, Basis basis = Basis::kNet) const;
+  // `parts` and `rest`, which add up to `step`. Empty if no part has any time.
+  TimeByName Parts() const;
+  // The net step time at a quantile from 0 to 1, right to 2 %. Empty without steps.
+  std::optional<Duration> StepTime(double quantile) const;
   // Whether the rates of `steps` or of a kind of work rest on a guess.
   bool DoubtsRateOf(std::string_view unit) const;
 
@@ -114,6 +163,42 @@ struct Event {
   bool operator==(const Event&) const = default;
 };
 
+struct MemoryMark {
+  std::int64_t global_step = 0;
+  Duration at{};
+  double host = 0;  // Bytes of the process and its workers.
+  double device = 0;
+
+  bool operator==(const MemoryMark&) const = default;
+};
+
+// A run is killed if it has no end and its writer is gone, which only a reader of logs can tell.
+enum class Outcome { kRunning, kFinished, kFailed, kInterrupted, kTerminated, kKilled };
+inline constexpr std::array kOutcomes = {Outcome::kRunning,    Outcome::kFinished,
+                                         Outcome::kFailed,     Outcome::kInterrupted,
+                                         Outcome::kTerminated, Outcome::kKilled};
+
+constexpr std::string_view Name(Outcome outcome) {
+  constexpr std::array kNames = {"running",     "finished",   "failed",
+                                 "interrupted", "terminated", "killed"};
+  return kNames[static_cast<std::size_t>(outcome)];
+}
+
+// Where the loop has stood still for long.
+struct Wait {
+  std::string prefix;
+  std::string category;
+  std::string part;
+  Duration waited{};
+  std::string where;  // The line of the program that the loop's thread is in.
+  std::string call;   // The innermost call there.
+  // Of a rank: how many collectives it has entered, and whether it is inside the latest.
+  std::optional<std::int64_t> collectives;
+  bool in_collective = false;
+
+  bool operator==(const Wait&) const = default;
+};
+
 struct WorldView;
 
 struct Snapshot {
@@ -138,11 +223,35 @@ struct Snapshot {
   bool compiling = false;
   bool recompile_limit_reached = false;
   bool finished = false;
+  bool stalled = false;
+  Outcome outcome = Outcome::kRunning;
+  // The exception's type, the signal or the status; and the exception's text.
+  std::string cause;
+  std::string message;
+  Duration end_unix{};  // When it stopped, since 1970.
+  std::optional<Wait> wait;
   std::map<std::string, Quality> detectors;
   EnumArray<ErrorKind, std::int64_t, kErrorKindNames.size()> errors{};
   // The latest value of each gauge, and the latest events, oldest first.
   std::map<std::string, double> gauges;
   std::vector<Event> events;
+  // The job's resources: docs/resources.md. What cannot be read is absent.
+  AmountByName memory;
+  std::optional<double> peak_memory;
+  std::vector<MemoryMark> memory_trend;
+  TimeByName cpu;
+  std::optional<double> threads;
+  std::optional<double> cores;
+  AmountByName read_bytes;
+  // By device.
+  AmountByName device_utilization;
+  AmountByName device_watts;
+  AmountByName device_joules;
+  AmountByName device_throttled;
+  // Versions, device, threads, batch size and commit. Never the environment.
+  std::map<std::string, std::string> setup;
+  // What the latest compile that gave a reason gave.
+  std::string recompile_reason;
   // The whole job's figures: on rank 0, while ranks are merged.
   std::shared_ptr<const WorldView> world;
 

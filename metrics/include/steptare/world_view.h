@@ -46,8 +46,30 @@ struct RankView {
   bool compiling = false;
   // What this rank booked as net time while it waited for other ranks' tare.
   TimeByCause lost{};
+  // In the prefix that trains: the net time of a step, and how much of that waits for collectives.
+  Duration step_time{};
+  Duration communication{};
+  // As in its latest snapshot. One that is dead was killed, for all that is known.
+  Outcome outcome = Outcome::kRunning;
+  std::string cause;
+  std::string message;
+  Duration end_unix{};
+  bool stalled = false;
+  std::optional<Wait> wait;
+  // By a signal such as SIGSTOP, which only a reader on its host can tell.
+  bool stopped = false;
 
   bool operator==(const RankView&) const = default;
+};
+
+// The rank that the others wait for, whatever the cause.
+struct LaggingRank {
+  int rank = 0;
+  Duration cost{};       // To the job.
+  std::string cause;     // The category or part in which it is furthest behind.
+  bool is_lead = false;  // The job's times are its own, so they hold the cause and not the wait.
+
+  bool operator==(const LaggingRank&) const = default;
 };
 
 struct WorldView {
@@ -59,6 +81,9 @@ struct WorldView {
   // The rank whose data wait, or compile time, stands out from the others'.
   std::optional<int> lagging_in_data_wait;
   std::optional<int> lagging_in_compile;
+  std::optional<LaggingRank> lagging;
+  // The rank whose end, other than finishing, came first.
+  std::optional<int> first_failed;
   // The most tare of any one rank whose steps are not known, and which is thus not subtracted.
   Duration unmatched_tare{};
   // Counted from 1: how often the whole job has been started.

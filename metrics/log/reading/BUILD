@@ -2,7 +2,10 @@ load("//tools/bazel:defs.bzl", "steptare_library")
 
 steptare_library(
     name = "reading",
-    implementation_deps = ["@steptare_simdjson"],
+    implementation_deps = [
+        "@steptare_simdjson",
+        "@steptare_zlib",
+    ],
     visibility = [
         "//cli:__subpackages__",
         "//tests:__subpackages__",

@@ -1,15 +1,15 @@
 #include "metrics/log/reading/jobs.h"
 
 #include <algorithm>
+#include <deque>
 #include <map>
 #include <set>
+#include <span>
 #include <tuple>
 #include <utility>
 
 namespace steptare::internal {
 namespace {
-
-namespace fs = std::filesystem;
 
 // A rank that starts this long after all others have fallen silent is not of their attempt.
 constexpr Duration kLatestRank = std::chrono::minutes(2);
@@ -18,38 +18,10 @@ constexpr Duration kLongestSilence = std::chrono::seconds(15);
 
 int RankOf(const LogOutline& log) { return log.header.identity.rank; }
 
-void AddFolder(const fs::path& folder, const Warn& warn, std::vector<LogOutline>& logs) {
-  std::error_code error;
-  std::set<fs::path> files;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    const fs::path& path = entry->path();
-    // macOS leaves a hidden ._ twin beside each file that it copies.
-    if (path.extension() == ".jsonl" && !path.filename().string().starts_with('.')) {
-      files.insert(path);
-    }
-  }
-  if (error) throw BadLog(folder.string() + ": " + error.message());
-  const std::size_t before = logs.size();
-  for (const fs::path& path : files) {
-    if (fs::is_directory(path, error)) continue;
-    if (fs::file_size(path, error) == 0) {
-      warn(path.string() + ": skipped, because it is empty");
-      continue;
-    }
-    try {
-      logs.push_back(ReadOutline(path));
-    } catch (const ForeignFile& foreign) {
-      // With a name like ours it is a log that lost its header, and the totals would be wrong.
-      if (path.filename().string().find("Z.rank") != std::string::npos) throw;
-      warn(std::string(foreign.what()) + "; skipped");
-    }
-  }
-  if (logs.size() == before) {
-    throw BadLog(folder.string() +
-                 ": no run log (*.jsonl) in this folder: give the one that was the run's log_dir "
-                 "or STEPTARE_LOG_DIR");
-  }
+// Hosts' clocks differ a little.
+bool Outlasts(const LogOutline& earlier, const LogOutline& later) {
+  const bool same_host = earlier.header.host == later.header.host;
+  return earlier.last_write > later.header.start + std::chrono::seconds(same_host ? 0 : 2);
 }
 
 // The ranks of an attempt that has not been closed yet, in order of their starts.
@@ -69,6 +41,22 @@ class Gathering {
   }
 
   Attempt Close() { return {std::move(logs_)}; }
+
+  // Whether it has that rank already, at work when `log` began.
+  bool Overlaps(const LogOutline& log) const {
+    return ranks_.contains(RankOf(log)) && std::ranges::any_of(logs_, [&](const LogOutline& own) {
+             return RankOf(own) == RankOf(log) && Outlasts(own, log);
+           });
+  }
+
+  // The lower, the likelier it is that `log` belongs here.
+  auto Distance(const LogOutline& log) const {
+    const LogOutline& own = logs_.front();
+    return std::tuple(
+        !Admits(log),
+        own.header.host == log.header.host && own.header.parent_pid != log.header.parent_pid,
+        own.finished && log.finished && own.global_step != log.global_step);
+  }
 
  private:
   bool Admits(const LogOutline& log) const {
@@ -156,11 +144,18 @@ std::vector<Attempt> SortIntoAttempts(std::vector<LogOutline> logs) {
         attempts.push_back(std::move(attempt));
       }
     };
-    Gathering gathering;
+    // One for each of the jobs that ran side by side.
+    std::deque<Gathering> lanes;
     for (LogOutline& log : launch) {
-      if (std::optional<Attempt> closed = gathering.Add(std::move(log))) keep(std::move(*closed));
+      Gathering* best = nullptr;
+      for (Gathering& lane : lanes) {
+        if (!lane.Overlaps(log) && (best == nullptr || lane.Distance(log) < best->Distance(log)))
+          best = &lane;
+      }
+      if (best == nullptr) best = &lanes.emplace_back();
+      if (std::optional<Attempt> closed = best->Add(std::move(log))) keep(std::move(*closed));
     }
-    keep(gathering.Close());
+    for (Gathering& lane : lanes) keep(lane.Close());
   }
   std::ranges::stable_sort(attempts, {}, [](const Attempt& a) { return a.lead().header.start; });
   for (Attempt& attempt : attempts) std::ranges::stable_sort(attempt.logs, {}, RankOf);
@@ -181,6 +176,25 @@ bool RestartedByLauncher(const Attempt& earlier, const Attempt& later) {
   };
   return earlier.lead().header.job_id == later.lead().header.job_id &&
          restarts(later) > restarts(earlier);
+}
+
+// The job that `attempt` goes on with, if any: one that had stopped, in its folder if there is one.
+Job* Continued(std::span<Job> jobs, const Attempt& attempt, bool resumes) {
+  const LogOutline& lead = attempt.lead();
+  Job* best = nullptr;
+  const auto fit = [&](const Job& job) {
+    const LogOutline& last = job.attempts.back().lead();
+    return std::pair(last.path.parent_path() == lead.path.parent_path(), last.header.start);
+  };
+  for (Job& job : jobs) {
+    const Attempt& last = job.attempts.back();
+    const bool goes_on =
+        std::ranges::all_of(last.logs, [&](auto& log) { return Outlasts(log, lead); });
+    if (resumes && !goes_on && (best == nullptr || fit(job) > fit(*best))) best = &job;
+  }
+  if (best == nullptr && !jobs.empty() && RestartedByLauncher(jobs.back().attempts.back(), attempt))
+    best = &jobs.back();
+  return best;
 }
 
 }  // namespace
@@ -206,32 +220,6 @@ Duration Job::Wall() const {
   return wall;
 }
 
-std::vector<LogOutline> FindLogs(const std::vector<fs::path>& paths, const Warn& warn) {
-  std::vector<LogOutline> found;
-  for (const fs::path& path : paths) {
-    if (std::error_code ignored; fs::is_directory(path, ignored)) {
-      AddFolder(path, warn, found);
-    } else {
-      found.push_back(ReadOutline(path));
-    }
-  }
-  // A log that is named twice, or was copied, counts once: the copy that reaches furthest.
-  std::ranges::stable_sort(found, std::greater(), &LogOutline::last_write);
-  std::map<std::tuple<UnixTime, std::string, std::int64_t, std::string, int>, fs::path> seen;
-  std::vector<LogOutline> logs;
-  for (LogOutline& log : found) {
-    const LogHeader& header = log.header;
-    const auto [first, is_new] = seen.try_emplace(
-        {header.start, header.host, header.pid, header.identity.run, RankOf(log)}, log.path);
-    if (is_new) {
-      logs.push_back(std::move(log));
-    } else if (std::error_code ignored; !fs::equivalent(first->second, log.path, ignored)) {
-      warn(log.path.string() + ": skipped, because it is a copy of " + first->second.string());
-    }
-  }
-  return logs;
-}
-
 std::vector<Job> SortIntoJobs(std::vector<LogOutline> logs) {
   std::map<std::string, std::vector<Attempt>> by_name;
   for (Attempt& attempt : SortIntoAttempts(std::move(logs))) {
@@ -245,23 +233,46 @@ std::vector<Job> SortIntoJobs(std::vector<LogOutline> logs) {
     for (std::size_t i = attempts.size(); i-- > 1;) {
       // One that died before its first step may not have loaded its checkpoint yet.
       resumes = Resumes(attempts[i]) || (resumes && !attempts[i].lead().made_steps);
-      goes_on[i] = resumes || RestartedByLauncher(attempts[i - 1], attempts[i]);
+      goes_on[i] = resumes;
     }
+    const std::size_t first = jobs.size();
     for (std::size_t i = 0; i < attempts.size(); ++i) {
-      if (!goes_on[i]) jobs.emplace_back();
-      jobs.back().attempts.push_back(std::move(attempts[i]));
+      Job* job = Continued(std::span(jobs).subspan(first), attempts[i], goes_on[i]);
+      (job != nullptr ? *job : jobs.emplace_back()).attempts.push_back(std::move(attempts[i]));
     }
   }
   std::ranges::stable_sort(jobs, {}, [](const Job& job) { return job.attempts.back().Start(); });
   return jobs;
 }
 
-void MarkRunning(Job& job, UnixTime now) {
-  std::vector<LogOutline>& logs = job.attempts.back().logs;
-  if (std::ranges::any_of(logs, &LogOutline::finished)) return;
+std::vector<std::string> Labels(const std::vector<Job>& jobs) {
+  std::multimap<UnixTime, std::size_t> by_start;
+  for (std::size_t i = 0; i < jobs.size(); ++i)
+    by_start.emplace(jobs[i].attempts.front().Start(), i);
+  std::map<std::string, int> numbers;
+  std::set<std::string> taken;
+  std::vector<std::string> labels(jobs.size());
+  for (const auto& [start, i] : by_start) {
+    do {
+      const int number = ++numbers[jobs[i].name()];
+      labels[i] = jobs[i].name() + (number > 1 ? "#" + std::to_string(number) : "");
+    } while (!taken.insert(labels[i]).second);
+  }
+  return labels;
+}
+
+void MarkRunning(Job& job, UnixTime now) { MarkRunning(job.attempts.back(), now); }
+
+void MarkRunning(Attempt& attempt, UnixTime now) {
+  std::vector<LogOutline>& logs = attempt.logs;
   for (std::size_t i = 0; i < logs.size(); ++i) {
-    const bool replaced = i + 1 < logs.size() && RankOf(logs[i + 1]) == RankOf(logs[i]);
-    logs[i].running = !replaced && std::chrono::abs(now - logs[i].last_write) <= kLongestSilence;
+    LogOutline& log = logs[i];
+    const bool replaced = i + 1 < logs.size() && RankOf(logs[i + 1]) == RankOf(log);
+    const Writer writer = replaced || log.finished ? Writer::kGone : WriterOf(log);
+    log.stopped = writer == Writer::kStopped;
+    log.running = writer == Writer::kUnknown
+                      ? std::chrono::abs(now - log.last_write) <= kLongestSilence
+                      : writer != Writer::kGone;
   }
 }
 

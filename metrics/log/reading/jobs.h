@@ -2,11 +2,10 @@
 // docs/command.md states the rules.
 #pragma once
 
-#include <filesystem>
 #include <string>
 #include <vector>
 
-#include "metrics/log/reading/log_reader.h"
+#include "metrics/log/reading/finding_logs.h"
 
 namespace steptare::internal {
 
@@ -29,13 +28,14 @@ struct Job {
   Duration Wall() const;
 };
 
-// The logs that `paths` name: files, and the *.jsonl in folders. Throws BadLog, also for none.
-std::vector<LogOutline> FindLogs(const std::vector<std::filesystem::path>& paths, const Warn& warn);
-
 // In the order in which their last attempts began.
 std::vector<Job> SortIntoJobs(std::vector<LogOutline> logs);
 
-// Marks the logs of the last attempt that were written just now, unless some rank has finished.
+// A run's name; from the second job of that name on, with a number such as "#2".
+std::vector<std::string> Labels(const std::vector<Job>& jobs);
+
+// Marks the logs of the last attempt whose writers live or, where that is unknown, wrote just now.
 void MarkRunning(Job& job, UnixTime now);
+void MarkRunning(Attempt& attempt, UnixTime now);
 
 }  // namespace steptare::internal

@@ -1,12 +1,7 @@
 #include "metrics/log/reading/line_reader.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <cstring>
-#include <system_error>
 #include <utility>
 
 namespace steptare::internal {
@@ -19,8 +14,8 @@ constexpr std::string_view kBlank = " \t\r\n\x1a";
 
 }  // namespace
 
-LineReader::LineReader(std::filesystem::path path, std::int64_t size, std::size_t block)
-    : path_(std::move(path)), size_(size), block_(block) {
+LineReader::LineReader(Extent extent, std::size_t block)
+    : extent_(std::move(extent)), block_(block) {
   if (Fill()) ReadEncoding();
 }
 
@@ -32,25 +27,21 @@ void LineReader::ReadEncoding() {
   }
   if (start.starts_with("\x1F\x8B") || start.starts_with("PK\3\4") ||
       start.starts_with("\x28\xB5\x2F\xFD")) {
-    Fail("the file is compressed: unpack it first");
+    Fail("the file is compressed, and not by gzip alone: unpack it first");
   }
   while (start.substr(begin_).starts_with("\xEF\xBB\xBF")) begin_ += 3;
   if (start.find('\n') == start.npos && start.find("\r{") != start.npos) line_end_ = '\r';
 }
 
 bool LineReader::Fill() {
-  if (offset_ >= size_) return false;
+  if (offset_ >= extent_.size) return false;
   end_ -= begin_;
   std::memmove(buffer_.data(), buffer_.data() + std::exchange(begin_, 0), end_);
   // A long line doubles the buffer, so that finding its end takes linear time.
-  const std::size_t wanted = std::min<std::size_t>(std::max(block_, end_), size_ - offset_);
+  const std::size_t wanted = std::min<std::size_t>(std::max(block_, end_), extent_.size - offset_);
   buffer_.resize(end_ + wanted + kPadding);
-  const int file = open(path_.c_str(), O_RDONLY | O_CLOEXEC);
-  const ssize_t got = file < 0 ? -1 : pread(file, buffer_.data() + end_, wanted, offset_);
-  const int error = errno;
-  if (file >= 0) close(file);
-  if (got < 0) throw BadLog(path_.string() + ": " + std::generic_category().message(error));
-  offset_ += got;
+  const std::size_t got = extent_.Read(buffer_.data() + end_, wanted, offset_);
+  offset_ += static_cast<std::int64_t>(got);
   end_ += got;
   return got > 0;
 }
@@ -65,6 +56,12 @@ std::optional<std::string_view> LineReader::Next() {
       Fail("the line is longer than the limit of 4 MiB, which no record reaches");
     }
     if (!terminated && Fill()) continue;
+    if (!terminated && following_) {
+      // The writer takes a torn line back when its disk is full.
+      offset_ -= std::ssize(unread);
+      begin_ = end_ = 0;
+      buffer_ = std::string();
+    }
     if (begin_ == end_) return std::nullopt;
     const std::string_view line(buffer_.data() + begin_, length);
     begin_ += length + (terminated ? 1 : 0);
@@ -83,7 +80,8 @@ void LineReader::SkipTo(std::int64_t offset) {
 }
 
 std::string LineReader::Place() const {
-  return path_.string() + ":" + std::to_string(std::max<std::int64_t>(number_, 1));
+  return extent_.path.string() + ":" +
+         std::to_string(std::max<std::int64_t>(number_, extent_.lines_before + 1));
 }
 
 void LineReader::Fail(std::string_view cause) const {

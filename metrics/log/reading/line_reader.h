@@ -3,28 +3,30 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <optional>
-#include <stdexcept>
 #include <string>
 #include <string_view>
+
+#include "metrics/log/reading/extents.h"
 
 namespace steptare::internal {
 
 inline constexpr std::size_t kMaxLineBytes = std::size_t{4} << 20;
-
-// Input that cannot be read. The message names the file and, where there is one, the line.
-class BadLog : public std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
 
 class LineReader {
  public:
   // So many bytes past the end of a line may be read, as simdjson needs.
   static constexpr std::size_t kPadding = 64;
 
-  // Reads the first `size` bytes, `block` at a time: the file may still be growing.
-  LineReader(std::filesystem::path path, std::int64_t size, std::size_t block);
+  // Reads `block` bytes at a time.
+  LineReader(Extent extent, std::size_t block);
+
+  // For a file that is still being written: its end is now `size`, and a last line that has no
+  // line end yet is left for later.
+  void Follow(std::int64_t size) {
+    extent_.size = size;
+    following_ = true;
+  }
 
   // The next line that is not blank, valid until the next call. Throws BadLog.
   std::optional<std::string_view> Next();
@@ -42,15 +44,15 @@ class LineReader {
   bool Fill();
   void ReadEncoding();
 
-  std::filesystem::path path_;
-  std::int64_t size_;
+  Extent extent_;
+  bool following_ = false;
   std::size_t block_;
-  std::int64_t offset_ = 0;  // Of the next byte to read from the file.
+  std::int64_t offset_ = extent_.begin;  // Of the next byte to read from the file.
   std::string buffer_;
   std::size_t begin_ = 0;  // The unread part of the buffer.
   std::size_t end_ = 0;
   char line_end_ = '\n';
-  std::int64_t number_ = 0;
+  std::int64_t number_ = extent_.lines_before;
   bool terminated_ = false;
 };
 

@@ -7,6 +7,7 @@
 #include <limits>
 #include <utility>
 
+#include "metrics/process/environment.h"
 #include "metrics/snapshot/fields.h"
 #include "steptare/text.h"
 #include "steptare/version.h"
@@ -69,6 +70,7 @@ class Value {
   bool Is(std::string_view text) const {
     return element_ && element_->is_string() && Text() == text;
   }
+  bool IsNull() const { return element_->is_null(); }
   std::string_view Text() const { return element_ ? As<std::string_view>("a string") : ""; }
   bool Flag() const { return element_ && As<bool>("true or false"); }
 
@@ -176,6 +178,7 @@ LogHeader ParseHeader(const Value& record) {
           .start = record.Required("start_unix_ns").Date(),
           .host = std::string(record["host"].Text()),
           .pid = record["pid"].Integer(),
+          .parent_pid = record["parent_pid"].Integer(),
           .job_id = std::string(record["job_id"].Text()),
           .master_port = std::string(record["master_port"].Text()),
           .restart_count = record["restart_count"].Integer()};
@@ -224,6 +227,18 @@ void ParseTare(const Value& record, TareRecord& tare) {
 template <typename Owner>
 void ParseFields(const Value& record, Owner& owner);
 
+template <typename Key>
+Key KeyOf(const Value& field) {
+  if constexpr (std::is_integral_v<Key>) {
+    const std::optional<std::uint32_t> number =
+        ParseNumber<std::uint32_t>(std::string(field.key()));
+    if (!number || *number > 4096) field.Refuse("under the number of a bucket");
+    return *number;
+  } else {
+    return Key(field.key());
+  }
+}
+
 // `value` is there.
 template <typename Target>
 void Parse(const Value& value, unsigned traits, Target& target) {
@@ -234,7 +249,7 @@ void Parse(const Value& value, unsigned traits, Target& target) {
     target = value.Integer((traits & kSigned) != 0 ? -kMaxCount : 0,
                            (traits & kCounter) != 0 ? kMaxCount >> 13 : kMaxCount << 2);
   } else if constexpr (std::same_as<Target, Duration>) {
-    target = value.Time();
+    target = (traits & kDate) != 0 ? value.Date().time_since_epoch() : value.Time();
   } else if constexpr (std::same_as<Target, double>) {
     target = (traits & kCounter) != 0 ? value.Amount() : value.Scalar();
   } else if constexpr (std::same_as<Target, std::string>) {
@@ -242,8 +257,12 @@ void Parse(const Value& value, unsigned traits, Target& target) {
   } else if constexpr (std::same_as<Target, Quality>) {
     target = value.OneOf(std::array{Quality::kExact, Quality::kPartial, Quality::kOff},
                          "exact, partial or off");
+  } else if constexpr (std::same_as<Target, Outcome>) {
+    target = value.OneOf(kOutcomes, "an outcome, such as finished or failed");
+  } else if constexpr (Record<Target>) {
+    ParseFields(value, target);
   } else if constexpr (std::same_as<Target, std::optional<double>>) {
-    target = value.Amount() > 0 ? std::optional(value.Amount()) : std::nullopt;
+    target = !value.IsNull() && value.Amount() > 0 ? std::optional(value.Amount()) : std::nullopt;
   } else if constexpr (Optional<Target>) {
     Parse(value, traits, target.emplace());
   } else if constexpr (ByEnum<Target>) {
@@ -257,9 +276,10 @@ void Parse(const Value& value, unsigned traits, Target& target) {
     // The names seldom change from one snapshot to the next, so the map's nodes are used again.
     Target old = std::exchange(target, {});
     value.ForEachField([&](const Value& field) {
-      const bool known = !old.empty() && old.begin()->first == field.key();
+      auto key = KeyOf<typename Target::key_type>(field);
+      const bool known = !old.empty() && old.begin()->first == key;
       const auto entry = known ? target.insert(target.end(), old.extract(old.begin()))
-                               : target.try_emplace(target.end(), std::string(field.key()));
+                               : target.try_emplace(target.end(), std::move(key));
       Parse(field, traits, entry->second);
     });
   } else if constexpr (Array<Target>) {
@@ -280,15 +300,25 @@ void ParseFields(const Value& record, Owner& owner) {
   static const Owner kUsual;
   ForEachField<Owner>([&](const auto& field) {
     const Value value = field.Is(kRequired) ? record.Required(field.key) : record[field.key];
-    value ? Parse(value, field.traits, owner.*field.member)
-          : void(owner.*field.member = kUsual.*field.member);
+    if (value) {
+      Parse(value, field.traits, owner.*field.member);
+    } else if (!field.Is(kDetail)) {
+      owner.*field.member = kUsual.*field.member;
+    }
   });
 }
 
 // Brings `snapshot` up to date; the prefixes that the record leaves out stay as they are.
 UnixTime ParseSnapshot(const Value& record, bool finished, Snapshot& snapshot) {
-  ParseFields(record, snapshot);
+  const bool lean = record["lean"].Flag();
+  const auto parse = [&](const Value& from, auto& owner, AmountByName& values) {
+    AmountByName known = lean ? std::move(values) : AmountByName();
+    ParseFields(from, owner);
+    values.merge(known);
+  };
+  parse(record, snapshot, snapshot.gauges);
   snapshot.finished = finished;
+  if (finished && snapshot.outcome == Outcome::kRunning) snapshot.outcome = Outcome::kFinished;
   record.Required("prefixes").ForEachItem([&](const Value& prefix) {
     const std::string_view name = prefix.Required("name").Text();
     auto found = std::ranges::find(snapshot.prefixes, name, &PrefixTotals::name);
@@ -299,7 +329,7 @@ UnixTime ParseSnapshot(const Value& record, bool finished, Snapshot& snapshot) {
       }
       found = snapshot.prefixes.insert(found, {.name = std::string(name)});
     }
-    ParseFields(prefix, *found);
+    parse(prefix, *found, found->scalars);
   });
   return record.Required("unix_ns").Date();
 }
@@ -341,11 +371,13 @@ bool ReadLastSnapshot(LineReader& lines, LogOutline& log) {
     try {
       const Value record = Parse(*line);
       const Value type = record["type"];
+      if (type.Is("alive")) log.last_write = std::max(log.last_write, record["unix_ns"].Date());
       if (!type.Is("snapshot") && !type.Is("end")) continue;
       Snapshot snapshot;
       log.last_write = std::max(log.header.start, ParseSnapshot(record, type.Is("end"), snapshot));
       log.wall = snapshot.wall;
       log.first_step = snapshot.first_step;
+      log.global_step = snapshot.global_step;
       log.made_steps =
           snapshot.global_step != snapshot.first_step || snapshot.last_step_age < snapshot.wall;
       log.finished = snapshot.finished;
@@ -359,23 +391,17 @@ bool ReadLastSnapshot(LineReader& lines, LogOutline& log) {
 
 }  // namespace
 
-LogOutline ReadOutline(const std::filesystem::path& path) {
+LogOutline ReadOutline(const Extent& extent) {
   constexpr std::int64_t kBlock = 4096;
-  LogOutline log{.path = path};
-  std::error_code error;
-  log.size = static_cast<std::int64_t>(std::filesystem::file_size(path, error));
-  if (error == std::errc::not_supported) {
-    throw BadLog(path.string() + ": not a regular file: save the log to one first");
-  }
-  if (error) throw BadLog(path.string() + ": " + error.message());
-  LineReader lines(path, log.size, kBlock);
+  LogOutline log{extent};
+  LineReader lines(extent, kBlock);
   log.header = ReadHeader(lines);
   log.last_write = log.header.start;
   try {
     for (std::int64_t tail = kBlock;; tail *= 4) {
       LineReader last_lines = lines;
-      if (tail < log.size) last_lines.SkipTo(log.size - tail);
-      if (ReadLastSnapshot(last_lines, log) || tail >= log.size) return log;
+      if (tail < log.size - log.begin) last_lines.SkipTo(log.size - tail);
+      if (ReadLastSnapshot(last_lines, log) || tail >= log.size - log.begin) return log;
     }
   } catch (const BadLog&) {
     return log;  // An over-long line, which LogReader will report with its number.
@@ -383,9 +409,10 @@ LogOutline ReadOutline(const std::filesystem::path& path) {
 }
 
 LogReader::LogReader(const LogOutline& log, Warn warn, std::size_t block)
-    : lines_(log.path, log.size, block), warn_(std::move(warn)), written_(log.header.start) {
+    : lines_(log, block), warn_(std::move(warn)), written_(log.header.start) {
   snapshot_.identity = ReadHeader(lines_).identity;
   if (snapshot_.identity != log.header.identity) lines_.Fail("the file changed while being read");
+  if (log.running) lines_.Follow(log.size);
 }
 
 LogReader::Record LogReader::Next() {
@@ -394,6 +421,16 @@ LogReader::Record LogReader::Next() {
       const Value record = Parse(*line);
       const std::string_view type = record.Required("type").Text();
       if (type == "header") throw BadRecord("a second header: keep each log in a file of its own");
+      if (type == "alive") {
+        alive_ = record["unix_ns"].Date();
+        continue;
+      }
+      if (type == "outcome") {
+        Parse(record.Required("outcome"), 0, snapshot_.outcome);
+        snapshot_.cause = record["cause"].Text();
+        snapshot_.events.clear();
+        return Record::kSnapshot;
+      }
       if (type != "tare" && type != "snapshot" && type != "end") {
         SkipUnknownRecord(type);
         continue;

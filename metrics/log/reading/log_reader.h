@@ -19,22 +19,22 @@ class ForeignFile : public BadLog {
 };
 
 // What the first and the last lines of a log tell.
-struct LogOutline {
-  std::filesystem::path path;
-  std::int64_t size = 0;
+struct LogOutline : Extent {
   LogHeader header;
   // The rest is of the last snapshot.
   UnixTime last_write{};
   Duration wall{};
   std::int64_t first_step = 0;
+  std::int64_t global_step = 0;
   bool made_steps = false;
   bool finished = false;
   // Whether its process seems to be writing still: see MarkRunning.
   bool running = false;
+  bool stopped = false;  // By a signal.
 };
 
 // Takes no longer for a long log. Throws BadLog for a bad header; other damage shows on reading.
-LogOutline ReadOutline(const std::filesystem::path& path);
+LogOutline ReadOutline(const Extent& extent);
 
 class LogReader {
  public:
@@ -45,11 +45,15 @@ class LogReader {
   // Gives kNone at the end of the file. Throws BadLog.
   Record Next();
 
+  // As LineReader's.
+  void Follow(std::int64_t size) { lines_.Follow(size); }
+
   // The latest of each. The snapshot is at zero before the first is read, and whole, but that it
   // has only the events since the one before.
   const TareRecord& tare() const { return tare_; }
   const Snapshot& snapshot() const { return snapshot_; }
   UnixTime written() const { return written_; }
+  UnixTime last_sign() const { return std::max(written_, alive_); }
 
  private:
   void SkipTornLine(std::string_view line, const std::string& fault);
@@ -61,6 +65,7 @@ class LogReader {
   TareRecord tare_;
   Snapshot snapshot_;
   UnixTime written_;
+  UnixTime alive_;
   Duration all_tare_{};
   Duration own_tare_{};  // Without nested phases.
   bool met_unknown_record_ = false;

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "metrics/log/reading/jobs.h"
-#include "steptare/world_view.h"
+#include "steptare/world_merger.h"
 
 namespace steptare::internal {
 
@@ -14,18 +14,52 @@ namespace steptare::internal {
 struct ReplayOptions {
   // About how much of the run lies between two readings. The first and last are always given.
   Duration every{};
+  // Makes that less towards the end, for who looks at the latest minutes of a long run.
+  bool dense_end = false;
   Warn warn;
   std::function<void(std::size_t log, const TareRecord&)> on_tare;
+  std::function<void(std::size_t log, const Event&)> on_event;
   // A reading of one rank.
   std::function<void(std::size_t log, const Snapshot&)> on_rank;
   // A reading of the job, after those of its ranks. With several ranks, `world` is set in it.
   std::function<void(const Snapshot&)> on_job;
 };
 
-// Returns the last reading of the job. Throws BadLog.
-Snapshot Replay(const Attempt& attempt, const ReplayOptions& options);
+class Player {
+ public:
+  Player(Attempt attempt, ReplayOptions options);
 
-// The attempts' last readings as one: counters summed, and gauges of the last.
-Snapshot JoinAttempts(const std::vector<Snapshot>& attempts);
+  // Returns the last reading of the job. Throws BadLog.
+  Snapshot Play();
+
+  // After Play, while some log is running: plays what has been appended since, and gives a reading
+  // if anything has changed. Throws BadLog, also if a log has shrunk.
+  std::optional<Snapshot> PlayOn(UnixTime now);
+
+  const Attempt& attempt() const { return attempt_; }
+  // The latest reading of one log, with the outcome `killed` if its writer is gone.
+  Snapshot OfLog(std::size_t log) const;
+
+ private:
+  struct Track {
+    LogReader reader;
+    bool started = false;
+    bool done = false;
+  };
+
+  void Advance(std::size_t log, UnixTime now);
+  void Merge(std::size_t log);
+  Snapshot JobSoFar(bool last);
+
+  Attempt attempt_;
+  ReplayOptions options_;
+  std::vector<Track> tracks_;
+  std::optional<WorldMerger> merger_;
+  std::vector<TareEvent> events_;
+};
+
+inline Snapshot Replay(const Attempt& attempt, const ReplayOptions& options) {
+  return Player(attempt, options).Play();
+}
 
 }  // namespace steptare::internal

@@ -1,4 +1,4 @@
-"""The compile detectors that `watch` names."""
+"""The compile detectors and other watchers that `watch` names."""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -7,6 +7,7 @@ from typing import Any
 from steptare import _arguments, _core
 from steptare._detectors import calls, jax, torch_compile, torchscript, unwatched
 from steptare._flops import peak
+from steptare._watchers import parts, setup, stalls
 
 type Stop = Callable[[], object]
 type Starter = Callable[[_core.Run], Stop]
@@ -18,14 +19,15 @@ _STARTERS: dict[str, Starter] = {
     "cpp_extension": calls.watch_extensions,
     "torchscript": torchscript.watch,
 }
+_WATCHERS = ("parts", "resources", "stalls")
 _AUTOMATIC = (torch_compile.detector, jax.detector, calls.triton, calls.extensions)
 
 
-def choose(watch: object) -> list[Starter]:
-    """What starts each detector that is asked for. With "auto", one whose framework is not installed says nothing."""
+def choose(watch: object) -> tuple[list[str], list[Starter]]:
+    """The names that are asked for, and what starts each. With "auto", one that is not installed says nothing."""
     if watch is None:
-        return []
-    wanted = f"'auto', or a list of any of {', '.join(map(repr, _STARTERS))}"
+        return [], []
+    wanted = f"'auto', or a list of any of {', '.join(map(repr, (*_STARTERS, *_WATCHERS)))}"
     if not isinstance(watch, Iterable):
         raise _arguments.wrong_type("watch", watch, wanted)
     given = [watch] if isinstance(watch, str) else list(watch)
@@ -35,14 +37,17 @@ def choose(watch: object) -> list[Starter]:
             raise _arguments.wrong_type("an entry of watch", name, wanted)
         if name == "auto":
             names += [detector.backend for detector in _AUTOMATIC if detector.installed()]
-        elif name in _STARTERS:
+            names += _WATCHERS
+        elif name in _STARTERS or name in _WATCHERS:
             names.append(name)
         else:
             raise ValueError(f"watch has {name!r}: give {wanted}")
     if not given:
-        return []
+        return [], []
     others = functools.partial(unwatched.watch, watched=names, found=functools.partial(_found, "auto" in given))
-    return [*(_STARTERS[name] for name in dict.fromkeys(names)), others, peak.watch]
+    starters = _STARTERS | {"parts": parts.watch, "stalls": stalls.watch}
+    chosen = [starters[name] for name in dict.fromkeys(names) if name in starters]
+    return names, [*chosen, others, peak.watch, *([setup.watch] if set(names) & set(_WATCHERS) else [])]
 
 
 def _found(is_automatic: bool, run: Any, compiler: str) -> None:

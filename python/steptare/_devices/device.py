@@ -22,7 +22,7 @@ class Device(Protocol):
     def mark(self, slot: int) -> bool: ...
     def reached(self, slot: int) -> bool: ...
     def between(self, first: int, second: int) -> float:
-        """A class for several devices also has `shortest_between`."""
+        """A class for several devices also has `shortest_between`, and one with an allocator `memory`."""
 
 
 class LateValue(Protocol):
@@ -108,6 +108,20 @@ class TorchDevice:
 
     def shortest_between(self, first: int, second: int) -> float:
         return min(self._times(first, second), default=0)
+
+    def memory(self) -> tuple[float, float, float, float] | None:
+        """In use, reserved, peak and limit, of the device that is fullest. A plugged-in allocator keeps no figures."""
+        try:
+            stats, index = max(
+                ((self._backend.memory_stats(index), index) for index in self._used),
+                key=lambda each: each[0]["allocated_bytes.all.current"],
+            )
+            keys = "allocated_bytes.all.current", "reserved_bytes.all.current", "allocated_bytes.all.peak"
+            limit = self._backend.get_device_properties(index).total_memory
+            return stats[keys[0]], stats[keys[1]], stats[keys[2]], limit
+        except (AttributeError, KeyError, RuntimeError, ValueError) as error:
+            faults.pass_on(error)
+            return None
 
     def _times(self, first: int, second: int) -> list[float]:
         later = self._events[second]

@@ -21,6 +21,7 @@ _at_trace_time: Any = None
 # The calls that can be put off. They are native, so that making them starts no frame for dynamo to compile.
 add = _core.Run._add
 record = _core.Run._record
+count = _core.Run._count
 count_step = _core.Run._step  # Its scope is dropped at once.
 
 _never_compiled: list[CodeType] = []

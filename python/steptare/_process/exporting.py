@@ -41,11 +41,11 @@ def _place(wanted: str) -> Callable[[str, object], bytes]:
     return check
 
 
-def _seconds(name: str, value: object) -> float:
-    seconds = _arguments.real(name, value) or 0.0
-    if not 0 < seconds <= 86400:
+def seconds(name: str, value: object) -> float:
+    number = _arguments.real(name, value) or 0.0
+    if not 0 < number <= 86400:
         raise ValueError(f"{name} is {value!r}: give seconds, above zero and at most a day")
-    return seconds
+    return number
 
 
 def _credentials(name: str, value: object) -> object:
@@ -60,14 +60,14 @@ _CHECKS: dict[str, Callable[[str, object], object]] = {
     "log_dir": _place("the path of a folder"),
     "push": _place("the URL of a Pushgateway"),
     "push_job": _place("a name"),
-    "push_interval": _seconds,
-    "push_timeout": _seconds,
+    "push_interval": seconds,
+    "push_timeout": seconds,
     "push_delete": _arguments.flag,
     "push_ca_file": _place("the path of a file"),
     "textfile": _place("the path of a file"),
-    "textfile_interval": _seconds,
+    "textfile_interval": seconds,
     "textfile_delete": _arguments.flag,
-    "merge_interval": _seconds,
+    "merge_interval": seconds,
     "targets_file": _place("the path of a file"),
 }
 

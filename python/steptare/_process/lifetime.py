@@ -25,6 +25,8 @@ class Script(Protocol):
 
 
 script: Script | None = None
+# What ended the script, where `steptare run` has seen that.
+ending: BaseException | None = None
 _runs: list[weakref.ref["Run"]] = []
 
 
@@ -69,7 +71,7 @@ def importing_for_a_worker() -> bool:
 @atexit.register
 def finish_all() -> None:
     for run in reversed(_alive()):
-        run._end()
+        run._finalize()
 
 
 os.register_at_fork(after_in_child=_runs.clear)

@@ -30,7 +30,8 @@ def report(snapshots: list[Snapshot], json_path: str | None) -> None:
             summary for summary, each in zip(summaries, shown, strict=True) if each.global_step > each.first_step
         ]
         _write_json(json_path, dict((trained or summaries)[-1]))
-    say("".join(f"{line}\n" for line in (*summaries, *([] if has_steps(shown[-1]) else [_NOTHING]))))
+    tables = (f"{summary}\n{each._findings_text()}" for summary, each in zip(summaries, shown, strict=True))
+    say("".join(tables) + ("" if has_steps(shown[-1]) else f"{_NOTHING}\n"))
 
 
 def _summarise(snapshot: Snapshot) -> Summary:

@@ -7,11 +7,12 @@ import importlib.util
 import os
 import sys
 
+from steptare import _core
 from steptare._script.script import run_as_main
 from steptare._script.script_hooks import install_hooks
 from steptare._script.script_run import ScriptRun
 
-_RUN_OPTIONS = ("name", "serve", "log_dir", "push", "textfile", "progress", "flops")
+_RUN_OPTIONS = ("name", "serve", "log_dir", "push", "textfile", "progress", "flops", "stall_after", "abort_after")
 _PER_STEP = ("samples", "tokens")
 _CHILD_FLAG = "--started-by-lightning"
 
@@ -33,13 +34,15 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     parser.add_argument("--name", help="the run's name; by default the script's")
-    parser.add_argument("--serve", metavar="ADDR", help="serve /metrics at HOST:PORT")
+    parser.add_argument("--serve", metavar="ADDR", help="serve the page and /metrics at HOST:PORT")
     parser.add_argument("--log-dir", metavar="DIR", help="write the run's log into this folder")
     parser.add_argument("--push", metavar="URL", help="push the metrics to a Pushgateway")
     parser.add_argument("--textfile", metavar="PATH", help="write the metrics for node_exporter's text file collector")
     parser.add_argument("--json", metavar="FILE", help="write the summary as JSON")
     parser.add_argument("--progress", action="store_true", default=None, help="show step, rate and time left")
     parser.add_argument("--flops", choices=["auto"], help="count the FLOPs of each training step, for MFU")
+    parser.add_argument("--stall-after", metavar="SECONDS", type=_amount, help="a longer wait is a stall")
+    parser.add_argument("--abort-after", metavar="SECONDS", type=_amount, help="end a job that has hung so long")
     for kind in _PER_STEP:
         help_text = f"the {kind} in each training step of each process, in place of the inferred count"
         parser.add_argument(f"--{kind}-per-step", metavar="N", type=_amount, help=help_text)
@@ -65,7 +68,8 @@ def main(argv: list[str]) -> int:
     # The script may change its working directory.
     for name in ("log_dir", "textfile", "json"):
         if getattr(arguments, name):
-            setattr(arguments, name, os.path.abspath(getattr(arguments, name)))
+            path, is_remote = _core.local_path(os.fsencode(getattr(arguments, name)))
+            setattr(arguments, name, os.fsdecode(path if is_remote or not path else os.path.abspath(path)))
     if arguments.json and (os.path.isdir(arguments.json) or not os.access(os.path.dirname(arguments.json), os.W_OK)):
         parser.error(f"cannot write {arguments.json!r}: give a file in a folder that exists and is writable")
 

@@ -8,6 +8,8 @@ import runpy
 import sys
 import types
 
+from steptare._process import lifetime
+
 _OWN_FILES = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
@@ -31,10 +33,10 @@ def run_as_main(target: str, arguments: list[str], *, as_module: bool) -> None:
             with open(target, "rb") as file:
                 source = file.read()
             exec(compile(source, main.__file__, "exec", dont_inherit=True), vars(main))
-    except SystemExit:
-        raise
-    except BaseException:
-        _start_tracebacks_at_the_script()
+    except BaseException as error:
+        lifetime.ending = error
+        if not isinstance(error, SystemExit):
+            _start_tracebacks_at_the_script()
         raise
 
 

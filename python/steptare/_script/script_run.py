@@ -105,8 +105,10 @@ class ScriptRun(RunHolder):
         run._stop_detectors.append(self._stop_following)
         if self._folder is not None:
             run._report_to(os.fsencode(self._folder), self._worker is None)
+        if self._json_path:
+            run._write_json_at_sudden_end(os.fsencode(self._json_path))
         if run.address is not None:
-            closing.say(f"steptare: serving http://{run.address}/metrics\n")
+            closing.say(f"steptare: serving http://{run.address}/metrics and the page at http://{run.address}/\n")
 
     @guarded
     def _stop_following(self) -> None:
@@ -129,7 +131,10 @@ class ScriptRun(RunHolder):
             closing.remove_log(self._log_dir(), snapshot)
 
     def _log_dir(self) -> str | None:
-        return self._options.get("log_dir") or os.environ.get("STEPTARE_LOG_DIR")
+        path, is_remote = _core.local_path(
+            os.fsencode(self._options.get("log_dir") or os.environ.get("STEPTARE_LOG_DIR", ""))
+        )
+        return None if is_remote else os.fsdecode(path)
 
     # What lifetime.Script asks.
 
@@ -190,7 +195,7 @@ class ScriptRun(RunHolder):
         observer.prepare = None
         own = None
         if self._run is not None:
-            self._run.finish()
+            self._run._finalize()
             own = self._run.snapshot()
         if self._worker is not None:
             return

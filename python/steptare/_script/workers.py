@@ -11,6 +11,7 @@ from typing import Any
 
 from steptare._hooks import imports
 from steptare._hooks.taps import make_tap, never_called, take_up
+from steptare._process import lifetime
 
 # A failure here would end the worker, as when it has another Python.
 _BEGIN = """
@@ -40,6 +41,11 @@ def _target_module(process: object) -> str:
     return str(getattr(getattr(process, "_target", None), "__module__", ""))
 
 
+def _note_ending(token: object, result: object, error: BaseException | None) -> None:
+    """torch's workers hand their exception to the parent, and then exit."""
+    lifetime.ending = (error.__context__ if isinstance(error, SystemExit) and error.code else None) or error
+
+
 class Workers:
     """`settings` is asked in the parent. `begin` and `end` are called in the worker, around its work, and
     `end(False)` after each task of a pool, which kills its workers.
@@ -56,6 +62,7 @@ class Workers:
 
     def _watch_processes(self, module: Any) -> None:
         make_tap(self._before_start, never_called, module.BaseProcess.start)
+        self._runs = make_tap(take_up, _note_ending)
         self._results = make_tap(self._before_result, never_called)
         make_tap(self._before_work, self._after_work, module.BaseProcess._bootstrap)
 
@@ -76,6 +83,7 @@ class Workers:
             if self._settings is None:
                 return None
             self._begin(self._settings)
+        self._runs.attach(type(args[0]).run)
         if _target_module(args[0]) == "multiprocessing.pool":
             self._results.attach(sys.modules["multiprocessing.queues"].SimpleQueue.put)
         return True

@@ -22,12 +22,16 @@ void Fill(Value& value, std::int64_t& next) {
     value = "text" + std::to_string(++next);
   } else if constexpr (std::same_as<Value, Quality>) {
     value = Quality::kPartial;
+  } else if constexpr (std::same_as<Value, Outcome>) {
+    value = Outcome::kTerminated;
   } else if constexpr (Number<Value>) {
     value = static_cast<Value>(++next);
   } else if constexpr (Optional<Value>) {
     Fill(value.emplace(), next);
   } else if constexpr (Map<Value>) {
-    Fill(value["name"], next);
+    typename Value::key_type key;
+    Fill(key, next);
+    Fill(value[key], next);
   } else if constexpr (Array<Value>) {
     for (auto& item : value) Fill(item, next);
   } else {
@@ -91,11 +95,11 @@ void ExpectToComeBackFromTheWire() {
   Owner read;
   Take(rest, read);
   ForEachField<Owner>([&](const auto& field) {
-    EXPECT_EQ(read.*field.member == sent.*field.member, !field.Is(kLocal)) << field.key;
+    EXPECT_TRUE(read.*field.member == sent.*field.member) << field.key;
   });
 }
 
-TEST(Fields, AllButTheLocalComeBackFromTheWire) {
+TEST(Fields, AllComeBackFromTheWire) {
   ExpectToComeBackFromTheWire<Snapshot>();
   ExpectToComeBackFromTheWire<PrefixTotals>();
 }

@@ -34,6 +34,16 @@ class Device {
   virtual Duration ShortestBetween(int from_slot, int to_slot) {
     return Between(from_slot, to_slot);
   }
+
+  // Bytes, by the allocator's own count.
+  struct MemoryUse {
+    double in_use = 0;
+    double reserved = 0;
+    double peak = 0;
+    double limit = 0;  // Zero if it is not known.
+  };
+  // Asked about once a second.
+  virtual std::optional<MemoryUse> Memory() { return std::nullopt; }
 };
 
 // What matrix products are computed in.

@@ -20,10 +20,12 @@
 #include <string_view>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "steptare/compile_sink.h"
 #include "steptare/device.h"
 #include "steptare/exporter.h"
+#include "steptare/finding.h"
 #include "steptare/scope.h"
 #include "steptare/snapshot_source.h"
 #include "steptare/summary.h"
@@ -51,6 +53,14 @@ struct RunOptions {
   // Whether to drain and time the accelerator: `device`, or else libtorch's if it has one.
   bool fence = true;
   std::shared_ptr<Device> device;
+  // Whether threads of its own read the job's resources and watch for stalls. Under another clock
+  // they do not, unless one of the two limits is given.
+  bool resources = true;
+  bool stalls = true;
+  // A longer wait is a stall. By default STEPTARE_STALL_AFTER, or else learnt from the run.
+  std::optional<Duration> stall_after;
+  // A wait this long ends the process with status 124. By default STEPTARE_ABORT_AFTER, or never.
+  std::optional<Duration> abort_after;
 };
 
 struct LoopOptions {
@@ -81,16 +91,21 @@ class Run {
   }
   LoopScope OpenLoop(std::string_view prefix, LoopOptions options = {});
 
-  // The parts of a loop, for code that has no range.
+  // What a loop is made of, for code that has no range.
   Scope Phase(std::string_view prefix) noexcept;
   Scope Step() noexcept;
   Scope Time(Category category) noexcept;
+
+  // Names a part of the time in `step`, such as "forward" or "rollout". The innermost has the time.
+  PartScope Part(std::string_view name) noexcept;
 
   // A compile that no detector sees, from any thread.
   CompileSpan Compiling(std::string_view backend = "manual", bool background = false) noexcept;
 
   // Work done, for the innermost prefix. A call with a negative or non-finite amount is dropped.
   void Add(const Work& work) noexcept;
+  // The same in a unit of the program's own, such as "env_steps".
+  void Count(std::string_view unit, Amount amount = 1) noexcept;
   // The latest value of a scalar, such as the loss. It need not be finite.
   void Record(std::string_view name, double value) noexcept;
   // The same for a number that is still on an accelerator: see Later in steptare/torch_device.h.
@@ -105,13 +120,21 @@ class Run {
   steptare::Summary Summary() const;
   // The figures of an interval, such as one epoch.
   steptare::Summary Summary(const steptare::Snapshot& since) const;
+  // Why the run is slow, the dearest cause first.
+  std::vector<Finding> Findings() const;
+  // Adds to the set-up that the log records and `steptare compare` shows, such as "batch_size".
+  void Describe(std::string_view key, std::string_view value) noexcept;
   // The page that a scrape gives.
   std::string MetricsText() const;
 
   // The run keeps the exporter until it ends. Throws for bad options, or after the end.
   void AddExporter(std::shared_ptr<Exporter> exporter, ExporterOptions options = {});
 
-  // Closes what is open, and waits for the exporters' last call. Later recording is ignored.
+  // Gives the run the outcome `failed` when it ends.
+  void Fail(std::string_view cause, std::string_view message = {});
+
+  // Closes what is open, and waits for the exporters' last call. Later recording is ignored. In a
+  // `catch`, the run has failed with that exception.
   steptare::Summary Finish();
 
   SnapshotSource snapshots() const;

@@ -1,9 +1,10 @@
-// The open parts of a run: phases, steps, categories and loops. Each is for one thread at a time.
-// They never throw, and may outlive the run.
+// What is open in a run: phases, steps, categories, parts and loops. Each is for one thread at a
+// time. They never throw, and may outlive the run.
 #pragma once
 
 #include <cstdint>
 #include <memory>
+#include <utility>
 
 #include "steptare/compile_sink.h"
 
@@ -36,6 +37,35 @@ class [[nodiscard]] Scope {
   Kind kind_ = Kind::kCategory;
   int exceptions_ = 0;
   CompileSpan compile_;
+};
+
+// A part of a step: see Run::Part. Open until it is closed or destroyed.
+class [[nodiscard]] PartScope {
+ public:
+  PartScope() = default;
+  PartScope(PartScope&& other) noexcept : core_(other.core_), id_(std::exchange(other.id_, 0)) {}
+  PartScope& operator=(PartScope&& other) noexcept {
+    if (this != &other) {
+      Close();
+      core_ = other.core_;
+      id_ = std::exchange(other.id_, 0);
+    }
+    return *this;
+  }
+  ~PartScope() { Close(); }
+
+  void Close() noexcept {
+    if (id_ != 0) End(core_, std::exchange(id_, 0));
+  }
+
+ private:
+  friend class Run;
+  PartScope(internal::RunCore* core, std::int64_t id) : core_(core), id_(id) {}
+  static void End(internal::RunCore* core, std::int64_t id) noexcept;
+
+  // Sharing it would cost more than the part. A run that ends under an open part leaves it behind.
+  internal::RunCore* core_ = nullptr;
+  std::int64_t id_ = 0;
 };
 
 // A loop driven by hand, for code that has no range; Run::Loop is built on it. The calls are

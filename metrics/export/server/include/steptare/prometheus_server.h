@@ -1,8 +1,7 @@
-// Serves a run's metrics at /metrics, from one snapshot per scrape, on threads of its own.
+// Serves a run's page at / and its metrics at /metrics, on threads of its own: docs/page.md.
 //
 // It may outlive the run, and then serves the final figures. In the child of a fork it is inert
-// and holds no socket. Any thread may call it. Starting one makes the process ignore SIGPIPE, as
-// the web server inside prometheus-cpp does.
+// and holds no socket. Any thread may call it.
 #pragma once
 
 #include <memory>
@@ -10,7 +9,7 @@
 #include <string>
 #include <string_view>
 
-#include "steptare/snapshot_source.h"
+#include "steptare/exporter.h"
 
 namespace steptare {
 
@@ -39,6 +38,8 @@ class PrometheusServer {
   bool serving() const { return !address_.empty(); }
   // The bound HOST:PORT; empty if nothing is served.
   const std::string& address() const { return address_; }
+  // Added to the run, it lets the page show single compiles and saves. Null if nothing is served.
+  std::shared_ptr<Exporter> tare_listener() const;
 
  private:
   struct State;

@@ -1,9 +1,8 @@
-#include "metrics/findings/findings.h"
+#include "metrics/findings/remarks.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "metrics/snapshot/table.h"
 #include "metrics/text/wording.h"
 
 namespace steptare::reports {
@@ -36,7 +35,7 @@ void OnCompiles(const JobFigures& job, Sentences& out) {
                   (job.HasRanks() ? " on rank " + std::to_string(recompiles.rank) : "") +
                   " and cost " + ShortTime(recompiles.time) + "." +
                   (reason.empty() ? "" : " The commonest reason: " + ValidUtf8(reason, 240)));
-  } else if (time > Duration::zero()) {
+  } else if (time > Duration::zero() && !job.compiles.costliest().empty()) {
     out.push_back("No recompile came" + warm_up + ".");
   }
   if (total.recompile_limit_reached) {
@@ -45,28 +44,15 @@ void OnCompiles(const JobFigures& job, Sentences& out) {
 }
 
 void OnNetTime(const PrefixTotals& prefix, Sentences& out) {
-  const double waiting = Share(prefix.Starved(), prefix.Net());
-  if (waiting >= 0.1) {
-    out.push_back(prefix.name + " waited for data for " + Percent(waiting) + " of its net time (" +
-                  ShortTime(prefix.Starved()) + "): look at the loader.");
-  }
   const double other = Share(prefix.time[Category::kOther], prefix.Net());
-  if (other >= 0.1 && prefix.steps > 0) {
+  if (other >= 0.1 && prefix.steps > 0 &&
+      prefix.time[Category::kOther] >= std::chrono::milliseconds(250)) {
     out.push_back(prefix.name + " spent " + Percent(other) +
                   " of its net time outside steps and fetches.");
   }
-  const double idle = Share(prefix.device_idle, prefix.device_busy + prefix.device_idle);
-  if (idle >= 0.1 && prefix.device_busy > Duration::zero())
-    out.push_back("The accelerator was idle for " + Percent(idle) + " of the time.");
-  const double real = prefix.work[WorkKind::kTokens];
-  const double padded = prefix.work[WorkKind::kPaddedTokens];
-  if (real > 0 && real <= 0.9 * padded) {
-    out.push_back(Percent(1 - real / padded) + " of the token positions in " + prefix.name +
-                  " were padding.");
-  }
 }
 
-void OnRate(const JobFigures& job, const PrefixTotals& prefix, Sentences& out) {
+void OnRate(const PrefixTotals& prefix, Sentences& out) {
   const Measure measure = HeadlineMeasure(prefix);
   const std::string unit = " " + measure.name() + "/s";
   const double tare = Share(prefix.gross - prefix.Net(), prefix.gross);
@@ -75,34 +61,23 @@ void OnRate(const JobFigures& job, const PrefixTotals& prefix, Sentences& out) {
                   " net. A stopwatch shows " + Rounded(*measure.Rate(prefix, Basis::kGross)) +
                   ", because " + Percent(tare) + " of its time was tare.");
   }
-  const std::vector<Stretch> stretches = job.Stretches(prefix.name, measure);
-  const std::size_t quarter = stretches.size() / 4;
-  if (quarter < 3) return;
-  const auto rate_from = [&](std::size_t first) {
-    double amount = 0;
-    double seconds = 0;
-    for (std::size_t i = first; i < first + quarter; ++i) {
-      amount += stretches[i].amount;
-      seconds += Seconds(stretches[i].net);
-    }
-    return amount / seconds;
-  };
-  const double early = rate_from(0);
-  const double late = rate_from(stretches.size() - quarter);
-  if (late <= 0.9 * early) {
-    out.push_back("The net rate fell by " + Percent(1 - late / early) + ", from " + Rounded(early) +
-                  unit + " in the first quarter of the run to " + Rounded(late) + " in the last.");
-  }
 }
 
-void OnOtherTare(const Snapshot& total, Sentences& out) {
-  for (const auto& [category, what] : {std::pair(Category::kCheckpoint, "Checkpoints"),
-                                       std::pair(Category::kPrepare, "Preparing the model")}) {
-    const Duration time = InAllPrefixes(total, category);
-    if (Share(time, total.wall) < 0.05) continue;
-    out.push_back(what + (" took " + ShortTime(time)) + ", " + Percent(Share(time, total.wall)) +
-                  " of the wall time.");
+// The kernel kills without a word, and the last reading is some seconds older than that.
+std::string MemoryHint(const JobFigures& job) {
+  const std::vector<Snapshot>& readings = job.attempts.back().readings;
+  const AmountByName& memory = readings.back().memory;
+  if (!memory.contains("available") || !memory.contains("limit")) return "";
+  const double left = memory.at("available");
+  double fall = 0;  // In 10 s.
+  if (readings.size() > 1 && readings.end()[-2].memory.contains("available")) {
+    const Snapshot& before = readings.end()[-2];
+    fall =
+        (before.memory.at("available") - left) * 10 / Seconds(readings.back().wall - before.wall);
   }
+  if (left > std::max(memory.at("limit") / 10, fall)) return "";
+  return "Only " + Bytes(left) + " of its " + Bytes(memory.at("limit")) +
+         " of memory were left, so the kernel may have killed it for want of memory.";
 }
 
 void OnAttempts(const JobFigures& job, Sentences& out) {
@@ -110,6 +85,12 @@ void OnAttempts(const JobFigures& job, Sentences& out) {
     out.push_back("The job had " + Count(std::ssize(job.attempts) - 1, "restart") +
                   ": it was down for " + ShortTime(job.Downtime()) + " and repeated " +
                   Count(job.RepeatedSteps(), "step") + ".");
+    const Goodput spent = job.Spent();
+    out.push_back("Of the " + ShortTime(spent.elapsed) + " that passed, " +
+                  Percent(Share(spent.lasting, spent.elapsed)) +
+                  " made lasting progress. Downtime cost " + ShortTime(spent.downtime) +
+                  ", start-up " + ShortTime(spent.startup) + " and repeated steps " +
+                  ShortTime(spent.repeated) + ".");
   }
   std::int64_t unlogged = std::max<std::int64_t>(0, job.total.first_step);
   for (const AttemptFigures& attempt : job.attempts) unlogged += attempt.unlogged_steps;
@@ -117,9 +98,13 @@ void OnAttempts(const JobFigures& job, Sentences& out) {
     out.push_back("The logs lack " + Count(unlogged, "step") +
                   " from before a resume, which the totals leave out.");
   }
-  if (!job.total.finished) {
-    out.push_back("The log has no end: the job is still running, or was killed at global step " +
-                  Count(job.total.global_step) + " or soon after.");
+  const Snapshot& total = job.total;
+  if (total.outcome == Outcome::kRunning)
+    out.emplace_back("The log has no end: the job is still running.");
+  if (total.outcome == Outcome::kKilled) {
+    out.push_back("The log has no end, and its writer is gone: it was killed at global step " +
+                  Count(total.global_step) + " or soon after.");
+    if (const std::string hint = MemoryHint(job); !hint.empty()) out.push_back(hint);
   }
 }
 
@@ -174,13 +159,12 @@ void OnTrust(const JobFigures& job, Sentences& out) {
 
 }  // namespace
 
-std::vector<std::string> Findings(const JobFigures& job) {
+std::vector<std::string> Remarks(const JobFigures& job) {
   Sentences out;
-  const PrefixTotals* main = MainPrefix(job.total);
-  if (main != nullptr) OnRate(job, *main, out);
-  for (const std::string& doubt : Doubts(job.total)) out.push_back(doubt);
+  const Snapshot whole = Folded(job.total);
+  const PrefixTotals* main = MainPrefix(whole);
+  if (main != nullptr) OnRate(*main, out);
   OnCompiles(job, out);
-  OnOtherTare(job.total, out);
   if (main != nullptr) OnNetTime(*main, out);
   OnRanks(job, out);
   OnAttempts(job, out);

@@ -1,5 +1,9 @@
-#include "trainer/exporters/variables.h"
+#include "metrics/process/settings.h"
 
+#include <pwd.h>
+#include <unistd.h>
+
+#include <array>
 #include <stdexcept>
 #include <string_view>
 
@@ -16,6 +20,26 @@ std::string Lower(std::string text) {
   return text;
 }
 
+std::string Trimmed(const std::string& text) {
+  constexpr const char* kSpace = " \t\r\n";
+  const std::size_t first = text.find_first_not_of(kSpace);
+  return first == text.npos ? "" : text.substr(first, text.find_last_not_of(kSpace) + 1 - first);
+}
+
+std::string WithHome(const std::string& path) {
+  if (!path.starts_with('~')) return path;
+  const std::size_t end = std::min(path.find('/'), path.size());
+  std::string home = end == 1 ? Variable("HOME") : "";
+  passwd entry{};
+  passwd* found = nullptr;
+  std::array<char, 4096> room{};
+  if (end > 1)
+    getpwnam_r(path.substr(1, end - 1).c_str(), &entry, room.data(), room.size(), &found);
+  if (end == 1 && home.empty()) getpwuid_r(getuid(), &entry, room.data(), room.size(), &found);
+  if (found != nullptr) home = found->pw_dir;
+  return home.empty() ? path : home + path.substr(end);
+}
+
 std::invalid_argument Refusal(const std::string& name, std::string_view value, const char* wanted) {
   return std::invalid_argument(name + " is '" + Printable(ValidUtf8(value, 300)) + "': give " +
                                wanted);
@@ -26,9 +50,27 @@ std::invalid_argument Refusal(const std::string& name, std::string_view value, c
 std::optional<std::string> TextSetting(const std::optional<std::string>& given,
                                        const char* variable) {
   if (given) return given;
-  std::string value = Variable(variable);
+  std::string value = Trimmed(Variable(variable));
   if (value.empty()) return std::nullopt;
   return value;
+}
+
+std::string PlaceSetting(const std::optional<std::string>& given, const char* variable,
+                         bool is_path) {
+  std::string text = Trimmed(TextSetting(given, variable).value_or(""));
+  const std::string word = Lower(text);
+  // As an address, 0 is any free port.
+  if (word == "off" || word == "false" || word == "no" || word == "none" ||
+      (is_path && word == "0"))
+    return "";
+  if (!is_path) return text;
+  return WithHome(word.starts_with("file:///") ? text.substr(7) : text);
+}
+
+bool IsRemote(std::string_view path) {
+  // A path object has made one slash of the two.
+  const std::size_t colon = path.find(":/");
+  return colon != path.npos && colon > 1 && path.find('/') > colon;
 }
 
 std::optional<bool> FlagSetting(std::optional<bool> given, const char* variable) {

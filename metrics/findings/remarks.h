@@ -1,4 +1,4 @@
-// Plain sentences on what a job's figures show. A pure function.
+// Plain sentences on what a job's figures show, beside the findings. A pure function.
 #pragma once
 
 #include <string>
@@ -9,6 +9,6 @@
 namespace steptare::reports {
 
 // The sentences hold users' text as it is.
-std::vector<std::string> Findings(const JobFigures& job);
+std::vector<std::string> Remarks(const JobFigures& job);
 
 }  // namespace steptare::reports

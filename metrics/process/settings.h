@@ -1,5 +1,6 @@
-// A setting from the code, or else from its environment variable. A variable that is empty counts
-// as unset, and a bad one throws std::invalid_argument with its name.
+// A setting from the code, or else from its environment variable. Spaces and line ends around a
+// variable's value are dropped. One that is empty counts as unset, and a bad one throws
+// std::invalid_argument with its name.
 #pragma once
 
 #include <optional>
@@ -11,6 +12,14 @@ namespace steptare::internal {
 
 std::optional<std::string> TextSetting(const std::optional<std::string>& given,
                                        const char* variable);
+
+// An address or a path; empty for none, which `off`, `false`, `no` and `none` mean too. In a path,
+// `~` is the home folder.
+std::string PlaceSetting(const std::optional<std::string>& given, const char* variable,
+                         bool is_path);
+
+// Such as s3://bucket/runs.
+bool IsRemote(std::string_view path);
 
 // From 1, true, yes or on, and 0, false, no or off, in any case.
 std::optional<bool> FlagSetting(std::optional<bool> given, const char* variable);

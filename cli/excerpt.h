@@ -1,0 +1,25 @@
+// How much of a long run `trace` and `backfill` write.
+#pragma once
+
+#include <cstdint>
+
+#include "cli/choose_job.h"
+
+namespace steptare::reports {
+
+struct Excerpt {
+  // In the job's wall time.
+  Duration from{};
+  Duration to = Duration::max();
+  // What the output is thinned to, about.
+  double bytes = 100e6;
+  // Told the share of the job that has been read.
+  std::function<void(double)> progress = [](double) {};
+
+  bool Has(Duration at) const { return at >= from && at <= to; }
+  Duration Length(const Job& job) const {
+    return std::max(std::min(to, job.Wall()) - from, Duration{});
+  }
+};
+
+}  // namespace steptare::reports

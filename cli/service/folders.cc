@@ -1,0 +1,81 @@
+#include "cli/service/folders.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace steptare::reports {
+
+namespace fs = std::filesystem;
+
+bool Folders::Refresh(const fs::path& root, const fs::path& path, File& file) {
+  struct stat status{};
+  if (lstat(path.c_str(), &status) != 0) return false;
+  if (S_ISLNK(status.st_mode)) {
+    std::error_code error;
+    const fs::path inside =
+        fs::canonical(path, error).lexically_relative(fs::canonical(root, error));
+    if (inside.empty() || *inside.begin() == ".." || stat(path.c_str(), &status) != 0) status = {};
+  }
+  const decltype(file.stamp) stamp(status.st_size, status.st_mtime, status.st_ino);
+  if (stamp == file.stamp) return false;
+  const bool grew = file.logs.size() == 1 && file.logs[0].spool == nullptr &&
+                    std::get<2>(file.stamp) == status.st_ino && !file.logs[0].finished &&
+                    status.st_size >= file.logs[0].size && internal::IsNamedAsLog(path);
+  file = {.stamp = stamp, .seen = true};
+  if (status.st_size == 0 || !S_ISREG(status.st_mode)) return true;
+  try {
+    std::vector<internal::Extent> extents(1, {.path = path, .size = status.st_size});
+    if (!grew) extents = internal::ExtentsOf(path);
+    for (const internal::Extent& extent : extents)
+      file.logs.push_back(internal::ReadOutline(extent));
+  } catch (const internal::BadLog& error) {
+    if (internal::IsNamedAsLog(path)) file.fault = error.what();
+  }
+  return true;
+}
+
+bool Folders::Look(bool all, const std::function<bool(const std::string&)>& followed) {
+  const internal::UnixTime long_ago = std::chrono::system_clock::now() - std::chrono::minutes(1);
+  bool changed = false;
+  std::map<std::string, std::string> faults;
+  for (const fs::path& root : roots_) {
+    try {
+      for (const fs::path& path : internal::LogFilesIn(root)) {
+        File& file = files_[path.native()];
+        file.seen = true;
+        const auto rests = [&](const internal::LogOutline& log) {
+          // One that has made no step may yet turn out to resume another.
+          return log.finished ? log.last_write < long_ago
+                              : log.made_steps && followed(path.native());
+        };
+        if (all || file.logs.empty() || !std::ranges::all_of(file.logs, rests))
+          changed = Refresh(root, path, file) || changed;
+      }
+    } catch (const internal::BadLog& error) {
+      if (std::error_code ignored; fs::exists(root, ignored)) faults[root.native()] = error.what();
+    }
+  }
+  changed =
+      std::erase_if(files_, [](const auto& file) { return !file.second.seen; }) > 0 || changed;
+  for (auto& [path, file] : files_) file.seen = false;
+  return std::exchange(faults_, faults) != faults || changed;
+}
+
+std::vector<internal::LogOutline> Folders::Logs() const {
+  std::vector<internal::LogOutline> logs;
+  for (const auto& [path, file] : files_)
+    logs.insert(logs.end(), file.logs.begin(), file.logs.end());
+  return internal::WithoutCopies(std::move(logs), [](const std::string&) {});
+}
+
+std::map<std::string, std::string> Folders::Faults() const {
+  std::map<std::string, std::string> faults = faults_;
+  for (const auto& [path, file] : files_) {
+    if (!file.fault.empty()) faults[path] = file.fault;
+  }
+  return faults;
+}
+
+}  // namespace steptare::reports

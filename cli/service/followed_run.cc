@@ -1,0 +1,147 @@
+#include "cli/service/followed_run.h"
+
+#include <algorithm>
+
+#include "metrics/findings/join_attempts.h"
+
+namespace steptare::reports {
+namespace {
+
+constexpr std::int64_t kQuickToRead = 8 << 20;
+
+void Ignore(const std::string& /*warning*/) {}
+
+// With the counters of the attempts before it added, so that none falls at a restart.
+std::shared_ptr<const WorldView> WorldOverAttempts(const JobFigures& job) {
+  if (job.attempts.back().world == nullptr) return nullptr;
+  auto world = std::make_shared<WorldView>(*job.attempts.back().world);
+  world->attempt = static_cast<int>(job.attempts.size());
+  world->mean_lost = {};
+  std::vector<Snapshot> counters;
+  for (const AttemptFigures& attempt : job.attempts) {
+    counters.push_back(
+        {.prefixes = attempt.world != nullptr ? attempt.world->counters : attempt.last().prefixes});
+    for (const Cause cause : kCauses)
+      world->mean_lost[cause] +=
+          attempt.world != nullptr ? attempt.world->mean_lost[cause] : Duration{};
+  }
+  world->counters = internal::JoinAttempts(counters).prefixes;
+  return world;
+}
+
+}  // namespace
+
+FollowedRun::FollowedRun(std::string id, Job job, const Listener& listener)
+    : id_(std::move(id)), job_(std::move(job)) {
+  try {
+    follower_ = std::make_unique<Follower>(job_, Ignore, /*dense_end=*/true);
+    Publish(listener);
+    ReadOn(listener);
+  } catch (const std::exception& error) {
+    SetDamaged(error.what());
+  }
+}
+
+FollowedRun::FollowedRun(std::string id, const std::string& fault) : id_(std::move(id)) {
+  SetDamaged(fault);
+}
+
+void FollowedRun::SetDamaged(const std::string& fault) {
+  follower_.reset();
+  Overview run{.id = id_, .name = id_, .state = "damaged", .outcome = "damaged", .detail = fault};
+  if (!job_.attempts.empty()) {
+    run.name = job_.name();
+    run.start = job_.attempts.front().Start();
+    run.ranks = job_.attempts.back().lead().header.identity.world_size;
+  }
+  overview_ = std::make_shared<Overview>(std::move(run));
+}
+
+void FollowedRun::Publish(const Listener& listener) {
+  const JobFigures figures = follower_->chronicle().Figures(/*history=*/false);
+  auto run = std::make_shared<Overview>(OverviewOf(figures));
+  run->id = id_;
+  job_.attempts.back() = follower_->last_attempt();
+  world_ = WorldOverAttempts(figures);
+  if (listener) listener(*run, figures);
+  overview_ = std::move(run);
+}
+
+bool FollowedRun::IsFollowing() const {
+  return follower_ != nullptr &&
+         std::ranges::any_of(job_.attempts.back().logs, &internal::LogOutline::running);
+}
+
+bool FollowedRun::Covers(const Job& job) const {
+  const auto same = [&](const internal::LogOutline& own, const internal::LogOutline& other) {
+    // A damaged log stays so as it grows.
+    const bool grows = own.running && (follower_ != nullptr || other.size >= own.size);
+    return own.path.native() == other.path.native() && own.header == other.header &&
+           (grows || own.size == other.size);
+  };
+  return !stale_ && std::ranges::equal(job_.attempts, job.attempts, [&](auto& own, auto& other) {
+    return std::ranges::equal(own.logs, other.logs, same);
+  });
+}
+
+bool FollowedRun::ReadOn(const Listener& listener) {
+  if (follower_ == nullptr || stale_) return !stale_;
+  const internal::UnixTime now = std::chrono::system_clock::now();
+  const std::scoped_lock lock(mutex_);
+  try {
+    if (IsFollowing() && follower_->ReadOn(now)) Publish(listener);
+  } catch (const std::exception&) {
+    stale_ = true;
+    return false;
+  }
+  if (IsFollowing() || now - job_.attempts.back().LastWrite() < kRecentlyEnded) return true;
+  std::int64_t bytes = 0;
+  for (const internal::Attempt& attempt : job_.attempts) {
+    for (const internal::LogOutline& log : attempt.logs) bytes += log.size - log.begin;
+  }
+  if (bytes > kQuickToRead) chronicle_ = follower_->chronicle();
+  follower_.reset();
+  world_.reset();
+  return true;
+}
+
+std::vector<std::string> FollowedRun::LivePaths() const {
+  std::vector<std::string> paths;
+  if (!IsFollowing() || stale_) return paths;
+  for (const internal::LogOutline& log : job_.attempts.back().logs) {
+    if (log.running) paths.push_back(log.path.native());
+  }
+  return paths;
+}
+
+std::shared_ptr<const Overview> FollowedRun::overview() const {
+  const std::scoped_lock lock(mutex_);
+  return overview_;
+}
+
+JobFigures FollowedRun::Figures() const {
+  std::unique_lock lock(mutex_);
+  if (overview_->state == "damaged") throw internal::BadLog(overview_->detail);
+  const std::optional<Chronicle> kept = follower_ != nullptr ? follower_->chronicle() : chronicle_;
+  const Job job = job_;
+  lock.unlock();
+  return kept ? kept->Figures() : Follower(job, Ignore, /*dense_end=*/true).chronicle().Figures();
+}
+
+std::vector<Snapshot> FollowedRun::Readings() const {
+  const std::scoped_lock lock(mutex_);
+  std::vector<Snapshot> readings;
+  if (follower_ == nullptr) return readings;
+  // A log is some seconds old, and that of a rank which hangs whole grows no more.
+  const Duration now = std::chrono::system_clock::now().time_since_epoch();
+  for (auto& [rank, own] : follower_->Ranks()) {
+    own.identity.run = id_;
+    if (own.outcome == Outcome::kRunning)
+      own.last_step_age += std::max(now - own.end_unix, Duration{});
+    readings.push_back(std::move(own));
+  }
+  readings.front().world = world_;
+  return readings;
+}
+
+}  // namespace steptare::reports

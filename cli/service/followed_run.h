@@ -1,0 +1,54 @@
+// One run of the service. One thread updates it, and any may read.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "cli/read_figures.h"
+#include "metrics/findings/overview.h"
+#include "steptare/metric_families.h"
+
+namespace steptare::reports {
+
+// For how long a run that has ended stays in /metrics.
+inline constexpr std::chrono::minutes kRecentlyEnded{15};
+
+class FollowedRun {
+ public:
+  // Told of each new state of the run.
+  using Listener = std::function<void(const Overview&, const JobFigures&)>;
+
+  FollowedRun(std::string id, Job job, const Listener& listener);
+  // A file that is no readable log.
+  FollowedRun(std::string id, const std::string& fault);
+
+  // Whether it holds all that these logs had, or will read it.
+  bool Covers(const Job& job) const;
+  // Reads what was appended. False if a log was cut or replaced, so that it must be read afresh.
+  bool ReadOn(const Listener& listener);
+  std::vector<std::string> LivePaths() const;
+
+  std::shared_ptr<const Overview> overview() const;
+  // Throws internal::BadLog.
+  JobFigures Figures() const;
+  // Each rank's metrics and the world view, while the run is live or has ended recently.
+  std::vector<Snapshot> Readings() const;
+
+ private:
+  bool IsFollowing() const;
+  void Publish(const Listener& listener);
+  void SetDamaged(const std::string& fault);
+
+  const std::string id_;
+  Job job_;  // The logs of its last attempt are as far as they have been read.
+  bool stale_ = false;
+  mutable std::mutex mutex_;
+  std::shared_ptr<const Overview> overview_;
+  // Dropped some time after the end, where the logs are quick to read again.
+  std::unique_ptr<Follower> follower_;
+  std::optional<Chronicle> chronicle_;
+  std::shared_ptr<const WorldView> world_;
+};
+
+}  // namespace steptare::reports

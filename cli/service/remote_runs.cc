@@ -1,0 +1,77 @@
+#include "cli/service/remote_runs.h"
+
+#include <simdjson.h>
+
+#include "metrics/export/push/http_client.h"
+#include "metrics/process/settings.h"
+
+namespace steptare::reports {
+namespace {
+
+Overview ParseRun(simdjson::dom::object from) {
+  const auto text = [](simdjson::dom::object of, const char* key) {
+    return std::string(of[key].get_string().value());
+  };
+  const auto number = [&](const char* key) -> std::optional<double> {
+    if (from[key].is_null()) return std::nullopt;
+    return std::clamp(from[key].get_double().value(), 0.0, 9e18);
+  };
+  Overview run{.id = text(from, "id"),
+               .name = text(from, "name"),
+               .state = text(from, "state"),
+               .outcome = text(from, "outcome"),
+               .detail = text(from, "detail"),
+               .start = internal::UnixTime(std::chrono::seconds(
+                   static_cast<std::int64_t>(std::min(number("start_unix").value_or(0), 9e9)))),
+               .wall = number("wall").value_or(0),
+               .ranks = static_cast<int>(std::min(number("ranks").value_or(1), 1e9)),
+               .rate = number("rate"),
+               .unit = text(from, "unit"),
+               .in_doubt = from["in_doubt"].get_bool(),
+               .global_step = static_cast<std::int64_t>(number("global_step").value_or(0)),
+               .seconds_left = number("seconds_left")};
+  if (const auto total = number("total_steps")) run.total_steps = static_cast<std::int64_t>(*total);
+  const simdjson::dom::array findings = from["findings"];
+  for (const simdjson::dom::object finding : findings) {
+    run.findings.push_back({text(finding, "code"), text(finding, "prefix"),
+                            finding["seconds"].get_double(), finding["speedup"].get_double(),
+                            text(finding, "text"), text(finding, "advice")});
+  }
+  return run;
+}
+
+}  // namespace
+
+std::vector<Overview> FetchRuns(std::string url) {
+  if (url.find("://") == url.npos) url.insert(0, "http://");
+  url.erase(std::min(url.find_first_of("?#"), url.size()));
+  for (const std::string_view ending : {"/", "/metrics", "/api/runs"}) {
+    if (url.ends_with(ending)) url.resize(url.size() - ending.size());
+  }
+  const std::size_t at = url.rfind('@');
+  const std::string shown = at == url.npos ? url : url.substr(at + 1);
+  std::string body;
+  try {
+    internal::Send(
+        {.method = "GET",
+         .url = url + "/api/runs",
+         .credentials =
+             at == url.npos ? internal::TextSetting({}, "STEPTARE_SERVE_AUTH").value_or("") : "",
+         .timeout = std::chrono::seconds(10),
+         .reply = &body});
+  } catch (const std::runtime_error& error) {
+    throw std::runtime_error("no list of runs from " + shown + ": " + error.what());
+  }
+  try {
+    simdjson::dom::parser parser;
+    const simdjson::dom::array listed = parser.parse(body);
+    std::vector<Overview> runs;
+    for (const simdjson::dom::object run : listed) runs.push_back(ParseRun(run));
+    return runs;
+  } catch (const simdjson::simdjson_error&) {
+    throw std::runtime_error(shown +
+                             " answers, but is neither a job's endpoint nor steptare serve");
+  }
+}
+
+}  // namespace steptare::reports

@@ -1,0 +1,14 @@
+// The runs that a job's endpoint or a service lists.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "metrics/findings/overview.h"
+
+namespace steptare::reports {
+
+// `url` may hold USER:PASSWORD@, else STEPTARE_SERVE_AUTH is sent. Throws std::runtime_error.
+std::vector<Overview> FetchRuns(std::string url);
+
+}  // namespace steptare::reports

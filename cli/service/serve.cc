@@ -1,0 +1,170 @@
+#include "cli/service/serve.h"
+
+#include <csignal>
+#include <future>
+
+#include "cli/service/runs.h"
+#include "cli/service/webhook.h"
+#include "metrics/export/server/routes.h"
+#include "metrics/export/server/web_server.h"
+#include "metrics/page/page.h"
+#include "metrics/process/environment.h"
+#include "metrics/process/settings.h"
+#include "steptare/metrics_text.h"
+
+namespace steptare::reports {
+namespace {
+
+// A family stands once, with the series of all runs.
+std::string AllMetrics(const Runs& runs) {
+  const auto all = runs.All();
+  using Families =
+      std::map<std::string, std::string, std::less<>>;  // The series, by their heading.
+  std::atomic<std::size_t> next{0};
+  const auto gather = [&] {
+    Families families;
+    for (std::size_t i = 0; (i = next++) < all.size();) {
+      std::vector<MetricFamily> joined;
+      for (const Snapshot& reading : all[i]->Readings()) {
+        std::vector<MetricFamily> own = MetricFamilies(reading);
+        for (std::size_t f = 0; f < joined.size(); ++f)
+          std::ranges::move(own[f].series, std::back_inserter(joined[f].series));
+        if (joined.empty()) joined = std::move(own);
+      }
+      if (joined.empty()) continue;
+      const std::string text = MetricsText(std::move(joined));
+      for (std::string_view rest = text; !rest.empty();) {
+        const std::size_t body = rest.find('\n', rest.find("\n# TYPE") + 1) + 1;
+        const std::size_t end = std::min(rest.find("\n# HELP", body), rest.size() - 1) + 1;
+        families[std::string(rest.substr(0, body))] += rest.substr(body, end - body);
+        rest.remove_prefix(end);
+      }
+    }
+    return families;
+  };
+  std::future<Families> helper = std::async(gather);
+  Families first = gather();
+  Families second = helper.get();
+  std::size_t size = 4096;
+  for (const auto& [heading, series] : second) {
+    first.try_emplace(heading);
+    size += series.size();
+  }
+  for (const auto& [heading, series] : first) size += heading.size() + series.size();
+  std::string text;
+  text.reserve(size);
+  for (const auto& [heading, series] : first)
+    text.append(heading).append(series).append(second[heading]);
+  return text;
+}
+
+std::vector<const Overview*> Pointers(const std::vector<std::shared_ptr<const Overview>>& runs) {
+  std::vector<const Overview*> pointers(runs.size());
+  std::ranges::transform(runs, pointers.begin(), [](auto& run) { return run.get(); });
+  return pointers;
+}
+
+std::string RunsJson(const Runs& runs) {
+  const auto overviews = runs.Overviews();
+  std::vector<const Overview*> sorted = Pointers(overviews);
+  SortRuns(sorted, "");
+  std::string json = "[";
+  for (const Overview* run : sorted) AppendJson(json += json.size() > 1 ? ",\n" : "", *run);
+  return json + "]\n";
+}
+
+internal::WebReply ServicePage(const Runs& runs, const internal::WebRequest& request,
+                               const std::string& nonce) {
+  const auto [first, end] = request.query.equal_range("run");
+  if (first == end) {
+    const auto overviews = runs.Overviews();
+    return {.body =
+                ListPage(Pointers(overviews),
+                         {nonce, request.Value("q"), request.Value("sort"),
+                          internal::ParseNumber<std::size_t>(request.Value("page")).value_or(0)})};
+  }
+  if (std::distance(first, end) > 2)
+    return {.status = 400,
+            .body = MessagePage("Too many runs", "Choose two to lay over each other.", "")};
+  std::vector<Listed> chosen;
+  for (auto each = first; each != end; ++each) {
+    const std::string& id = each->second;
+    const auto run = runs.Find(id);
+    if (run == nullptr)
+      return {.status = 404, .body = MessagePage(id, "The folders hold no log of this run.", "")};
+    try {
+      chosen.push_back({id, run->Figures()});
+    } catch (const internal::BadLog& error) {
+      return {.body = MessagePage(id, std::string("Its log is damaged: ") + error.what(), nonce)};
+    }
+  }
+  if (chosen.size() == 2) return {.body = OverlayPage(chosen[0], chosen[1], nonce)};
+  return {.body = RunPage(chosen[0].figures, {nonce, internal::RangeOf(request), chosen[0].id})};
+}
+
+}  // namespace
+
+std::vector<std::filesystem::path> FoldersOf(const std::vector<std::string>& names) {
+  std::vector<std::filesystem::path> folders;
+  for (const std::string& name : names) {
+    const std::string path =
+        name.starts_with('~') ? internal::PlaceSetting(name, "", /*is_path=*/true) : name;
+    std::error_code error;
+    if (internal::IsRemote(path))
+      throw std::invalid_argument(name + " is a remote address: give a local or mounted folder");
+    if (std::filesystem::exists(path, error) && !std::filesystem::is_directory(path, error))
+      throw std::invalid_argument(name + " is no folder: give the one that the logs are in");
+    folders.emplace_back(path);
+  }
+  return folders;
+}
+
+void Serve(const ServeOptions& options, const Warn& say) {
+  const std::vector<std::filesystem::path> folders = FoldersOf(options.folders);
+  const internal::ListenAddress address =
+      internal::ParseListenAddress(internal::PlaceSetting(options.listen, "", false));
+  std::optional<BasicAuth> auth;
+  if (const auto text = internal::TextSetting({}, "STEPTARE_SERVE_AUTH"))
+    auth = internal::ParseAuth(*text);
+  // Nothing is held that a sudden end would lose.
+  for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int) { _exit(0); });
+  std::signal(SIGPIPE, SIG_IGN);
+  std::optional<Webhook> webhook;
+  if (const auto url = internal::TextSetting(options.webhook, "STEPTARE_WEBHOOK"))
+    webhook.emplace(*url, say);
+  Runs runs(folders, [&](const Overview& run, const JobFigures& job) {
+    if (webhook) webhook->Note(run, job);
+  });
+  std::promise<void> reading;
+  // The first requests wait a little for the first reading, and then get what there is.
+  const auto ready = [&runs, read = reading.get_future().share(),
+                      until = std::chrono::steady_clock::now() +
+                              std::chrono::seconds(8)]() -> const Runs& {
+    read.wait_until(until);
+    return runs;
+  };
+  std::optional<internal::WebServer> server;
+  try {
+    server.emplace(address, auth,
+                   internal::RoutesOf({.metrics = [=] { return AllMetrics(ready()); },
+                                       .runs = [=] { return RunsJson(ready()); },
+                                       .page =
+                                           [=](auto& request, auto& nonce) {
+                                             return ServicePage(ready(), request, nonce);
+                                           }}));
+  } catch (const std::runtime_error& error) {
+    throw std::runtime_error("cannot listen on " + address.Text() + ": " + error.what() +
+                             "; give --listen another address");
+  }
+  say("serving http://" + server->address().Text() + "/");
+  for (const std::filesystem::path& folder : folders) {
+    if (std::error_code error; !std::filesystem::exists(folder, error))
+      say(folder.string() + " is not there yet, and is waited for");
+  }
+  runs.Update();
+  reading.set_value();
+  if (webhook) webhook->Begin();
+  for (;; runs.Update()) std::this_thread::sleep_for(std::chrono::seconds(1));
+}
+
+}  // namespace steptare::reports

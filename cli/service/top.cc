@@ -1,0 +1,181 @@
+#include "cli/service/top.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <iostream>
+#include <sstream>
+
+#include "cli/service/remote_runs.h"
+#include "cli/service/runs.h"
+#include "cli/service/serve.h"
+#include "cli/service/terminal.h"
+#include "metrics/page/page.h"
+#include "metrics/process/environment.h"
+#include "metrics/snapshot/table.h"
+
+namespace steptare::reports {
+namespace {
+
+using Source = std::function<std::vector<Overview>()>;
+constexpr std::array kOrders = {"", "name", "-rate", "-progress", "-finding"};
+
+Source SourceOf(const std::vector<std::string>& places) {
+  const std::string& first = places.front();
+  std::error_code error;
+  if (places.size() == 1 && first.find(':') != first.npos &&
+      !std::filesystem::exists(first, error) &&
+      (first.starts_with("http") || first.find("://") == first.npos)) {
+    return [first] { return FetchRuns(first); };
+  }
+  const std::vector<std::filesystem::path> folders = FoldersOf(places);
+  for (const std::filesystem::path& folder : folders) {
+    if (!std::filesystem::exists(folder, error))
+      throw std::invalid_argument(folder.string() +
+                                  ": no such folder; give one with run logs, or a URL");
+  }
+  return [runs = std::make_shared<Runs>(folders)] {
+    runs->Update();
+    std::vector<Overview> listed;
+    for (const auto& run : runs->Overviews()) listed.push_back(*run);
+    return listed;
+  };
+}
+
+std::vector<std::string> Lines(const std::string& text) {
+  std::vector<std::string> lines;
+  std::istringstream stream(text);
+  for (std::string line; std::getline(stream, line);) lines.push_back(line);
+  return lines;
+}
+
+std::vector<const Overview*> Sorted(const std::vector<Overview>& runs, const char* by,
+                                    const std::string& search = "") {
+  std::vector<const Overview*> sorted;
+  for (const Overview& run : runs) {
+    if ((run.id + " " + run.state).find(search) != std::string::npos) sorted.push_back(&run);
+  }
+  SortRuns(sorted, by);
+  return sorted;
+}
+
+std::string RunsTable(std::span<const Overview* const> runs, std::size_t longest_name) {
+  std::vector<Row> rows = {
+      {"run", "outcome", "net rate", "global step", "left", "top finding", "ranks", "wall time"}};
+  for (const Overview* run : runs) {
+    rows.push_back({ValidUtf8(run->id, longest_name), run->state, run->RateText(),
+                    run->ProgressText(),
+                    run->seconds_left ? ShortTime(std::round(*run->seconds_left)) : "",
+                    run->FindingText(), Count(run->ranks), ShortTime(run->wall)});
+  }
+  return AlignColumns(rows);
+}
+
+std::string Plain(const std::vector<Overview>& runs) {
+  const std::vector<const Overview*> sorted = Sorted(runs, "");
+  std::string out = RunsTable(sorted, 256) + (runs.empty() ? "No run log yet.\n" : "");
+  for (const Overview* run : sorted) {
+    if (runs.size() == 1 || (run->state != "running" && run->state != "finished"))
+      out += "\n" + Printable(run->id) + ": " + Printable(run->detail) + "\n";
+  }
+  return out + (runs.size() == 1 ? FindingsText(runs[0].findings) : "");
+}
+
+class Screen {
+ public:
+  void Draw(const std::vector<Overview>& runs, const std::string& fault) {
+    const auto [height, width] = Terminal::Size();
+    const std::vector<const Overview*> sorted = Sorted(runs, kOrders.at(order_), search_);
+    const auto found = std::ranges::find(sorted, chosen_, &Overview::id);
+    const std::ptrdiff_t place =
+        std::clamp<std::ptrdiff_t>((found == sorted.end() ? 0 : found - sorted.begin()) + move_, 0,
+                                   std::max<std::ptrdiff_t>(std::ssize(sorted) - 1, 0));
+    if (std::exchange(move_, 0) != 0 && !sorted.empty()) chosen_ = sorted[place]->id;
+    std::vector<Terminal::Line> lines = {
+        {searching_ ? "search: " + Printable(search_) + "_"
+                    : "steptare top: " + Count(std::ssize(sorted), "run") +
+                          (order_ > 0 ? std::string(" by ") + kOrders.at(order_) : "") +
+                          ".  j, k choose   s sort   / search   q quit",
+         "1"}};
+    if (!fault.empty()) lines.push_back({"These figures are old: " + Printable(fault), "31"});
+    const std::ptrdiff_t room =
+        std::max<std::ptrdiff_t>(static_cast<std::ptrdiff_t>(height - height / 3) - 3, 1);
+    const std::ptrdiff_t first = place / room * room;
+    const auto shown = std::span(sorted).subspan(first, std::min(room, std::ssize(sorted) - first));
+    const std::vector<std::string> table =
+        Lines(RunsTable(shown, std::max<std::size_t>(width / 4, 24)));
+    lines.push_back({table[0], "4"});
+    for (std::ptrdiff_t i = 0; i < std::ssize(shown); ++i) {
+      const std::string& state = shown[i]->state;
+      lines.push_back({table[i + 1], first + i == place    ? "7"
+                                     : state == "running"  ? "32"
+                                     : state == "finished" ? "0"
+                                                           : "31"});
+    }
+    if (!sorted.empty()) {
+      for (std::string line : Lines("\n" + Printable(sorted[place]->detail) + "\n" +
+                                    FindingsText(sorted[place]->findings))) {
+        for (std::size_t end = 0;
+             line.size() > width && (end = line.rfind(' ', width)) != line.npos && end > 8;
+             line.replace(0, end, "    "))
+          lines.push_back({line.substr(0, end), "0"});
+        lines.push_back({line, "0"});
+      }
+    }
+    Terminal::Show(lines);
+  }
+
+  // False to quit.
+  bool Press(char key) {
+    if (key == '\x04' || (key == 'q' && !searching_)) return false;
+    if (searching_) {
+      searching_ = key != '\n' && key != '\r' && key != '\x1b';
+      if (key == '\x7f' || key == '\b')
+        search_.resize(std::max<std::size_t>(search_.size(), 1) - 1);
+      else if (searching_)
+        search_ += key;
+      return true;
+    }
+    if (key == '/') search_.clear();
+    searching_ = key == '/';
+    move_ += key == 'j' ? 1 : key == 'k' ? -1 : 0;
+    if (key == 's') order_ = (order_ + 1) % kOrders.size();
+    return true;
+  }
+
+ private:
+  std::string chosen_;
+  std::ptrdiff_t move_ = 0;
+  std::size_t order_ = 0;
+  std::string search_;
+  bool searching_ = false;
+};
+
+}  // namespace
+
+void Top(const std::vector<std::string>& places, bool once) {
+  const Source source = SourceOf(places);
+  std::vector<Overview> runs = source();
+  if (once || isatty(STDOUT_FILENO) == 0 || internal::Variable("TERM") == "dumb") {
+    std::cout << Plain(runs) << std::flush;
+    return;
+  }
+  const Terminal terminal;
+  Screen screen;
+  std::string fault;
+  for (auto read = std::chrono::steady_clock::now();;) {
+    screen.Draw(runs, fault);
+    if (!std::ranges::all_of(Terminal::Keys(1000), [&](char key) { return screen.Press(key); }))
+      return;
+    if (std::chrono::steady_clock::now() - read < std::chrono::seconds(1)) continue;
+    try {
+      runs = source();
+      fault.clear();
+    } catch (const std::runtime_error& error) {
+      fault = error.what();
+    }
+    read = std::chrono::steady_clock::now();
+  }
+}
+
+}  // namespace steptare::reports

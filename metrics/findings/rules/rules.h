@@ -1,0 +1,26 @@
+// What the rules of findings share. docs/findings.md states them, with their thresholds.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "steptare/finding.h"
+#include "steptare/world_view.h"
+
+namespace steptare::internal {
+
+void AddPriced(const Snapshot& job, std::vector<Finding>& out);
+void AddUnpriced(const Snapshot& job, std::vector<Finding>& out);
+
+// Empty if the set-up lacks it.
+std::string SetupOf(const Snapshot& job, const std::string& key);
+
+// What to change (advice.cc).
+std::string DataWaitAdvice(const Snapshot& job, const PrefixTotals& prefix, double waited);
+std::string RecompileAdvice(const Snapshot& job);
+std::string OptimizerAdvice(const Snapshot& job);
+std::string ContentionAdvice(const Snapshot& job);
+
+std::string FindingsJson(const std::vector<Finding>& findings);
+
+}  // namespace steptare::internal

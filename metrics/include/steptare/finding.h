@@ -1,0 +1,31 @@
+// Why a job is slow, and what a change would gain: docs/findings.md. Plain values, pure functions.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+namespace steptare {
+
+struct Snapshot;
+
+struct Finding {
+  std::string code;
+  std::string prefix;
+  // The wall time that the cause cost, and wall time now over wall time without it. A finding
+  // without a price has 0 and 1.
+  double seconds = 0;
+  double speedup = 1;
+  std::string text;
+  std::string advice;
+
+  bool operator==(const Finding&) const = default;
+};
+
+// The dearest first, and no second is charged twice. Of the whole job, if it has a world view.
+std::vector<Finding> Findings(const Snapshot& snapshot);
+
+// The first `limit` of them, for people. Empty if there are none.
+std::string FindingsText(const std::vector<Finding>& findings, std::size_t limit = 3);
+
+}  // namespace steptare

@@ -1,0 +1,1 @@
+"""What `watch` names beside the compile detectors: parts, stalls, and the set-up that goes with them."""

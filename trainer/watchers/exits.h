@@ -1,0 +1,42 @@
+// Ends the open runs when the process ends: by exit(), by a signal, or for a stall.
+//
+// A signal is caught only while its action is the default one, so no handler of the job's is ever
+// displaced. The handler wakes a thread that ends the runs, waits for under two seconds, and then
+// dies of the signal. docs/stalls.md has the rules.
+#pragma once
+
+#include <exception>
+#include <memory>
+#include <string>
+
+#include "steptare/snapshot.h"
+
+namespace steptare::internal {
+
+struct RunCore;
+
+struct Ending {
+  Outcome outcome = Outcome::kFinished;
+  std::string cause;
+  std::string message;
+  std::string where;
+};
+
+// A failure, with the exception's type and text.
+Ending EndingOf(const std::exception_ptr& error);
+
+// The run is then ended with the process, if it is still open.
+void FinishAtExit(const std::shared_ptr<RunCore>& core);
+
+// For a run that nobody finished in so many words: if it is the last, and the process exits with a
+// status other than 0, it has failed. Null forgets it.
+void JudgeByExitStatus(const std::shared_ptr<RunCore>& core);
+
+// From now on. Call it again once the job has set a signal's action back to the default.
+void CatchSignals() noexcept;
+
+// As timeout(1) has it.
+inline constexpr int kAbortStatus = 124;
+[[noreturn]] void AbortProcess(const std::string& message);
+
+}  // namespace steptare::internal
