@@ -50,6 +50,7 @@ steptare_library(
 steptare_binary(
     name = "demo",
     srcs = ["demo.cc"],
+    lines = True,  # A stall then names its line.
     torch = True,
     deps = [
         ":demo_model",

@@ -68,10 +68,16 @@ void Train(steptare::Run& run, Ranks& ranks, const Flags& flags) {
     const auto loader = Batches(text.substr(0, split), window, ranks.Batch(step), ranks.Batch(end));
     for (auto& batch : run.Loop("train", *loader)) {
       optimizer.zero_grad();
+      steptare::PartScope part = run.Part("forward");
       const torch::Tensor loss = Loss(model, batch);
+      part = run.Part("backward");
       loss.backward();
+      if (step + 1 == flags.hang_at) std::this_thread::sleep_for(std::chrono::hours(24));
+      if (ranks.in_step()) part = run.Part("communication");
       ranks.AverageGradients(optimizer.param_groups()[0].params());
+      part = run.Part("optimizer");
       optimizer.step();
+      part.Close();
       run.Add({.samples = batch.data.size(0), .tokens = batch.data.numel()});
       run.Record("loss", loss.item<double>());
 
@@ -96,10 +102,16 @@ void Main(const Flags& flags) {
       run, {.serve = flags.serve, .log_dir = flags.log_dir, .merge_ranks = ranks.in_step()});
   const steptare::TorchScriptWatch watch(run.compiles());
   if (ranks.leads() && !exporters.address().empty()) {
-    std::cout << "metrics at http://" << exporters.address() << "/metrics\n" << std::flush;
+    std::cout << "metrics at http://" << exporters.address() << "/metrics\n"
+              << "the page is at http://" << exporters.address() << "/\n" << std::flush;
   }
 
-  Train(run, ranks, flags);
+  try {
+    Train(run, ranks, flags);
+  } catch (const std::exception&) {
+    run.Finish();  // Here it takes the exception for the run's outcome.
+    throw;
+  }
 
   const steptare::Summary own = run.Finish();
   if (ranks.leads()) {

@@ -1,5 +1,6 @@
 #include "examples/demo_figures.h"
 
+#include "steptare/finding.h"
 #include "steptare/world_table.h"
 
 namespace demo {
@@ -10,8 +11,9 @@ std::pair<int, int> PlaceOf(const steptare::SnapshotSource& run) {
 
 std::pair<std::string, std::string> Results(const steptare::Summary& own) {
   const auto& world = own.snapshot().world;
-  if (world == nullptr) return {own.Table(), own.Json()};
-  return {WorldTable(*world), steptare::Summary(world->job).Json()};
+  const std::string findings = FindingsText(Findings(own.snapshot()));
+  if (world == nullptr) return {own.Table() + findings, own.Json()};
+  return {WorldTable(*world) + findings, steptare::Summary(world->job).Json()};
 }
 
 }  // namespace demo

@@ -14,6 +14,7 @@ struct Flags {
   std::string json;
   std::string log_dir;
   std::string checkpoint;  // By default in a temporary folder.
+  std::int64_t hang_at = 0;
   bool resume = false;
 };
 

@@ -1,4 +1,4 @@
-"""Runs the demo, a Prometheus that scrapes it and, where installed, a Grafana, until it is told to stop.
+"""Runs the demo, `steptare serve` on its log, a Prometheus that scrapes both and, where installed, a Grafana, until it is told to stop.
 
 Usage: stack.py DEMO [OPTIONS], through ./dev stack.
 """
@@ -23,7 +23,7 @@ from pathlib import Path
 
 GRAFANA_FILES = Path(__file__).resolve().parents[1] / "metrics/grafana"
 HOST = "127.0.0.1"
-DEMO_PORT = 19464  # the target in prometheus.yml
+DEMO_PORT, SERVICE_PORT = 19464, 19470  # the targets in prometheus.yml
 STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 START_SECONDS = 120
 PR_SET_PDEATHSIG = 1
@@ -49,12 +49,13 @@ class Child:
 def parse(words: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
     parser = argparse.ArgumentParser(
         prog="./dev stack",
-        description=f"Runs the demo, Prometheus and, where installed, Grafana on {HOST}, until Ctrl-C.",
+        description=f"Runs the demo, steptare serve, Prometheus and, where installed, Grafana on {HOST}, until Ctrl-C.",
         epilog="Port 0 picks a free one. Other options go to the demo: see ./dev demo --help.",
         allow_abbrev=False,
     )
     for name, port in {"demo": DEMO_PORT, "prometheus": 9090, "grafana": 3000}.items():
         parser.add_argument(f"--{name}-port", type=int, default=port, metavar="PORT", help=f"default {port}")
+    parser.add_argument("--service-port", type=int, default=0, metavar="PORT", help="of steptare serve; default 0")
     parser.add_argument("--steps", default="20000", metavar="N", help="the demo's steps, default %(default)s")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the servers' data and logs here")
     parser.add_argument("--no-grafana", action="store_true", help="leave Grafana out even if it is installed")
@@ -84,7 +85,7 @@ def free_addresses(ports: Mapping[str, int]) -> dict[str, str]:
 
 def prometheus_command(folder: Path, addresses: Mapping[str, str]) -> list[str]:
     config = (GRAFANA_FILES / "prometheus.yml").read_text().replace(f"{HOST}:{DEMO_PORT}", addresses["demo"])
-    (folder / "prometheus.yml").write_text(config)
+    (folder / "prometheus.yml").write_text(config.replace(f"{HOST}:{SERVICE_PORT}", addresses["service"]))
     shutil.copytree(GRAFANA_FILES / "rules", folder / "rules", dirs_exist_ok=True)
     return [
         "prometheus",
@@ -176,7 +177,7 @@ def wait_until_up(url: str, children: Sequence[Child]) -> None:
 
 def serve(demo: str, options: argparse.Namespace, demo_options: Sequence[str]) -> None:
     grafana = None if options.no_grafana else grafana_command()
-    ports = {"demo": options.demo_port, "prometheus": options.prometheus_port}
+    ports = {"demo": options.demo_port, "service": options.service_port, "prometheus": options.prometheus_port}
     addresses = free_addresses(ports | ({"grafana": options.grafana_port} if grafana else {}))
     urls = {name: f"http://{address}" for name, address in addresses.items()}
     with contextlib.ExitStack() as stack:
@@ -198,11 +199,18 @@ def serve(demo: str, options: argparse.Namespace, demo_options: Sequence[str]) -
         else:
             reason = "left out" if options.no_grafana else "not installed"
             view = f"{reason}; import {GRAFANA_FILES / 'dashboards'}/*.json into your own (see docs/grafana.md)"
+        logs = os.environ.get("STEPTARE_LOG_DIR") or str(folder / "runs")
+        for word, following in zip(demo_options, [*demo_options[1:], ""], strict=False):
+            logs = following if word == "--log-dir" else word[10:] if word.startswith("--log-dir=") else logs
+        service = [str(Path(demo).parents[1] / "cli/steptare"), "serve", logs, "--listen", addresses["service"]]
+        start("steptare serve", service, folder / "service.log", f"{urls['service']}/api/runs")
         year = str(365 * 24 * 3600)
         command = [demo, "--serve", addresses["demo"], "--hold", year, "--steps", options.steps, *demo_options]
         # The demo is ended by a signal, so its checkpoint goes where we clean up.
-        start("the demo", command, None, f"{urls['demo']}/metrics", TMPDIR=str(folder))
+        start("the demo", command, None, f"{urls['demo']}/metrics", TMPDIR=str(folder), STEPTARE_LOG_DIR=logs)
         print(
+            f"Page        {urls['demo']}/",
+            f"Service     {urls['service']}/",
             f"Metrics     {urls['demo']}/metrics",
             f"Prometheus  {urls['prometheus']}",
             f"Alerts      {urls['prometheus']}/alerts",

@@ -15,6 +15,17 @@ services:
       - ./rules:/etc/steptare/rules:ro
       - prometheus:/prometheus
 
+  # With --profile service: the page at 127.0.0.1:19470, and the metrics of the jobs that log into STEPTARE_LOG_DIR.
+  # STEPTARE_HOME is the unpacked archive.
+  service:
+    image: debian:12-slim
+    profiles: [service]
+    network_mode: host
+    command: [/opt/steptare/bin/steptare, serve, /runs, --listen, "127.0.0.1:19470"]
+    volumes:
+      - ${STEPTARE_HOME:-/opt/steptare}:/opt/steptare:ro
+      - ${STEPTARE_LOG_DIR:-/var/lib/steptare}:/runs:ro
+
   grafana:
     image: grafana/grafana:13.2.2
     network_mode: host

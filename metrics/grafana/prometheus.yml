@@ -10,3 +10,6 @@ scrape_configs:
   - job_name: steptare
     static_configs:
       - targets: ["127.0.0.1:19464"]
+  - job_name: steptare-serve
+    static_configs:
+      - targets: ["127.0.0.1:19470"]

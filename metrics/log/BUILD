@@ -5,5 +5,5 @@ package(default_visibility = ["//tools/bazel:above_metrics"])
 # The writer alone: it goes into users' programs, so it needs no JSON library.
 steptare_library(
     name = "log",
-    deps = ["//metrics:snapshot"],
+    deps = ["//metrics:logging"],
 )

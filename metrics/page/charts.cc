@@ -222,7 +222,7 @@ std::string Charts::StepTimes() const {
   std::string quantiles;
   for (const int percent : {50, 90, 99}) {
     if (const auto time = main.StepTime(percent / 100.0))
-      quantiles += "<span>p" + std::to_string(percent) + " " + ShortTime(*time) + "</span>";
+      quantiles += "<span>p" + std::to_string(percent) + " " + RoughTime(*time) + "</span>";
   }
   return Section(title, Legend(quantiles) + DrawBars(title, bars) + Table(SlowestRows(job_)));
 }

@@ -108,6 +108,7 @@ inline constexpr std::tuple kFields<PrefixTotals> = {
     Field{&PrefixTotals::recompile_time, "recompile_ns", kCounter},
     Field{&PrefixTotals::cpu_delay, "cpu_delay_ns", kCounter | kNoted | kMeanOfRanks},
     Field{&PrefixTotals::joules, "joules", kCounter | kNoted},
+    Field{&PrefixTotals::overdue, "overdue_ns", kLocal},
 };
 
 // All but the identity, the prefixes and the world view, which each use treats in its own way.

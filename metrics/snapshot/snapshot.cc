@@ -42,7 +42,7 @@ Duration PrefixTotals::Starved() const {
 
 Duration PrefixTotals::Time(Basis basis) const {
   if (basis == Basis::kNet) return Net();
-  return basis == Basis::kGross ? gross : steady;
+  return basis == Basis::kGross ? gross + overdue : steady;
 }
 
 std::int64_t PrefixTotals::Compiles() const {

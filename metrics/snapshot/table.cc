@@ -83,7 +83,7 @@ std::string Block(const Snapshot& snapshot, const std::vector<const PrefixTotals
   for (const int percent : {50, 99}) {
     add("  step time, p" + std::to_string(percent), [&](auto& p) {
       const std::optional<Duration> time = p.StepTime(percent / 100.0);
-      return Marked(time ? reports::ShortTime(*time) : "", p.DoubtsRateOf("steps"));
+      return Marked(time ? reports::RoughTime(*time) : "", p.DoubtsRateOf("steps"));
     });
   }
   add("  warm-up, estimated",

@@ -44,6 +44,12 @@ inline std::string ShortTime(double seconds) {
 }
 inline std::string ShortTime(Duration time) { return ShortTime(Seconds(time)); }
 
+// With two digits, for what is right only to 2 %.
+inline std::string RoughTime(Duration time) {
+  const double unit = std::pow(10, std::floor(std::log10(std::max(Seconds(time), 1e-9))) - 1);
+  return ShortTime(std::round(Seconds(time) / unit) * unit * (1 + 1e-12));
+}
+
 // In powers of 1,000: 512 B, 3.2 MB, 12.5 GB.
 inline std::string Bytes(double bytes) {
   std::size_t power = 0;

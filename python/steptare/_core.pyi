@@ -96,6 +96,7 @@ class PrefixTotals:
     recompile: Final[float]
     cpu_delay: Final[float]
     joules: Final[float]
+    overdue: Final[float]
 
 @final
 class Snapshot:

@@ -46,5 +46,6 @@ steptare_benchmark(
         "//metrics/export/server",
         "//trainer:run",
         "@steptare_benchmark",
+        "@steptare_prometheus_pull",
     ],
 )

@@ -7,6 +7,7 @@
 #include "cli/compare.h"
 #include "cli/read_figures.h"
 #include "cli/trace.h"
+#include "metrics/page/page.h"
 #include "metrics/page/report.h"
 #include "tests/metrics/log/scratch.h"
 
@@ -75,11 +76,11 @@ void RunAllCommands(const std::filesystem::path& folder, bool backfill) {
   const reports::JobFigures figures = reports::ReadFigures(job, quiet);
   std::ostringstream out;
   out << reports::TextReport(figures) << reports::JsonReport(figures)
-      << reports::HtmlReport(figures);
-  reports::WriteTrace(job, quiet, out);
+      << reports::RunPage(figures) << reports::Explanation(figures, /*json=*/true);
+  reports::WriteTrace(job, {}, quiet, out);
   if (backfill) reports::WriteBackfill(job, {.samples_per_part = 500}, quiet, out);
   if (reports::MainPrefix(figures.total) != nullptr) {
-    out << reports::ComparisonText(reports::Compare(figures, figures, "", ""));
+    out << reports::ComparisonText(reports::Compare({figures}, {figures, figures}, "", ""));
   }
 }
 

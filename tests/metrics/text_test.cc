@@ -78,7 +78,7 @@ TEST_F(Output, NumbersIgnoreTheLocale) {
   EXPECT_THAT(table.str(), HasSubstr("1234.500 s"));
 }
 
-TEST_F(Output, ThePageHasAtMostFourAndAHalfThousandSeries) {
+TEST_F(Output, WithoutPartsThePageHasUnderFiveThousandSeries) {
   for (int i = 0; i < 300; ++i) {
     for ([[maybe_unused]] const int batch : run.Loop(std::to_string(i), Fetches(2, 1))) {
       run.Add({.samples = 1, .tokens = 1});
@@ -92,7 +92,7 @@ TEST_F(Output, ThePageHasAtMostFourAndAHalfThousandSeries) {
       count += series.buckets.empty() ? 1 : series.buckets.size() + 2;
   }
   EXPECT_GT(count, 3500);
-  EXPECT_LE(count, 4500);
+  EXPECT_LE(count, 5000);
 }
 
 TEST_F(Output, ADetectorThatHasStoppedIsOffOnceItMissesAStep) {

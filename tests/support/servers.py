@@ -4,6 +4,7 @@ import contextlib
 import json
 import socket
 import subprocess
+import sys
 import time
 import urllib.parse
 import urllib.request
@@ -52,6 +53,40 @@ def running(command, **options):
             yield process
         finally:
             process.kill()
+
+
+@contextlib.contextmanager
+def service(*words, listen="0", **options):
+    """The address of `steptare serve`."""
+    with running(["steptare", "serve", *words, "--listen", listen], stderr=subprocess.PIPE, text=True, **options) as process:
+        yield process.stderr.readline().split()[-1].rstrip("/")
+
+
+LIVE_JOB = """
+import os, select, sys, time, steptare
+with steptare.Run(**eval(sys.argv[1])) as run:
+    print(run.address, flush=True)
+    for step in run.loop("train", (time.sleep(0.01) for _ in range(100_000))):
+        with run.part("forward"):
+            time.sleep(0.01)
+        run.add(samples=8)
+        run.record("loss", 1 / (step + 1))
+        if select.select([0], [], [], 0)[0]:
+            if (order := os.read(0, 1000)) == b"end":
+                break
+            exec(order)
+os.read(0, 1)
+"""
+
+
+@contextlib.contextmanager
+def live_job(name="job", **options):
+    """It trains at about 400 samples/s, and does what `tell` gives it: "end", or Python."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "bufsize": 0}
+    with running([sys.executable, "-c", LIVE_JOB, repr({"name": name, **options})], **pipes) as job:
+        job.url = f"http://{job.stdout.readline().decode().strip()}"
+        job.tell = lambda order: job.stdin.write(order.encode())
+        yield job
 
 
 class Prometheus:

@@ -93,6 +93,8 @@ net time              2.000 s   1.000 s
 steady time           1.500 s         -
 compiles                    1         1
 steps                       4         1
+  step time, p50       500 ms       1 s
+  step time, p99       500 ms       1 s
 samples                    40        30
   gross samples/s       3.333        10
   net samples/s            20        30

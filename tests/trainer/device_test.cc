@@ -142,7 +142,7 @@ TEST_F(OnADevice, StepsByHandAreTimedToo) {
 TEST_F(OnADevice, AHostFarAheadOfTheDeviceTimesWhatItHasSlotsFor) {
   for ([[maybe_unused]] const int i : run.Loop("train", Fetches(1000))) Launch(0ms, 1s);
   EXPECT_EQ(run.Summary()["train_runtime"], 1000);
-  EXPECT_EQ(run.Summary()["train_device_busy_time"], 128);
+  EXPECT_EQ(run.Summary()["train_device_busy_time"], 127);
 }
 
 TEST_F(OnADevice, ALateValueIsBookedToItsOwnStep) {

@@ -18,6 +18,7 @@ struct Tick {
   std::set<std::string> open;
   bool booked = false;
   bool reported = false;  // Some span has covered it.
+  std::string part;
 };
 
 struct ModelStep {
@@ -39,12 +40,13 @@ struct ModelPrefix {
 
 class Program : public test::ManualRun {
  public:
-  explicit Program(unsigned seed) : random_(seed) {}
+  explicit Program(unsigned seed) : random_(seed), with_parts_(seed % 2 == 0) {}
 
   void RunAndCheck() {
     run.SetGlobalStep(0);  // Makes this thread the owner.
     for (int i = 0; i < 4; ++i) Block(0);
     spans_.clear();
+    parts_.clear();
     Settle();
     const steptare::Snapshot end = run.Finish().snapshot();
     EXPECT_EQ(end.pending, Duration::zero());
@@ -76,14 +78,27 @@ class Program : public test::ManualRun {
     if (!Here().in_step && ticks_.size() > kPendingTicks) Book(ticks_.size() - kPendingTicks);
   }
 
+  // Parts open and close anywhere, also across steps and phases and out of order.
+  void TogglePart() {
+    if (parts_.size() > 5 || (!parts_.empty() && Below(2) == 0)) {
+      parts_.erase(parts_.begin() + (Below(4) == 0 ? 0 : std::ssize(parts_) - 1));
+    } else if (++parts_since_empty_ < 12) {
+      const std::string name = std::array{"forward", "rollout", "update", "rest"}[Below(4)];
+      parts_.emplace_back(name, run.Part(name));
+    }
+    if (parts_.empty()) parts_since_empty_ = 0;
+  }
+
   void Time() {
+    if (with_parts_ && Below(3) == 0) TogglePart();
     for (int n = Below(8) == 0 ? 14 : Below(4); n > 0; --n) {
       const Category category = spans_.empty() ? categories_.back() : Category::kCompile;
       ticks_.push_back({phases_.back(),
                         category,
                         {phases_.begin(), phases_.end()},
                         IsTare(category),
-                        !spans_.empty()});
+                        !spans_.empty(),
+                        parts_.empty() ? "rest" : parts_.back().first});
       clock->Advance(kTick);
     }
   }
@@ -272,6 +287,8 @@ class Program : public test::ManualRun {
     PrefixTotals totals;
     for (const Tick& tick : ticks_) {
       if (tick.booked && tick.prefix == name) totals.time[tick.category] += kTick;
+      if (tick.booked && tick.prefix == name && tick.category == Category::kStep && tick.part != "rest")
+        totals.parts[tick.part] += kTick;
       if (name == "none" ? tick.booked && tick.prefix == name : tick.open.contains(name))
         totals.gross += kTick;
     }
@@ -308,6 +325,10 @@ class Program : public test::ManualRun {
       SCOPED_TRACE(got.name);
       const PrefixTotals want = Expected(got.name);
       EXPECT_EQ(got.time, want.time);
+      EXPECT_EQ(got.parts, want.parts);
+      Duration in_parts{};
+      for (const auto& [part, time] : got.Parts()) in_parts += time;
+      EXPECT_EQ(in_parts, want.parts.empty() ? Duration{} : want.time[Category::kStep]);
       // Gross time is the stopwatch, less at most what is pending.
       EXPECT_LE(got.gross, want.gross);
       EXPECT_GE(got.gross, want.gross - snapshot.pending);
@@ -324,6 +345,9 @@ class Program : public test::ManualRun {
   }
 
   std::mt19937 random_;
+  bool with_parts_;
+  std::vector<std::pair<std::string, PartScope>> parts_;
+  int parts_since_empty_ = 0;
   std::vector<Tick> ticks_;
   std::map<std::string, ModelPrefix> prefixes_;
   std::vector<std::string> phases_ = {"none"};
@@ -334,7 +358,7 @@ class Program : public test::ManualRun {
 };
 
 TEST(Model, RandomProgramsAgreeWithATickByTickAccount) {
-  for (unsigned seed = 1; seed <= 400 && !HasFailure(); ++seed) {
+  for (unsigned seed = 1; seed <= 600 && !HasFailure(); ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     Program(seed).RunAndCheck();
   }

@@ -1,6 +1,7 @@
 """The rules of this project: rules_cc with our language level and warnings.
 
-A target whose sources include libtorch says `torch = True`.
+A target whose sources include libtorch says `torch = True`. With `lines = True` it has line numbers, and so no
+precompiled header.
 """
 
 load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
@@ -13,9 +14,11 @@ _BARELY_OPTIMISED = ["-Og", "-munroll-only-small-loops", "-mvzeroupper"]
 def _in_checkout(value, otherwise = []):
     return select({Label("//tools/bazel:checkout"): value, "//conditions:default": otherwise})
 
-def _target(rule, name, srcs = [], deps = [], copts = [], torch = False, **kwargs):
+def _target(rule, name, srcs = [], deps = [], copts = [], torch = False, lines = False, **kwargs):
     copts = _COPTS + copts
-    if torch:
+    if lines:
+        copts += ["-g1"] + (["-DSTEPTARE_OPAQUE_SNAPSHOT"] if torch else [])
+    elif torch:
         copts += ["-DSTEPTARE_OPAQUE_SNAPSHOT"] + _in_checkout(["-Winvalid-pch", "-include", "$(BINDIR)/tools/precompiled/libtorch.h"])
         deps += _in_checkout([Label("//tools/precompiled:libtorch")])
     sources = [file for file in srcs if file.endswith(".cc")]

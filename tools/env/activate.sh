@@ -54,6 +54,7 @@ use_tools() {
   build_quietly --build_tag_filters=exec //...
   export CC=$STEPTARE_PREFIX/bin/x86_64-conda-linux-gnu-gcc
   export CXX=$STEPTARE_PREFIX/bin/x86_64-conda-linux-gnu-g++
+  export ADDR2LINE=$STEPTARE_PREFIX/bin/x86_64-conda-linux-gnu-addr2line
   # Builds with other flags repoint bazel-bin, so the folder is named by its real path.
   STEPTARE_BIN=$(cd "$root/bazel-bin" && pwd -P)
   export STEPTARE_BIN

@@ -125,13 +125,20 @@ class Runs:
         """The youngest of the ranks: while one evaluates alone, the others wait."""
         return f"min by (run) ({self.series('last_step_age_seconds')} unless {self.series('finished')} == 1)"
 
+    def outcome(self, name: str) -> str:
+        """Has a value if the run ended so, and has not been started again."""
+        ended = self.series("outcome_info", f'outcome="{name}"')
+        return f"{ended} or (last_over_time({ended}[$__range]) unless on (run) {self.series('finished')})"
+
     def state(self) -> str:
         """A key of STATES."""
         finished = latest(self.series("finished"), "run, rank")
         ended = self.job_to_date(latest(self.series("world_finished")), f"min by (run) {finished}")
         return "\nor ".join(
             [
+                *(f"{value} * group by (run) ({self.outcome(STATES[value][0])})" for value in (5, 6, 7, 8)),
                 f"4 * group by (run) (({ended}) == 1)",
+                f"2 * group by (run) ({self.series('stalled')} == 1 or {self.series('world_ranks_stalled')} > 0)",
                 f"3 * group by (run) ({self.series('compiling')} == 1 or {self.series('world_ranks_compiling')} > 0)",
                 f"2 * group by (run) ({self.last_step_age()} > {STALLED_AFTER_SECONDS})",
                 f"group by (run) ({self.series('finished')})",
@@ -156,5 +163,9 @@ STATES = {
     2: ("stalled", "red"),
     3: ("compiling", "orange"),
     4: ("finished", "blue"),
+    5: ("failed", "red"),
+    6: ("killed", "red"),
+    7: ("terminated", "orange"),
+    8: ("interrupted", "orange"),
 }
 SOURCES = {0: ("whole job", "text"), 1: ("one rank", "text"), 2: ("sum of ranks", "orange")}

@@ -64,6 +64,18 @@ def _headline() -> list[tuple[int, Json]]:
     return [(3, panel) for panel in panels]
 
 
+def _culprits() -> list[tuple[int, Json]]:
+    rank = shown_as("prefix:rank ", 0, **levels((0, "red")))
+    slow = RUN.series("world_lagging_rank", 'cause="step"')
+    figures = [
+        ("Holds the others up", "The rank that the others wait for, whatever the cause.", slow, rank),
+        ("Its cost", "What that rank has cost the job.", RUN.series("world_lagging_seconds"), shown_as("s", 1)),
+        ("Stalled", "The ranks whose loop stands still.", RUN.series("world_ranks_stalled"), shown_as("none", 0)),
+        ("Failed first", "The rank that was first to end without finishing.", RUN.series("world_first_failed_rank"), rank),
+    ]
+    return [(6, stat(title, about, f"max by (run) ({series})", shown)) for title, about, series, shown in figures]
+
+
 def _job() -> list[tuple[int, Json]]:
     rates = chart(
         "Net samples per second",
@@ -159,5 +171,5 @@ def build() -> Json:
         refresh="10s",
         variables=[variable("run", "The run's name.", "steptare_finished"), PREFIX_CHOICE],
         annotations=[COMPILE_MARKS],
-        rows=[(3, _headline()), (8, _job()), (9, _lost()), (7, _own()), (8, [(24, _table())])],
+        rows=[(3, _headline()), (3, _culprits()), (8, _job()), (9, _lost()), (7, _own()), (8, [(24, _table())])],
     )

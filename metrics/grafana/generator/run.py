@@ -1,5 +1,6 @@
 """The Run dashboard: how fast one run trains, and where the rest of its time goes."""
 
+import causes
 from panels import COLOURS, Json, bars, chart, dashboard, fixed, heatmap, levels, marks, shown_as, stat, variable, words
 from promql import PREFIX, SOURCES, STALLED_AFTER_SECONDS, STATES, Runs, latest, over, rate
 
@@ -50,7 +51,7 @@ def _headline() -> list[tuple[int, Json]]:
     )
     state = stat(
         "State",
-        "Stalled: no step for ten minutes. Gone: the series ended before a scrape saw the run finish.",
+        "Stalled: by the job's own watchdog, or no step for ten minutes. Gone: the series ended before a scrape saw the run finish.",
         RUN.state(),
         words(STATES),
     )
@@ -230,5 +231,5 @@ def build() -> Json:
         refresh="10s",
         variables=[variable("run", "The run's name.", "steptare_finished"), PREFIX_CHOICE],
         annotations=[COMPILE_MARKS],
-        rows=[(3, _headline()), (9, _rates()), (7, _steps()), (7, _work()), (8, _totals()), (4, _trust())],
+        rows=[(3, _headline()), (9, _rates()), (8, causes.findings_and_parts(RUN)), (7, _steps()), (7, causes.resources(RUN)), (7, _work()), (8, _totals()), (4, _trust())],
     )

@@ -16,6 +16,77 @@ groups:
         annotations:
           summary: "{{ $labels.run }} has ended no step for {{ $value | humanizeDuration }}, and is not compiling."
 
+      # The job's own watchdog, whose limit fits the job. It takes a compile for a stall once that does no work.
+      - alert: SteptareHung
+        expr: |
+          max by (run) (
+            steptare_stalled == 1 unless steptare_compiling == 1 unless steptare_finished == 1
+            or steptare_world_ranks_stalled > 0 unless on (run) steptare_world_finished == 1
+              unless on (run) steptare_world_ranks_compiling > 0
+          )
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.run }} has stalled. Its page and `steptare explain` say where."
+
+      - alert: SteptareCompileHung
+        expr: |
+          max by (run) (
+            steptare_stalled == 1 and steptare_compiling == 1 unless steptare_finished == 1
+            or steptare_world_ranks_stalled > 0 and on (run) steptare_world_ranks_compiling > 0
+              unless on (run) steptare_world_finished == 1
+          )
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.run }} is in a compile that does no work."
+
+      # A Pushgateway keeps the outcome for ever, so it counts for its first 15 minutes.
+      - alert: SteptareFailed
+        expr: |
+          max by (run, outcome) (
+            steptare_outcome_info{outcome=~"failed|terminated|killed"}
+            unless steptare_outcome_info offset 15m
+          )
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.run }} has ended without finishing: {{ $labels.outcome }}."
+
+      # A job that ends well between two scrapes looks the same, unless it also pushes or is read by `steptare serve`.
+      - alert: SteptareVanished
+        expr: |
+          group by (run) (last_over_time(steptare_finished[30m]) == 0)
+          unless on (run) steptare_finished
+          unless on (run) max_over_time(steptare_finished[30m]) == 1
+          unless on (run) last_over_time(steptare_outcome_info{outcome="killed"}[30m])
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.run }} is gone, and its end was never seen."
+
+      - alert: SteptareMemoryRunningOut
+        expr: |
+          group by (run) (
+            predict_linear(steptare_memory_bytes{kind="available"}[30m], 3600) < 0
+            and ignoring (kind) steptare_finished == 0
+          )
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.run }} will run out of memory within an hour, if it goes on growing."
+
+      - alert: SteptareCostlyFinding
+        expr: |
+          max by (run, code) (delta(steptare_finding_seconds[30m]) / 1800) > 0.25
+        for: 30m
+        labels:
+          severity: info
+        annotations:
+          summary: "{{ $labels.run }} loses {{ $value | humanizePercentage }} of its time to {{ $labels.code }}."
+
       # A Pushgateway serves a dead job's last push for ever, so the age above never grows.
       - alert: SteptarePushesStopped
         expr: |

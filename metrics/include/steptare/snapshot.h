@@ -118,6 +118,8 @@ struct PrefixTotals {
   // In net time: how long the job was held up for want of a core, and what its devices drew.
   Duration cpu_delay{};
   double joules = 0;
+  // Pending time that is far longer than a step, as in a hang. The gross rates take it in.
+  Duration overdue{};
 
   Duration Net() const;
   // The time of other prefixes' phases inside this one.

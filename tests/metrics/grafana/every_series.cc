@@ -17,6 +17,11 @@ int main() {
   train.compiles = {{"manual", 1}};
   train.scalars = {{"loss", 1}};
   train.doubts = {{"samples", "a guess"}};
+  train.time[steptare::Category::kDataWait] = train.gross = 60 * kSecond;
+  train.gross += 5 * kSecond;
+  train.parts = train.device_parts = {{"forward", kSecond}};
+  train.units = {{"env_steps", 1}};
+  train.step_times = {{1, 1}};
   steptare::PrefixTotals none;
   none.name = steptare::kNoPrefix;
 
@@ -24,6 +29,11 @@ int main() {
   snapshot.identity.run = "every";
   snapshot.prefixes = {none, train};
   snapshot.peak_flops_per_second = 1;
+  snapshot.wall = train.gross;
+  snapshot.memory = {{"process", 1}, {"workers", 1}, {"limit", 1}, {"available", 1}, {"device", 1}};
+  snapshot.cpu = {{"running", kSecond}};
+  snapshot.peak_memory = snapshot.threads = snapshot.cores = 1;
+  snapshot.device_watts = {{"0", 1}};
   snapshot.gauges = {{"a", 1}};
   snapshot.detectors = {{"a", Quality::kExact}, {"b", Quality::kPartial}, {"c", Quality::kOff}};
 
@@ -33,6 +43,11 @@ int main() {
   world->ranks.emplace_back().lost.fill(kSecond);
   world->lagging_in_compile = 0;
   world->lagging_in_data_wait = 0;
+  world->lagging.emplace();
+  world->first_failed = 0;
   snapshot.world = world;
-  std::cout << steptare::MetricsText(snapshot);
+  for (const steptare::Outcome outcome : steptare::kOutcomes) {
+    snapshot.outcome = outcome;
+    std::cout << steptare::MetricsText(snapshot);
+  }
 }

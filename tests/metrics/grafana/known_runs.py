@@ -96,6 +96,22 @@ def solo_extras(now, totals):
     net = totals.get("train", Counter())["net"]
     yield "device_busy_seconds_total", {"prefix": "train"}, 0.9 * net
     yield "device_idle_seconds_total", {"prefix": "train"}, 0.1 * net
+    for part, share in {"forward": 0.2, "backward": 0.4, "rest": 0.2}.items():
+        yield "part_seconds_total", {"prefix": "train", "part": part}, share * net
+    yield "units_total", {"prefix": "train", "unit": "env_steps"}, 700 * net
+    yield "finding_seconds", {"code": "data_wait"}, 0.2 * net
+    yield "doubt_info", {"prefix": "train", "figure": "tokens", "guess": "a guess"}, 1
+    for kind, size in {"process": 2e9, "limit": 8e9, "available": 5e9}.items():
+        yield "memory_bytes", {"kind": kind}, size
+    yield "cpu_seconds_total", {"state": "running"}, 1.5 * now
+    yield "cores", {}, 4
+    yield "device_power_watts", {"device": 0}, 300
+    yield "device_power_watts", {"device": 1}, 250
+    yield "stalled", {}, int(1110 <= now < 1140)
+
+
+def failing(now, totals):
+    yield "outcome_info", {"outcome": "failed", "cause": "OSError"} if now == 300 else {"outcome": "running", "cause": ""}, 1
 
 
 def solo_training(seconds):
@@ -146,6 +162,11 @@ def world(*, dies_at=END + 1):
         yield "world_lagging_rank", {"cause": "compile"}, int(lost[0] > lost[1])
         if now > 900:
             yield "world_lagging_rank", {"cause": "data_wait"}, 1
+            yield "world_lagging_rank", {"cause": "step"}, 1
+        yield "world_lagging_seconds", {}, max(now - 900, 0) / 4
+        yield "world_ranks_stalled", {}, 2 * (now == 1005)
+        if dead:
+            yield "world_first_failed_rank", {}, 1
         yield "world_finished", {}, 0
 
     return page
@@ -180,6 +201,7 @@ TARGETS = [
         300,
     ),
     ({"run": "killed", "rank": 0}, rank([training(300, 10)]), 0, 300),
+    ({"run": "raised", "rank": 0}, rank([training(300, 10)], finishes=True, more=failing), 0, 300),
     ({"run": "hung", "rank": 0}, rank([training(300, 20), spent(960, "checkpoint")]), 0, END),
     # Restarts at 720 on another host, and is then twice as fast.
     ({"run": "moved", "rank": 0, "instance": "old"}, rank([spent(90, "compile"), training(300, 30)]), 0, 390),

@@ -96,7 +96,7 @@ TEST(RunLog, StaysInItsFolderAndOverwritesNothingWhateverTheName) {
       EXPECT_EQ(file.parent_path(), scratch.folder / "runs");
       EXPECT_THAT(file.filename().string(),
                   testing::MatchesRegex("[A-Za-z0-9_][-A-Za-z0-9_.]*\\.jsonl"));
-      EXPECT_EQ(internal::ReadOutline(file).header.identity.run, name);
+      EXPECT_EQ(internal::ReadOutline(internal::ExtentsOf(file).at(0)).header.identity.run, name);
     }
   }
 }

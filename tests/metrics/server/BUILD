@@ -6,5 +6,6 @@ steptare_test(
     deps = [
         "//metrics/export/server",
         "//tests/support:manual_run",
+        "@steptare_prometheus_pull",
     ],
 )

@@ -82,7 +82,7 @@ TEST_F(Server, AMalformedAddressThrowsWithItsCause) {
        std::vector<std::pair<std::string, std::string>>{{"", "HOST:PORT"},
                                                         {"localhost", "HOST:PORT"},
                                                         {"localhost:-1", "HOST:PORT"},
-                                                        {"http://localhost:80", "HOST:PORT"},
+                                                        {"http://localhost", "HOST:PORT"},
                                                         {"99999", "65535"},
                                                         {"0s", "TLS"},
                                                         {"https://localhost:0", "TLS"},
