@@ -33,12 +33,12 @@ struct Allowance {
 
   double Left(Duration wall) const { return at_once + per_day * Seconds(wall) / 86400 - spent; }
 };
-constexpr Allowance kForTotals{.at_once = 0.6e6, .per_day = 21e6};
-constexpr Allowance kForDetails{.at_once = 0.4e6, .per_day = 5e6};
+constexpr Allowance kForTotals{.at_once = 0.6e6, .per_day = 19.5e6};
+constexpr Allowance kForDetails{.at_once = 0.4e6, .per_day = 4.5e6};
 // Of the totals' bytes, kept for the records that are overdue.
 constexpr double kReserve = 0.3e6;
 constexpr Duration kOverdue = std::chrono::milliseconds(7500);
-constexpr std::size_t kTareBytesPerDay = 20'000'000;
+constexpr std::size_t kTareBytesPerDay = 22'000'000;
 // Past this much of it, compiles are written without function and reason.
 constexpr std::size_t kDetailedTareBytesPerDay = 6'000'000;
 // What waits in memory while the disk is full. Further tare is summed.

@@ -34,6 +34,11 @@ struct Ours {
       run.Add({.samples = 8 + (i & 1), .tokens = 512});
     }
   }
+  void Parts(std::int64_t count) {
+    const Scope phase = run.Phase("train");
+    const Scope step = run.Step();
+    for (std::int64_t i = 0; i < count; ++i) const PartScope part = run.Part("forward");
+  }
 };
 
 // The same updates on prometheus-cpp's own objects, looked up once.
@@ -110,6 +115,7 @@ void MeasureCost(Targets& targets) {
   Ours ours;
   Cached cached;
   for (int round = 0; round < kRounds; ++round) {
+    Register("a part by hand", [&](std::int64_t n) { ours.Parts(n); }, 0);
     for (const bool scraped : {false, true}) {
       const std::string state = scraped ? ", scraped" : ", quiet";
       Register("two clock reads" + state, ClockReads, scraped ? ours.port : 0);
@@ -122,6 +128,7 @@ void MeasureCost(Targets& targets) {
   Rounds rounds;
   benchmark::RunSpecifiedBenchmarks(&rounds);
   for (const auto& [name, times] : rounds.times) Targets::Show(name + " (ns)", Median(times));
+  targets.AtMost("a part by hand / two clock reads", rounds.Ratio("a part by hand", "two clock reads, quiet"), 1.3);
   for (const std::string state : {", quiet", ", scraped"}) {
     targets.AtMost("Steptare / two clock reads" + state,
                    rounds.Ratio("Steptare" + state, "two clock reads" + state), 1.3);

@@ -21,7 +21,7 @@ def first_columns(*pages):
 def test_the_manual_lists_every_metric_and_kind_of_error():
     listed = subprocess.check_output([Path(os.environ["STEPTARE_BIN"]) / "tests/metrics/list_metrics"], text=True)
     kinds = dict(line.split() for line in listed.splitlines())
-    documented = first_columns("metrics.md", "ranks.md")
+    documented = first_columns("metrics.md", "ranks.md", "resources.md")
     assert set(kinds) - documented == set()
     assert {name for name in documented if name.startswith("steptare_")} - set(kinds) == set()
 

@@ -14,7 +14,7 @@
 namespace steptare::internal {
 namespace {
 
-constexpr std::size_t kMaxStackBytes = 48'000;
+constexpr std::size_t kMaxStackBytes = 15'000;  // An event has room for that.
 constexpr std::size_t kPythonFramesShown = 32;
 constexpr std::size_t kNativeFramesShown = 14;
 

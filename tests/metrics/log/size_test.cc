@@ -71,6 +71,7 @@ TEST(LogSize, TheWorstDayStaysWithinTheLimitAndItsTareStillAddsUp) {
     log.Export(snapshot, Compiles(300, step));
   }
   const LogContents read = scratch.Read();
+  snapshot.outcome = Outcome::kFinished;
   EXPECT_EQ(read.last, snapshot);
   Duration tare{};
   std::int64_t pieces = 0;
@@ -81,8 +82,27 @@ TEST(LogSize, TheWorstDayStaysWithinTheLimitAndItsTareStillAddsUp) {
   EXPECT_EQ(pieces, step);
   EXPECT_EQ(tare, step * milliseconds(100));
   EXPECT_LT(std::ssize(read.tare), step);
-  EXPECT_GT(file_size(scratch.Files().at(0)), kDailyBytes * 9 / 10);
+  EXPECT_GT(file_size(scratch.Files().at(0)), kDailyBytes * 8 / 10);
   EXPECT_LT(file_size(scratch.Files().at(0)), kDailyBytes);
+}
+
+TEST(LogSize, WithHundredsOfScalarsTheTotalsAreNeverTenSecondsOld) {
+  const Scratch scratch;
+  RunLog log(scratch.folder);
+  Snapshot snapshot;
+  for (int second = 0; second < 3600; second += 3) {
+    snapshot = SnapshotAt(seconds(second));
+    PrefixTotals& prefix = snapshot.prefixes.emplace_back(PrefixTotals{.name = "many", .steps = second});
+    for (int i = 0; i < 250; ++i) prefix.scalars["grad_norm/model.layers." + std::to_string(i)] = second / 7.0;
+    prefix.scalars["loss"] = second;
+    log.Export(snapshot, {});
+    if (second % 111 != 0) continue;
+    const PrefixTotals read = *scratch.Read().last.Find("many");
+    EXPECT_GT(read.steps, second - 10);
+    EXPECT_EQ(read.scalars.at("loss"), read.steps);
+    EXPECT_EQ(read.scalars.size(), 251);
+  }
+  EXPECT_LT(file_size(scratch.Files().at(0)), 1'000'000 + 24'000'000 / 24 + 1000);
 }
 
 TEST(LogSize, ANewDayHasRoomForReasonsAgain) {
