@@ -103,7 +103,8 @@ void Main(const Flags& flags) {
   const steptare::TorchScriptWatch watch(run.compiles());
   if (ranks.leads() && !exporters.address().empty()) {
     std::cout << "metrics at http://" << exporters.address() << "/metrics\n"
-              << "the page is at http://" << exporters.address() << "/\n" << std::flush;
+              << "the page is at http://" << exporters.address() << "/\n"
+              << std::flush;
   }
 
   try {

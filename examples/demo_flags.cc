@@ -107,7 +107,8 @@ int WithFlags(int argc, char** argv, void (*main)(const Flags&)) {
           ->type_name("FILE");
   app.add_flag("--resume", flags.resume, "Go on from the checkpoint, up to step --steps")
       ->needs(has_checkpoint);
-  app.add_option("--hang-at", flags.hang_at, "Hang in this step, to see a stall: set STEPTARE_STALL_AFTER=5")
+  app.add_option("--hang-at", flags.hang_at,
+                 "Hang in this step, to see a stall: set STEPTARE_STALL_AFTER=5")
       ->type_name("STEP");
   try {
     app.parse(argc, argv);

@@ -125,7 +125,8 @@ Snapshot Account::Read() {
     snapshot.outcome = Outcome::kFinished;
   DoubtRemainders(snapshot);
   for (PrefixTotals& prefix : snapshot.prefixes) {
-    if (prefix.name == snapshot.global_step_prefix && prefix.steps > 0 && snapshot.pending >= std::chrono::seconds(10) &&
+    if (prefix.name == snapshot.global_step_prefix && prefix.steps > 0 &&
+        snapshot.pending >= std::chrono::seconds(10) &&
         snapshot.pending > 10 * prefix.Net() / prefix.steps)
       prefix.overdue = snapshot.pending;
   }

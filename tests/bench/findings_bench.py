@@ -22,7 +22,19 @@ import torch._dynamo
 import torch.distributed as dist
 from steptare import set_log_level
 
-CAUSES = "data_wait compile recompiles warmup checkpoint eval optimizer gc padding cpu_contention slowdown".split()
+CAUSES = [
+    "data_wait",
+    "compile",
+    "recompiles",
+    "warmup",
+    "checkpoint",
+    "eval",
+    "optimizer",
+    "gc",
+    "padding",
+    "cpu_contention",
+    "slowdown",
+]
 OF_RANKS = ["communication", "lagging_rank"]
 PAIRS = 5
 
@@ -65,7 +77,12 @@ def check_cause(cause: str) -> None:
         first.append(findings[0]["code"] if findings else "none")
         forecasts.append(next((each["speedup"] for each in findings if each["code"] == cause), 1))
         gains.append(wall / measure([cause], on=False)[0])
-    targets.judge(f"{cause}: ranked first ({', '.join(set(first))})", f"{first.count(cause)} of {PAIRS}", "all", set(first) == {cause})
+    targets.judge(
+        f"{cause}: ranked first ({', '.join(set(first))})",
+        f"{first.count(cause)} of {PAIRS}",
+        "all",
+        set(first) == {cause},
+    )
     error = statistics.median(gain / forecast for gain, forecast in zip(gains, forecasts, strict=True)) - 1
     what = f"  gain {statistics.median(gains):.2f} over forecast {statistics.median(forecasts):.2f}"
     targets.judge(what, f"{100 * error:+.1f} %", "within 10 %", abs(error) <= 0.1)
@@ -91,11 +108,15 @@ def check_compare() -> None:
             for side in [f"{folder}/base", f"{folder}/new"] * 3:
                 execute(lambda: planted.train([], False, side, steps=120), folder)  # noqa: B023
             verdicts.append(steptare("compare", f"{folder}/base", f"{folder}/new")["verdict"])
-    targets.at_most("verdicts in 20 comparisons of identical code", sum(each in ("faster", "slower") for each in verdicts), 2)
+    targets.at_most(
+        "verdicts in 20 comparisons of identical code", sum(each in ("faster", "slower") for each in verdicts), 2
+    )
 
 
 if __name__ == "__main__":
-    checks: dict[str, Callable[[], None]] = {cause: lambda cause=cause: check_cause(cause) for cause in CAUSES + OF_RANKS}
+    checks: dict[str, Callable[[], None]] = {
+        cause: lambda cause=cause: check_cause(cause) for cause in CAUSES + OF_RANKS
+    }
     checks |= {"two": lambda: check_named(["data_wait", "gc"]), "leak": lambda: check_named(["memory_growth"])}
     checks |= {"healthy": check_healthy, "compare": check_compare}
     for name in sys.argv[1:] or checks:

@@ -54,12 +54,18 @@ def train(case: Collection[str], on: bool, folder: str, steps: int = 400) -> Non
         model = nn.Sequential(mlp(256, 12), *(nn.GELU() for _ in range(8)))
     if "communication" in case:
         model, steps = mlp(1024, 3), 120
-    optimizer = torch.optim.AdamW(model.parameters(), 1e-6, fused=not on) if "optimizer" in case else torch.optim.SGD(model.parameters(), 1e-6)
+    optimizer = (
+        torch.optim.AdamW(model.parameters(), 1e-6, fused=not on)
+        if "optimizer" in case
+        else torch.optim.SGD(model.parameters(), 1e-6)
+    )
     if dist.is_initialized():
         model = nn.parallel.DistributedDataParallel(model)
     call = torch.compile(model, backend="aot_eager", dynamic=False) if has("compile") or "recompiles" in case else model
     workers = 4 * ("data_wait" in case and not on)
-    loader = torch.utils.data.DataLoader(Rows(steps, 0.008 * ("data_wait" in case)), batch_size=None, num_workers=workers)
+    loader = torch.utils.data.DataLoader(
+        Rows(steps, 0.008 * ("data_wait" in case)), batch_size=None, num_workers=workers
+    )
     garbage = [[] for _ in range(1_500_000 * ("gc" in case))]
     kept, state = [], torch.zeros(8_000_000 * ("checkpoint" in case))
     if "cpu_contention" in case:

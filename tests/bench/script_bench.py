@@ -41,7 +41,6 @@ class Switch:
 
     def __init__(self) -> None:
         self.attached: list[tuple[_core.Tap, object]] = []
-        self.hooks_run = 0
         make = _core.make_tap
         switch = self
 
@@ -49,6 +48,9 @@ class Switch:
             def __init__(self, *hooks: object) -> None:
                 self.tap = make(*hooks)
                 self.detach = self.tap.detach
+
+            def __setattr__(self, name: str, value: object) -> None:
+                setattr(self.tap, name, value) if name == "enabled" else super().__setattr__(name, value)
 
             def attach(self, function: object) -> bool:
                 switch.attached.append((self.tap, function))

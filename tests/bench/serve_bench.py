@@ -41,7 +41,11 @@ HEADER, TICK = one_tick()
 
 def times(value: Any, count: int) -> Any:
     if isinstance(value, dict):
-        return {key: times(each, count) for key, each in value.items() if key not in ("slowest", "trend", "setup", "outcome")}
+        return {
+            key: times(each, count)
+            for key, each in value.items()
+            if key not in ("slowest", "trend", "setup", "outcome")
+        }
     if isinstance(value, list):
         return [times(each, count) for each in value]
     return value * count if type(value) is int else value
@@ -58,8 +62,14 @@ class Log:
         with self.path.open("a") as file:
             for left in reversed(range(count)):
                 self.ticks += stride
-                more = {"type": "end" if end and not left else "snapshot", "unix_ns": self.start + self.ticks * 3 * 10**9}
-                more |= {"memory": {"process": 2e9, "limit": 6e10, "available": 4e10}, "cpu_ns": {"running": self.ticks * 10**9}}
+                more = {
+                    "type": "end" if end and not left else "snapshot",
+                    "unix_ns": self.start + self.ticks * 3 * 10**9,
+                }
+                more |= {
+                    "memory": {"process": 2e9, "limit": 6e10, "available": 4e10},
+                    "cpu_ns": {"running": self.ticks * 10**9},
+                }
                 file.write(json.dumps(times(TICK, self.ticks) | more, separators=(",", ":")) + "\n")
         return self
 
@@ -95,7 +105,11 @@ def measure(finished: int, live: int) -> dict[str, float]:
         folder, done = Path(name), threading.Event()
         for number in range(finished):
             Log(folder, f"old{number}", 0, 1, 86400).append(20, end=True)
-        logs = [Log(folder, f"live{number}", rank, 8, 1800).append(60, stride=10) for number in range(live) for rank in range(8)]
+        logs = [
+            Log(folder, f"live{number}", rank, 8, 1800).append(60, stride=10)
+            for number in range(live)
+            for rank in range(8)
+        ]
 
         def write() -> None:
             while not done.is_set():
@@ -109,7 +123,10 @@ def measure(finished: int, live: int) -> dict[str, float]:
         time.sleep(1)
         service = Service(folder)
         try:
-            while sum(run["state"] == "running" for run in (runs := json.loads(service.get("api/runs")))) < live or len(runs) < finished + live:
+            while (
+                sum(run["state"] == "running" for run in (runs := json.loads(service.get("api/runs")))) < live
+                or len(runs) < finished + live
+            ):
                 time.sleep(1)
             figures = {f"ms for /{path}": service.milliseconds(path) for path in ("", "api/runs", "metrics")}
             delays = []
@@ -118,7 +135,10 @@ def measure(finished: int, live: int) -> dict[str, float]:
                 while logs[7].ticks == before:
                     time.sleep(0.01)
                 start, step = time.perf_counter(), 12 * logs[7].ticks
-                while next(run for run in json.loads(service.get("api/runs")) if run["id"] == "live0")["global_step"] < step:
+                while (
+                    next(run for run in json.loads(service.get("api/runs")) if run["id"] == "live0")["global_step"]
+                    < step
+                ):
                     time.sleep(0.2)
                 delays.append(time.perf_counter() - start)
             spent = service.cpu_seconds()
@@ -126,7 +146,11 @@ def measure(finished: int, live: int) -> dict[str, float]:
                 service.get("metrics")
                 time.sleep(15)
             cores = (service.cpu_seconds() - spent) / 30
-            return figures | {"s until a snapshot shows": max(delays), "cores, scraped every 15 s": cores, "MB": service.peak_megabytes()}
+            return figures | {
+                "s until a snapshot shows": max(delays),
+                "cores, scraped every 15 s": cores,
+                "MB": service.peak_megabytes(),
+            }
         finally:
             done.set()
             writer.join()

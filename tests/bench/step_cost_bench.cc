@@ -128,7 +128,8 @@ void MeasureCost(Targets& targets) {
   Rounds rounds;
   benchmark::RunSpecifiedBenchmarks(&rounds);
   for (const auto& [name, times] : rounds.times) Targets::Show(name + " (ns)", Median(times));
-  targets.AtMost("a part by hand / two clock reads", rounds.Ratio("a part by hand", "two clock reads, quiet"), 1.3);
+  targets.AtMost("a part by hand / two clock reads",
+                 rounds.Ratio("a part by hand", "two clock reads, quiet"), 1.3);
   for (const std::string state : {", quiet", ", scraped"}) {
     targets.AtMost("Steptare / two clock reads" + state,
                    rounds.Ratio("Steptare" + state, "two clock reads" + state), 1.3);

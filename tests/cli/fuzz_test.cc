@@ -75,8 +75,8 @@ void RunAllCommands(const std::filesystem::path& folder, bool backfill) {
   const reports::Job job = reports::ChooseJob({{folder}}, quiet);
   const reports::JobFigures figures = reports::ReadFigures(job, quiet);
   std::ostringstream out;
-  out << reports::TextReport(figures) << reports::JsonReport(figures)
-      << reports::RunPage(figures) << reports::Explanation(figures, /*json=*/true);
+  out << reports::TextReport(figures) << reports::JsonReport(figures) << reports::RunPage(figures)
+      << reports::Explanation(figures, /*json=*/true);
   reports::WriteTrace(job, {}, quiet, out);
   if (backfill) reports::WriteBackfill(job, {.samples_per_part = 500}, quiet, out);
   if (reports::MainPrefix(figures.total) != nullptr) {

@@ -71,3 +71,47 @@ def test_runs_with_no_rate_in_common_are_bad_input(logs, command):
     assert "'other', has no rate for the prefix 'train'" in command.refusal("compare", base, other)
     assert "no rate of tokens" in command.refusal("compare", base, base, "--unit", "tokens")
     assert compared(command, other, other)["prefix"] == "predict"
+
+
+def side(logs, folder, *bodies, fetch=0.1, **setup):
+    for body in bodies:
+        path = logs.write(logs.train().steps(10, body, fetch=fetch, samples=10), folder=folder)
+        *records, last = logs.records(path)
+        path.write_text("".join(json.dumps(each) + "\n" for each in [*records, last | {"setup": setup}]))
+    return folder
+
+
+def test_repeats_are_judged_by_the_spread_between_runs(logs, command, tmp_path):
+    base = side(logs, tmp_path / "base", 0.8, 0.9, 1.0)
+    result = compared(command, base, side(logs, tmp_path / "near", 0.85, 0.95, 1.05))
+    assert result["base_rates"] == pytest.approx([10 / 0.9, 10, 10 / 1.1])
+    assert result["verdict"] == "equal within the noise"
+    # The logarithms deviate by 0.1004 a side, and t is 2.776 for four degrees of freedom.
+    same = compared(command, base, base)
+    assert same["ratio_high"] == pytest.approx(2.718281828 ** (2.776 * 0.1004 * (2 / 3) ** 0.5), rel=1e-3)
+    far = side(logs, tmp_path / "far", 0.8, 0.9, 1.0, fetch=1.1)
+    assert "slower\nThe largest change is in data_wait.\n" in command("compare", base, far).stdout
+    assert compared(command, base, far)["change_in_seconds_per_unit"] == pytest.approx({"data_wait": 0.1, "step": 0})
+    assert compared(command, base, far, "--latest")["new_rates"] == pytest.approx([10 / 2.1])
+
+
+def test_runs_with_another_setup_are_no_repeats_and_the_difference_is_shown(logs, command, tmp_path):
+    base = side(logs, tmp_path / "base", 0.9, 0.9, threads="2", torch="2.9")
+    side(logs, tmp_path / "new", 0.1, threads="8", torch="2.9")
+    new = side(logs, tmp_path / "new", 0.4, 0.4, threads="4", torch="2.9")
+    assert compared(command, base, new)["new_rates"] == [20, 20]
+    assert "the set-up differs\n  threads: 2 -> 4\n\n" in command("compare", base, new).stdout
+
+
+def test_one_run_a_side_says_what_it_cannot_know(logs, command):
+    new = logs.train()
+    for body in (0.99, 1.01) * 5:
+        new.steps(100, body, fetch=0.1, samples=10).snapshot()
+    base = write(logs, "base", body=0.9)
+    text = command("compare", base, logs.write(new, "new", span=(0, 1100))).stdout
+    assert ": cannot tell\n" in text and "cannot know how much runs differ by chance" in text
+
+
+def test_a_run_that_did_not_finish_is_named(logs, command):
+    dead = logs.write(logs.train().steps(10, 0.5, samples=10).die(), "dead")
+    assert "A new run did not finish: killed" in command("compare", write(logs, "base"), dead).stdout

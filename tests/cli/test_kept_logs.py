@@ -40,7 +40,9 @@ def test_subfolders_gzip_pipes_and_concatenated_logs_read_the_same(logs, command
         assert json.loads(command("report", "--json", name, input=both).stdout) == expected
 
 
-@pytest.mark.parametrize("damage", [b'{"type":"hea', bytes(4096), gzip.compress(b'{"format":"steptare-run-log"' * 999)[:-9]])
+@pytest.mark.parametrize(
+    "damage", [b'{"type":"hea', bytes(4096), gzip.compress(b'{"format":"steptare-run-log"' * 999)[:-9]]
+)
 def test_one_damaged_run_does_not_hide_the_others(logs, command, damage):
     logs.write(logs.worked_example())
     (logs.folder / "other.20260101T000000Z.rank0.jsonl").write_bytes(damage)
@@ -57,7 +59,15 @@ def test_jobs_of_one_name_that_overlap_are_not_mixed(logs, command):
     assert command.summary(logs.folder, "--run", "resumed")["train_samples"] == 10
 
 
-@pytest.mark.parametrize("harm", [lambda path: shutil.rmtree(path.parent), lambda path: os.truncate(path, 0), lambda path: os.replace(shutil.copy(path, f"{path}~"), path)], ids=["removed", "cut", "replaced"])
+@pytest.mark.parametrize(
+    "harm",
+    [
+        lambda path: shutil.rmtree(path.parent),
+        lambda path: os.truncate(path, 0),
+        lambda path: os.replace(shutil.copy(path, f"{path}~"), path),
+    ],
+    ids=["removed", "cut", "replaced"],
+)
 def test_a_log_that_is_lost_in_mid_run_is_begun_again(logs, command, capfd, harm):
     with steptare.Run(log_dir=logs.folder, watch=[]) as run:
         for step in run.loop("train", range(10)):
@@ -103,7 +113,11 @@ def test_a_time_range_is_taken(logs, command):
     path, part = long_log(logs, 3), ["--from", "1h", "--to", "90min"]
     events = json.loads(command("trace", path, *part).stdout)["traceEvents"]
     assert [event["ts"] / 60e6 for event in events if event.get("cat") == "compile"] == list(range(60, 91))
-    steps = [line.split()[1] for line in command("backfill", path, *part).stdout.splitlines() if line.startswith("steptare_global")]
+    steps = [
+        line.split()[1]
+        for line in command("backfill", path, *part).stdout.splitlines()
+        if line.startswith("steptare_global")
+    ]
     assert steps == list(map(str, range(60, 91)))
     assert "within the run's 3 h" in command.refusal("trace", path, "--from", "4h")
 
@@ -111,14 +125,25 @@ def test_a_time_range_is_taken(logs, command):
 def test_a_signal_leaves_no_temporary_file(logs, command, tmp_path):
     path, folder = long_log(logs, 10), tmp_path / "out"
     folder.mkdir()
-    limited = ["sh", "-c", 'ulimit -c 0 -f 1; exec "$@"', "sh", command.program, "backfill", path, "-o", folder / "run.om"]
+    limited = [
+        "sh",
+        "-c",
+        'ulimit -c 0 -f 1; exec "$@"',
+        "sh",
+        command.program,
+        "backfill",
+        path,
+        "-o",
+        folder / "run.om",
+    ]
     with running(limited, stderr=subprocess.DEVNULL) as process:
         assert process.wait(60) == -signal.SIGXFSZ
     assert list(folder.iterdir()) == []
 
 
 @pytest.mark.parametrize(
-    ("typed", "made"), [("~/runs", "home/runs"), (" runs \r", "runs"), ("off", None), ("False", None), ("s3://bucket/runs", None)]
+    ("typed", "made"),
+    [("~/runs", "home/runs"), (" runs \r", "runs"), ("off", None), ("False", None), ("s3://bucket/runs", None)],
 )
 @pytest.mark.parametrize("as_variable", [False, True])
 def test_a_folder_as_people_type_it(tmp_path, monkeypatch, capfd, typed, made, as_variable):

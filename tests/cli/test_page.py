@@ -64,7 +64,9 @@ def test_a_jobs_page_moves_keeps_the_readers_place_and_says_when_the_job_is_gone
         assert tab("document.documentElement.scrollWidth") <= 360
         job.tell("end")
         tab.until("document.querySelector('.badge').textContent == 'finished'")
-        expect_the_reports_figures(tab, wait_for(lambda: "no end" not in (text := command("report", logs.folder).stdout) and text))
+        expect_the_reports_figures(
+            tab, wait_for(lambda: "no end" not in (text := command("report", logs.folder).stdout) and text)
+        )
         assert tab.errors == [] and all(url.startswith((job.url, "data:")) for url in tab.requests)
     assert "is gone" in tab.until("document.querySelector('#gone').textContent")
 
@@ -84,7 +86,9 @@ def test_the_service_lists_searches_sorts_opens_and_overlays_behind_a_prefix(tab
         wait_for(lambda: tab(names) == ["digits", NAME])
         tab("document.querySelector('th a').click()")
         wait_for(lambda: tab(names) == [NAME, "digits"])
-        tab("document.querySelectorAll('[type=checkbox]').forEach(box => box.click()); document.querySelector('button').click()")
+        tab(
+            "document.querySelectorAll('[type=checkbox]').forEach(box => box.click()); document.querySelector('button').click()"
+        )
         assert tab.until("document.querySelector('[id^=Net]')?.querySelectorAll('path').length") == 2
         tab("document.querySelector('h1 a').click()")
         tab.until("!!document.querySelector('#net')")
@@ -97,10 +101,14 @@ def test_of_1024_ranks_the_odd_one_stands_out_in_light_and_dark(tab, logs):
     well = logs.write(logs.train().snapshot().steps(10, 1, samples=1), RANK=0, WORLD_SIZE=1024).read_text()
     for rank in range(1, 1024):
         text = well.replace('"rank":0', f'"rank":{rank}').replace('"replica":0', f'"replica":{rank}')
-        (logs.folder / f"{rank}.jsonl").write_text(text.replace('"outcome":"finished"', '"outcome":"failed"') if rank == 700 else text)
+        (logs.folder / f"{rank}.jsonl").write_text(
+            text.replace('"outcome":"finished"', '"outcome":"failed"') if rank == 700 else text
+        )
     with service(logs.folder) as url:
         tab.open(f"{url}/?run=digits")
-        assert tab("[...document.querySelectorAll('.ranks .odd')].map(cell => cell.title.split(',')[0])") == ["rank 700: failed"]
+        assert tab("[...document.querySelectorAll('.ranks .odd')].map(cell => cell.title.split(',')[0])") == [
+            "rank 700: failed"
+        ]
         colours = set()
         for scheme in ("light", "dark"):
             tab.call("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": scheme}])

@@ -31,7 +31,9 @@ def states(url):
 
 
 def counters(url):
-    pairs = (line.rsplit(" ", 1) for line in get(f"{url}/metrics").splitlines() if re.match(r"steptare_\w+_total{", line))
+    pairs = (
+        line.rsplit(" ", 1) for line in get(f"{url}/metrics").splitlines() if re.match(r"steptare_\w+_total{", line)
+    )
     return {name: float(value) for name, value in pairs}
 
 
@@ -50,14 +52,19 @@ def test_it_lists_what_the_report_says_and_a_damaged_log_marks_only_its_run(logs
     packed = logs.write(logs.worked_example().die(), name="packed")
     packed.with_suffix(".jsonl.gz").write_bytes(gzip.compress(packed.read_bytes()))
     packed.unlink()
-    (logs.folder / "outside.jsonl").symlink_to(logs.write(logs.worked_example(), name="outside", folder=tmp_path / "else"))
+    (logs.folder / "outside.jsonl").symlink_to(
+        logs.write(logs.worked_example(), name="outside", folder=tmp_path / "else")
+    )
     (logs.folder / "data.jsonl").write_text('{"text": "no log"}\n')
     with service(logs.folder) as url:
         assert url.startswith("http://127.0.0.1:")
         assert states(url) == {"ranks": "finished", "damaged": "damaged", "packed": "killed"}
         run = listed(url)["ranks"]
         assert run["summary"] == command.summary(logs.folder, "--run", "ranks")
-        assert run["findings"] == json.loads(command("explain", logs.folder, "--run", "ranks", "--json").stdout)["findings"]
+        assert (
+            run["findings"]
+            == json.loads(command("explain", logs.folder, "--run", "ranks", "--json").stdout)["findings"]
+        )
         assert damaged.name in get(f"{url}/?run=damaged")
         metrics = get(f"{url}/metrics")
         assert 'steptare_world_samples_total{run="ranks",prefix="train"} 6400' in metrics
@@ -98,7 +105,11 @@ def test_the_webhook_gets_each_stall_failure_and_finish_once(logs):
     with http.server.HTTPServer(("127.0.0.1", 0), Hook) as hook:
         threading.Thread(target=hook.serve_forever, daemon=True).start()
         words = logs.folder, "--webhook", f"http://127.0.0.1:{hook.server_port}/secret"
-        with service(*words) as url, live_job("<!channel>", **options) as hangs, live_job("raises", **options) as raises:
+        with (
+            service(*words) as url,
+            live_job("<!channel>", **options) as hangs,
+            live_job("raises", **options) as raises,
+        ):
             wait_for(lambda: len(states(url)) == 3)
             hangs.tell("os.read(0, 1)")
             raises.tell("1 / 0")
@@ -130,7 +141,11 @@ AUTH = {"Authorization": "Basic " + base64.b64encode(b"me:pw").decode()}
 
 def test_the_password_covers_every_route_and_requests_past_the_limits_are_refused(guarded):
     for path in ("/", "/metrics", "/api/runs"):
-        assert [ask(guarded, path, **headers)[0] for headers in ({}, {"Authorization": "Basic bWU6cA=="}, AUTH)] == [401, 401, 200]
+        assert [ask(guarded, path, **headers)[0] for headers in ({}, {"Authorization": "Basic bWU6cA=="}, AUTH)] == [
+            401,
+            401,
+            200,
+        ]
         assert ask(guarded, path, "POST", **AUTH)[0] == 405
     assert [ask(guarded, "/../../etc/passwd", **headers)[0] for headers in ({}, AUTH)] == [401, 404]
     assert ask(guarded, "/", Content_Length="1000000000", **AUTH)[0] == 413

@@ -36,7 +36,13 @@ def launched(command, **variables):
 
 
 def torchrun(folder, fault, *options, ranks=4):
-    launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", f"--master-port={free_port()}"]
+    launcher = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        f"--nproc-per-node={ranks}",
+        f"--master-port={free_port()}",
+    ]
     return launched([*launcher, "-m", "steptare", "run", "--log-dir", folder, *options, JOB, fault])
 
 
@@ -96,7 +102,9 @@ def test_a_rank_that_is_slow_in_its_step_is_named_with_its_cost(tmp_path):
 def test_a_hang_in_the_demo_is_named_with_its_line(tmp_path):
     demo = Path(os.environ["STEPTARE_BIN"], "examples/demo")
     line = logged.line_of((JOB.parents[2] / "examples/demo.cc").read_text(), "flags.hang_at")
-    with launched([demo, "--serve=0", "--hang-at=20", "--log-dir", tmp_path], STEPTARE_ABORT_AFTER="6", TMPDIR=str(tmp_path)) as job:
+    with launched(
+        [demo, "--serve=0", "--hang-at=20", "--log-dir", tmp_path], STEPTARE_ABORT_AFTER="6", TMPDIR=str(tmp_path)
+    ) as job:
         assert job.wait(150) == 124
     report_with(tmp_path, f"in step (backward) of train at demo.cc:{line}")
 
@@ -118,7 +126,17 @@ def test_a_link_that_is_cut_is_a_stall_in_communication(tmp_path):
     isolated = ["unshare", "--user", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child", "sh", "-c"]
     if subprocess.run([*isolated, "ip link add a type veth peer name b"], capture_output=True).returncode != 0:
         pytest.skip("this machine lets no user make a network namespace with a veth pair")
-    job = ["steptare", "run", "--log-dir", str(tmp_path), "--abort-after=14", "--stall-after=3", str(JOB), "cut", "ip link set near down"]
+    job = [
+        "steptare",
+        "run",
+        "--log-dir",
+        str(tmp_path),
+        "--abort-after=14",
+        "--stall-after=3",
+        str(JOB),
+        "cut",
+        "ip link set near down",
+    ]
     with launched([*isolated, ACROSS.format(job=shlex.join(job))]) as both:
         assert both.wait(150) == 124
     report_with(tmp_path, "wait in all_reduce", "the stall is in communication itself")

@@ -9,6 +9,7 @@ import tarfile
 
 import pytest
 from installs import BARE, EXAMPLES, PREFIX, ROOT, VERSION, cmake_build, output, train_and_scrape, venv
+from servers import get, service, wait_for
 
 # Each side formats text with its own fmt, and throws across the C++ runtime.
 BOTH_AT_WORK = """
@@ -62,6 +63,15 @@ def test_cmake_builds_a_host_that_trains_and_serves(unpacked, tmp_path):
     _, mapped = train_and_scrape(tmp_path, build / "train")
     assert len([path for path in mapped if path.startswith(str(unpacked))]) == 4
     assert json.loads(output(unpacked / "bin/steptare", "report", "runs", "--json", cwd=tmp_path))["train_steps"] == 100
+
+
+def test_the_service_of_the_wheel_and_of_the_archive_shows_a_run(installed, unpacked, tmp_path):
+    train_and_scrape(tmp_path, installed / "python", EXAMPLES / "train.py")
+    for folder in (installed, unpacked / "bin"):
+        with service(tmp_path / "runs", program=folder / "steptare", cwd=tmp_path, env=BARE) as url:
+            [run] = wait_for(lambda: json.loads(get(f"{url}/api/runs")))
+            assert run["summary"]["train_samples"] == 3200
+            assert "<svg" in get(f"{url}/?run={run['id']}")
 
 
 @pytest.mark.parametrize(

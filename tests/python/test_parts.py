@@ -59,7 +59,9 @@ def test_they_are_found_in_a_loop(clock, closure):
     optimizer = Update(model)
     with steptare.Run(clock=clock, watch=["parts"]) as run:
         for _ in run.loop("train", range(3)):
-            optimizer.step(lambda: step(clock, model, teacher)) if closure else optimizer.step(step(clock, model, teacher))
+            optimizer.step(lambda: step(clock, model, teacher)) if closure else optimizer.step(
+                step(clock, model, teacher)
+            )
         with torch.no_grad():
             for _ in run.loop("eval", range(2)):
                 model(torch.ones(4, 3))
@@ -226,7 +228,12 @@ def test_the_log_has_the_setup_and_neither_a_secret_nor_the_environment(script, 
     """
     script(source, "--token", "hunter2", "--lr", "3", PRIVATE_SETTING="hunter3")
     setup = [record["setup"] for record in logged.records(tmp_path / "runs") if "setup" in record][-1]
-    expected = {"arguments": "script.py --token *** --lr 3", "commit": "ab" * 20, "torch": torch.__version__, "seed": "7"}
+    expected = {
+        "arguments": "script.py --token *** --lr 3",
+        "commit": "ab" * 20,
+        "torch": torch.__version__,
+        "seed": "7",
+    }
     expected |= {"threads": "1", "device": "cpu", "train.batch_size": "4", "train.num_workers": "0"}
     assert setup.items() >= (expected | {"optimizer": "AdamW(fused=True, foreach=None)"}).items()
     assert "hunter" not in str(logged.records(tmp_path / "runs"))

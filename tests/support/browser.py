@@ -8,8 +8,15 @@ import subprocess
 from servers import wait_for
 
 FLAGS = [
-    *"--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync".split(),
-    *"--disable-component-update --no-proxy-server --remote-debugging-pipe --hide-scrollbars".split(),
+    *[
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-background-networking",
+        "--disable-sync",
+    ],
+    *["--disable-component-update", "--no-proxy-server", "--remote-debugging-pipe", "--hide-scrollbars"],
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     *(["--no-sandbox"] if os.geteuid() == 0 else []),
 ]
@@ -28,7 +35,9 @@ class Tab:
     def call(self, method, **parameters):
         self.asked += 1
         message = {"id": self.asked, "method": method, "params": parameters}
-        self.process.stdin.write(json.dumps(message | ({"sessionId": self.session} if self.session else {})).encode() + b"\0")
+        self.process.stdin.write(
+            json.dumps(message | ({"sessionId": self.session} if self.session else {})).encode() + b"\0"
+        )
         while True:
             while b"\0" not in self.unread:
                 assert (more := self.process.stdout.read(1 << 20)), "Chromium has ended"

@@ -63,7 +63,9 @@ def train_and_scrape(folder, *command, **variables):
     environment = BARE | {"STEPTARE_SERVE": "0", "STEPTARE_LOG_DIR": "runs"} | variables
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with running(command, cwd=folder, env=environment, **pipes) as process:
-        page = get(process.stdout.readline().partition(";")[0])
+        url = process.stdout.readline().partition(";")[0]
+        page = get(url)
+        assert re.search("<style.*<svg.*<script", get(url.removesuffix("metrics")), re.S)
         mapped = set(re.findall(r" (/.*)", Path(f"/proc/{process.pid}/maps").read_text()))
         process.communicate("\n", timeout=60)
         assert process.returncode == 0

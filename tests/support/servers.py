@@ -56,9 +56,11 @@ def running(command, **options):
 
 
 @contextlib.contextmanager
-def service(*words, listen="0", **options):
+def service(*words, listen="0", program="steptare", **options):
     """The address of `steptare serve`."""
-    with running(["steptare", "serve", *words, "--listen", listen], stderr=subprocess.PIPE, text=True, **options) as process:
+    with running(
+        [program, "serve", *words, "--listen", listen], stderr=subprocess.PIPE, text=True, **options
+    ) as process:
         yield process.stderr.readline().split()[-1].rstrip("/")
 
 

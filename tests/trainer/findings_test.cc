@@ -19,7 +19,8 @@ struct Causes : testing::Test, test::ManualRun {
   }
   std::vector<std::pair<std::string, double>> Prices() {
     std::vector<std::pair<std::string, double>> prices;
-    for (const Finding& finding : run.Findings()) prices.emplace_back(finding.code, std::round(finding.seconds * 1e6) / 1e6);
+    for (const Finding& finding : run.Findings())
+      prices.emplace_back(finding.code, std::round(finding.seconds * 1e6) / 1e6);
     return prices;
   }
 };
@@ -40,8 +41,13 @@ TEST_F(Causes, TheInnermostPartHasTheTimeAndTareStaysTare) {
   EXPECT_EQ(summary["train_part_rollout_time"], 4);
   EXPECT_EQ(summary["train_part_forward_time"], 8);
   EXPECT_EQ(summary["train_env_steps_per_second"], 16);
-  EXPECT_THAT(run.MetricsText(), HasSubstr(R"(steptare_part_seconds_total{run="run",rank="0",prefix="train",part="rollout"} 4)"));
-  EXPECT_THAT(run.MetricsText(), HasSubstr(R"(steptare_units_total{run="run",rank="0",prefix="train",unit="env_steps"} 256)"));
+  EXPECT_THAT(
+      run.MetricsText(),
+      HasSubstr(
+          R"(steptare_part_seconds_total{run="run",rank="0",prefix="train",part="rollout"} 4)"));
+  EXPECT_THAT(
+      run.MetricsText(),
+      HasSubstr(R"(steptare_units_total{run="run",rank="0",prefix="train",unit="env_steps"} 256)"));
 }
 
 TEST_F(Causes, PartsPastTheLimitShareOneName) {
@@ -56,7 +62,8 @@ TEST_F(Causes, QuantilesAreRightToTwoPercentAndTheSlowestStepsKeepTheirParts) {
   Train(1000, 0, [&](int step) { In("forward", 1e-3 * (1 + step * 7 % 1000)); });
   const Summary summary = run.Finish();
   for (const int percent : {50, 90, 99})
-    EXPECT_NEAR(summary["train_step_time_p" + std::to_string(percent)], percent / 100.0, percent * 2e-4);
+    EXPECT_NEAR(summary["train_step_time_p" + std::to_string(percent)], percent / 100.0,
+                percent * 2e-4);
   const SlowStep slowest = summary.snapshot().Find("train")->slowest.at(0);
   EXPECT_EQ(slowest.step, 858);
   EXPECT_EQ(slowest.parts, (TimeByName{{"forward", std::chrono::seconds(1)}}));
@@ -83,10 +90,12 @@ TEST_F(Causes, TheDearestComesFirstWithItsForecastAndAdvice) {
     In("gc", 0.2);
     if (step % 10 == 9) Spend(Category::kCheckpoint, 4);
   });
-  EXPECT_THAT(Prices(), ElementsAre(Price("checkpoint", 40), Price("data_wait", 30), Price("gc", 20)));
+  EXPECT_THAT(Prices(),
+              ElementsAre(Price("checkpoint", 40), Price("data_wait", 30), Price("gc", 20)));
   EXPECT_DOUBLE_EQ(run.Findings()[1].speedup, 100 / 70.0);
   EXPECT_THAT(run.Findings()[1].advice, HasSubstr("num_workers=0: try num_workers=2"));
-  EXPECT_THAT(run.MetricsText(), HasSubstr(R"(steptare_finding_seconds{run="run",rank="0",code="checkpoint"} 40)"));
+  EXPECT_THAT(run.MetricsText(),
+              HasSubstr(R"(steptare_finding_seconds{run="run",rank="0",code="checkpoint"} 40)"));
 }
 
 TEST_F(Causes, RecompilesAreNotChargedAgainAsCompileTime) {
@@ -109,7 +118,9 @@ TEST_F(Causes, AWaitInTheFirstStepIsWarmUpAndNoSlowLoader) {
 TEST_F(Causes, AnEvaluationsWaitIsNotChargedAgainAsEvaluation) {
   Train(100, 0, [&](int step) {
     Pass(0.1);
-    for ([[maybe_unused]] const int batch : run.Loop("eval", Fetches(step % 10 == 0 ? 10 : 0, 0.05))) Pass(0.08);
+    for ([[maybe_unused]] const int batch :
+         run.Loop("eval", Fetches(step % 10 == 0 ? 10 : 0, 0.05)))
+      Pass(0.08);
   });
   EXPECT_THAT(Prices(), ElementsAre(Price("eval", 8), Price("data_wait", 5)));
 }
@@ -127,8 +138,11 @@ TEST_F(Causes, StepsThatGrowSlowerArePricedUnlessTheirWorkGrowsToo) {
 
 TEST_F(Causes, MemoryThatGrowsTellsTheStepsLeft) {
   Snapshot job{.memory = {{"available", 5e9}}};
-  for (int i = 1; i <= 12; ++i) job.memory_trend.push_back({.global_step = std::int64_t{100} * i, .host = 1e9 + 1e8 * i});
-  EXPECT_THAT(Findings(job).at(0).text, HasSubstr("1.0 MB a step, and is at 2.2 GB. At that rate it runs out in about 5,000 steps."));
+  for (int i = 1; i <= 12; ++i)
+    job.memory_trend.push_back({.global_step = std::int64_t{100} * i, .host = 1e9 + 1e8 * i});
+  EXPECT_THAT(
+      Findings(job).at(0).text,
+      HasSubstr("1.0 MB a step, and is at 2.2 GB. At that rate it runs out in about 5,000 steps."));
   for (MemoryMark& mark : job.memory_trend) mark.host = std::min(mark.host, 1.6e9);
   EXPECT_THAT(Findings(job), IsEmpty());
 }
@@ -137,7 +151,8 @@ TEST_F(Causes, InAHangTheGrossRateFalls) {
   Train(11, 0, [&](int step) {
     Pass(step < 10 ? 1 : 30);
     if (step < 10) return;
-    EXPECT_THAT(run.MetricsText(), HasSubstr("steptare_samples_per_second{run=\"run\",rank=\"0\",prefix=\"train\",basis=\"gross\"} 2\n"));
+    EXPECT_THAT(run.MetricsText(), HasSubstr("steptare_samples_per_second{run=\"run\",rank=\"0\","
+                                             "prefix=\"train\",basis=\"gross\"} 2\n"));
     EXPECT_EQ(run.Summary()["train_samples_per_second"], 8);
   });
 }

@@ -287,7 +287,8 @@ class Program : public test::ManualRun {
     PrefixTotals totals;
     for (const Tick& tick : ticks_) {
       if (tick.booked && tick.prefix == name) totals.time[tick.category] += kTick;
-      if (tick.booked && tick.prefix == name && tick.category == Category::kStep && tick.part != "rest")
+      if (tick.booked && tick.prefix == name && tick.category == Category::kStep &&
+          tick.part != "rest")
         totals.parts[tick.part] += kTick;
       if (name == "none" ? tick.booked && tick.prefix == name : tick.open.contains(name))
         totals.gross += kTick;

@@ -71,7 +71,12 @@ def _culprits() -> list[tuple[int, Json]]:
         ("Holds the others up", "The rank that the others wait for, whatever the cause.", slow, rank),
         ("Its cost", "What that rank has cost the job.", RUN.series("world_lagging_seconds"), shown_as("s", 1)),
         ("Stalled", "The ranks whose loop stands still.", RUN.series("world_ranks_stalled"), shown_as("none", 0)),
-        ("Failed first", "The rank that was first to end without finishing.", RUN.series("world_first_failed_rank"), rank),
+        (
+            "Failed first",
+            "The rank that was first to end without finishing.",
+            RUN.series("world_first_failed_rank"),
+            rank,
+        ),
     ]
     return [(6, stat(title, about, f"max by (run) ({series})", shown)) for title, about, series, shown in figures]
 

@@ -231,5 +231,14 @@ def build() -> Json:
         refresh="10s",
         variables=[variable("run", "The run's name.", "steptare_finished"), PREFIX_CHOICE],
         annotations=[COMPILE_MARKS],
-        rows=[(3, _headline()), (9, _rates()), (8, causes.findings_and_parts(RUN)), (7, _steps()), (7, causes.resources(RUN)), (7, _work()), (8, _totals()), (4, _trust())],
+        rows=[
+            (3, _headline()),
+            (9, _rates()),
+            (8, causes.findings_and_parts(RUN)),
+            (7, _steps()),
+            (7, causes.resources(RUN)),
+            (7, _work()),
+            (8, _totals()),
+            (4, _trust()),
+        ],
     )

@@ -111,7 +111,11 @@ def solo_extras(now, totals):
 
 
 def failing(now, totals):
-    yield "outcome_info", {"outcome": "failed", "cause": "OSError"} if now == 300 else {"outcome": "running", "cause": ""}, 1
+    yield (
+        "outcome_info",
+        {"outcome": "failed", "cause": "OSError"} if now == 300 else {"outcome": "running", "cause": ""},
+        1,
+    )
 
 
 def solo_training(seconds):

@@ -39,7 +39,8 @@ class Scratch {
 
   // The one log in the folder, which must read without a warning.
   LogContents Read() const {
-    const internal::LogOutline log = internal::ReadOutline(internal::ExtentsOf(Files().at(0)).at(0));
+    const internal::LogOutline log =
+        internal::ReadOutline(internal::ExtentsOf(Files().at(0)).at(0));
     internal::LogReader reader(log, [](const std::string& warning) { ADD_FAILURE() << warning; });
     LogContents contents{log.header};
     using Record = internal::LogReader::Record;

@@ -92,8 +92,10 @@ TEST(LogSize, WithHundredsOfScalarsTheTotalsAreNeverTenSecondsOld) {
   Snapshot snapshot;
   for (int second = 0; second < 3600; second += 3) {
     snapshot = SnapshotAt(seconds(second));
-    PrefixTotals& prefix = snapshot.prefixes.emplace_back(PrefixTotals{.name = "many", .steps = second});
-    for (int i = 0; i < 250; ++i) prefix.scalars["grad_norm/model.layers." + std::to_string(i)] = second / 7.0;
+    PrefixTotals& prefix =
+        snapshot.prefixes.emplace_back(PrefixTotals{.name = "many", .steps = second});
+    for (int i = 0; i < 250; ++i)
+      prefix.scalars["grad_norm/model.layers." + std::to_string(i)] = second / 7.0;
     prefix.scalars["loss"] = second;
     log.Export(snapshot, {});
     if (second % 111 != 0) continue;

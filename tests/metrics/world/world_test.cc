@@ -156,6 +156,32 @@ TEST(World, TheRankWithASlowLoaderIsNamed) {
   EXPECT_THAT(WorldTable(world), HasSubstr("lags in data wait: rank 2\n"));
 }
 
+TEST(World, TheRankThatWaitsLeastIsNamedWithItsPartAndItsCost) {
+  for (int slow : {0, 2}) {
+    ManualJob job(4);
+    job.Phase("train", [&] {
+      for (int i = 0; i < 10; ++i) {
+        std::deque<Scope> steps;
+        std::deque<Scope> waits;
+        job.Each([&](int number, ManualRun& rank) {
+          steps.push_back(rank.run.Step());
+          {
+            const Scope part = rank.run.Part("optimizer");
+            rank.Pass(number == slow ? 3 : 1);
+          }
+          waits.push_back(rank.run.Part("communication"));
+        });
+        job.Barrier();
+      }
+    });
+    const WorldView world = job.Merged();
+    const LaggingRank lagging = world.lagging.value_or(LaggingRank{});
+    EXPECT_EQ(lagging.rank, slow);
+    EXPECT_EQ(lagging.cause, "optimizer");
+    EXPECT_EQ(lagging.cost, 20s);
+  }
+}
+
 TEST(World, MissingRanksAreStatedAndTheirWorkIsNotGuessed) {
   ManualJob job(5);
   job.Phase("train", [&] {

@@ -94,6 +94,16 @@ def test_validation_saves_and_set_up_are_taken_off_training(make, clock, loader)
     assert "save_checkpoint" not in vars(trainer)
 
 
+def test_the_parts_of_a_step_are_found(make, clock, loader):
+    module = Module(clock)
+    module.layer.register_forward_hook(lambda *_: clock.advance(2))
+    module.layer.weight.register_hook(lambda _: clock.advance(4))
+    trainer, callback = make()
+    trainer.fit(module, loader(10))
+    parts = figures(callback, "train", *(f"part_{name}_time" for name in ("forward", "backward", "rest")))
+    assert parts == [6, 12, 3]
+
+
 def test_accumulation_with_validation_and_saves_in_mid_epoch(make, clock, loader, tmp_path):
     saves = ModelCheckpoint(tmp_path, every_n_train_steps=1, save_top_k=-1)
     trainer, callback = make(saves, accumulate_grad_batches=2, val_check_interval=3, enable_checkpointing=True)

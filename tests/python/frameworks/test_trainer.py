@@ -98,6 +98,16 @@ def test_evaluations_saves_and_set_up_are_taken_off_training(make, clock):
     assert (run.snapshot().run, run.snapshot().total_steps) == ("out", 6)
 
 
+def test_the_parts_of_a_step_are_found(make, clock):
+    trainer = make()
+    trainer.model.embedding.weight.register_hook(lambda _: clock.advance(2))
+    trainer.create_optimizer().register_step_post_hook(lambda *_: clock.advance(4))
+    run = attach(trainer, clock=clock)
+    trainer.train()
+    parts = figures(run, "train", *(f"part_{name}_time" for name in ("forward", "backward", "optimizer", "rest")))
+    assert parts == [3, 6, 12, 0]
+
+
 def test_a_step_is_one_update_however_many_batches_it_accumulates(make, clock):
     trainer = make(samples=18, gradient_accumulation_steps=2)
     run = attach(trainer, clock=clock)

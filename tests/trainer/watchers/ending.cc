@@ -21,12 +21,14 @@ int Train(steptare::Run& run, std::string_view how) {
     if (step < 5) continue;
     if (how == "return") return 3;
     if (how == "exit") std::exit(4);
-    if (how == "uncaught" || how == "unwound" || how == "caught") throw std::out_of_range("no such batch");
+    if (how == "uncaught" || how == "unwound" || how == "caught")
+      throw std::out_of_range("no such batch");
     if (how == "fail") run.Fail("diverged", "the loss is NaN");
     if (how == "crash") std::raise(SIGSEGV);
     if (how == "interrupt") std::raise(SIGINT);
     if (how == "terminate" || how == "chained") std::raise(SIGTERM);
-    if (how == "sleep") std::printf("poll gave %d\n", poll(nullptr, 0, 1200));  // The line of the stall.
+    if (how == "sleep")
+      std::printf("poll gave %d\n", poll(nullptr, 0, 1200));  // The line of the stall.
   }
   return 0;
 }

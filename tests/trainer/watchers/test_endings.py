@@ -13,7 +13,9 @@ PROGRAM = Path(os.environ["STEPTARE_BIN"], "tests/trainer/watchers/ending")
 
 def end(folder, how, **variables):
     places = {"STEPTARE_LOG_DIR": str(folder), "STEPTARE_TEXTFILE": str(folder / "job.prom")}
-    return subprocess.run([PROGRAM, how], env=os.environ | places | variables, capture_output=True, text=True, timeout=60, cwd=folder)
+    return subprocess.run(
+        [PROGRAM, how], env=os.environ | places | variables, capture_output=True, text=True, timeout=60, cwd=folder
+    )
 
 
 @pytest.mark.parametrize(

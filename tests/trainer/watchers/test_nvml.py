@@ -35,7 +35,15 @@ def libraries(tmp_path_factory):
     environment = subprocess.check_output(install, text=True).strip()
     [header] = {path.resolve() for path in Path(environment).rglob("nvml.h")}
     for name in ("libcuda.so.1", "libnvidia-ml.so.1"):
-        flags = ["-std=c++20", "-shared", "-fPIC", "-Wl,-Bsymbolic", f"-Wl,-soname,{name}", f"-I{header.parent}", f"-I{HERE.parents[2]}"]
+        flags = [
+            "-std=c++20",
+            "-shared",
+            "-fPIC",
+            "-Wl,-Bsymbolic",
+            f"-Wl,-soname,{name}",
+            f"-I{header.parent}",
+            f"-I{HERE.parents[2]}",
+        ]
         subprocess.run([os.environ["CXX"], *flags, "-xc++", HERE / "stand_in.cc.in", "-o", folder / name], check=True)
     return folder
 
@@ -47,5 +55,10 @@ def test_the_jobs_own_device_is_read_and_what_it_lacks_is_absent(libraries, has_
     starts, summary, lines = json.loads(output)
     assert starts == 0
     shown = {line.removeprefix("steptare_device_").replace('{run="run",rank="0",device="1"}', "") for line in lines}
-    assert shown == {"utilization_ratio 0.85", "energy_joules_total 500", "throttled 1", *["power_watts 312.5"] * has_power}
+    assert shown == {
+        "utilization_ratio 0.85",
+        "energy_joules_total 500",
+        "throttled 1",
+        *["power_watts 312.5"] * has_power,
+    }
     assert summary["train_joules_per_token"] == pytest.approx(0.5, rel=0.2)

@@ -19,7 +19,8 @@ struct Cgroups : testing::Test {
     std::filesystem::create_directories(std::filesystem::path(root + name).parent_path());
     std::ofstream(root + name) << text;
   }
-  const std::string root = testing::TempDir() + testing::UnitTest::GetInstance()->current_test_info()->name();
+  const std::string root =
+      testing::TempDir() + testing::UnitTest::GetInstance()->current_test_info()->name();
 };
 
 TEST_F(Cgroups, OfVersionTwoTheTightestAboveTheProcessHolds) {
@@ -37,13 +38,16 @@ TEST_F(Cgroups, OfVersionTwoTheTightestAboveTheProcessHolds) {
   const Cgroup group(root);
   const Cgroup::Memory memory = group.TightestMemory().value_or(Cgroup::Memory());
   const Cgroup::Quota quota = group.TightestQuota().value_or(Cgroup::Quota());
-  EXPECT_EQ(std::tuple(memory.limit, memory.used, quota.cores, quota.throttled_seconds), std::tuple(8000, 4000, 1.5, 2.5));
+  EXPECT_EQ(std::tuple(memory.limit, memory.used, quota.cores, quota.throttled_seconds),
+            std::tuple(8000, 4000, 1.5, 2.5));
 }
 
 TEST_F(Cgroups, OfVersionOneAContainerSeesItsOwnPart) {
   Write("/cgroup", "5:cpuset:/\n4:cpu,cpuacct:/docker/abc\n3:memory:/docker/abc\n0::/\n");
-  Write("/mountinfo", "1 0 0:1 /docker/abc " + root + "/set rw - cgroup cgroup rw,cpuset\n2 0 0:2 /docker/abc " + root +
-                          "/cpu rw - cgroup cgroup rw,cpu,cpuacct\n3 0 0:3 /docker/abc " + root + "/memory rw - cgroup cgroup rw,memory\n");
+  Write("/mountinfo", "1 0 0:1 /docker/abc " + root +
+                          "/set rw - cgroup cgroup rw,cpuset\n2 0 0:2 /docker/abc " + root +
+                          "/cpu rw - cgroup cgroup rw,cpu,cpuacct\n3 0 0:3 /docker/abc " + root +
+                          "/memory rw - cgroup cgroup rw,memory\n");
   Write("/memory/memory.limit_in_bytes", "8000\n");
   Write("/memory/memory.usage_in_bytes", "7000\n");
   Write("/memory/memory.stat", "inactive_file 1\ntotal_inactive_file 500\n");
@@ -53,13 +57,16 @@ TEST_F(Cgroups, OfVersionOneAContainerSeesItsOwnPart) {
   const Cgroup group(root);
   const Cgroup::Memory memory = group.TightestMemory().value_or(Cgroup::Memory());
   const Cgroup::Quota quota = group.TightestQuota().value_or(Cgroup::Quota());
-  EXPECT_EQ(std::tuple(memory.limit, memory.used, quota.cores, quota.throttled_seconds), std::tuple(8000, 6500, 0.5, 3));
+  EXPECT_EQ(std::tuple(memory.limit, memory.used, quota.cores, quota.throttled_seconds),
+            std::tuple(8000, 6500, 0.5, 3));
   Write("/memory/memory.limit_in_bytes", "9223372036854771712\n");
   Write("/cpu/cpu.cfs_quota_us", "-1\n");
   EXPECT_FALSE(group.TightestMemory() || group.TightestQuota());
 }
 
-TEST_F(Cgroups, WhatCannotBeReadIsAbsent) { EXPECT_FALSE(Cgroup(root).TightestMemory() || Cgroup(root).TightestQuota()); }
+TEST_F(Cgroups, WhatCannotBeReadIsAbsent) {
+  EXPECT_FALSE(Cgroup(root).TightestMemory() || Cgroup(root).TightestQuota());
+}
 
 TEST(Tally, KeepsWhatMembersDidBeforeTheyWent) {
   Tally tally;
@@ -74,9 +81,11 @@ TEST(Tally, KeepsWhatMembersDidBeforeTheyWent) {
 
 TEST(Arguments, ThoseThatLookLikeSecretsAreMasked) {
   const std::vector<std::pair<std::vector<std::string>, std::string>> cases = {
-      {{"--max_tokens", "512", "--tokenizer", "gpt2", "lr=3e-4", "/data/run_2024/x.json"}, "--max_tokens 512 --tokenizer gpt2 lr=3e-4 /data/run_2024/x.json"},
+      {{"--max_tokens", "512", "--tokenizer", "gpt2", "lr=3e-4", "/data/run_2024/x.json"},
+       "--max_tokens 512 --tokenizer gpt2 lr=3e-4 /data/run_2024/x.json"},
       {{"--hub_token", "abc", "--steps", "5"}, "--hub_token *** --steps 5"},
-      {{"--API-Key=abc", "wandb.apiKey=abc", "DB_PASSWORD=a=b"}, "--API-Key=*** wandb.apiKey=*** DB_PASSWORD=***"},
+      {{"--API-Key=abc", "wandb.apiKey=abc", "DB_PASSWORD=a=b"},
+       "--API-Key=*** wandb.apiKey=*** DB_PASSWORD=***"},
       {{"--use_auth_token", "--steps"}, "--use_auth_token --steps"},
       {{"--data", "https://me:pw@host/x?sig=abc"}, "--data https://***@host/x?***"},
       {{"--push=me:pw@host:9091"}, "--push=***"},
@@ -87,13 +96,16 @@ TEST(Arguments, ThoseThatLookLikeSecretsAreMasked) {
 
 TEST(StallRule, LearnsALimitForEachCategoryAndNeverOneUnderAMinute) {
   StallRule rule(std::nullopt, std::nullopt);
-  const auto limit = [&](const char* category, std::int64_t steps = 100) { return rule.Limit({"train", category}, steps, false); };
+  const auto limit = [&](const char* category, std::int64_t steps = 100) {
+    return rule.Limit({"train", category}, steps, false);
+  };
   EXPECT_EQ(limit("step"), 1min);
   EXPECT_EQ(limit("step", 0), 15min);
   EXPECT_EQ(limit("checkpoint"), 15min);
   EXPECT_EQ(limit("other"), 15min);
   EXPECT_EQ(rule.Limit({"train", "step"}, 100, /*vague=*/true), 15min);
-  EXPECT_EQ(rule.Limit({.prefix = "train", .category = "step", .in_collective = true}, 100, false), 8min);
+  EXPECT_EQ(rule.Limit({.prefix = "train", .category = "step", .in_collective = true}, 100, false),
+            8min);
   rule.Learn("", "checkpoint", 1s, /*is_tare=*/true);
   rule.Learn("train", "data_wait", 30s, /*is_tare=*/false);
   EXPECT_EQ(limit("checkpoint"), 1min);
@@ -105,9 +117,13 @@ TEST(StallRule, LearnsALimitForEachCategoryAndNeverOneUnderAMinute) {
 
 TEST(FlightRecorder, TheFirstOpenCollectiveIsNamed) {
   const auto entry = [](const char* name, int id, const char* retired) {
-    return R"({"pg_id":0,"profiling_name":"nccl:)" + std::string(name) + R"(","record_id":)" + std::to_string(id) + R"(,"retired":)" + retired + R"(,"state":"scheduled"},)";
+    return R"({"pg_id":0,"profiling_name":"nccl:)" + std::string(name) + R"(","record_id":)" +
+           std::to_string(id) + R"(,"retired":)" + retired + R"(,"state":"scheduled"},)";
   };
-  const Collective open = CollectiveIn(entry("broadcast", 6, "true") + entry("all_reduce", 7, "false") + entry("barrier", 8, "false")).value_or(Collective());
+  const Collective open =
+      CollectiveIn(entry("broadcast", 6, "true") + entry("all_reduce", 7, "false") +
+                   entry("barrier", 8, "false"))
+          .value_or(Collective());
   EXPECT_EQ(std::tuple(open.name, open.number, open.open), std::tuple("all_reduce", 9, true));
   EXPECT_FALSE(CollectiveIn(R"({"entries":[]})"));
 }
