@@ -128,7 +128,7 @@ def test_a_signal_leaves_no_temporary_file(logs, command, tmp_path):
     limited = [
         "sh",
         "-c",
-        'ulimit -c 0 -f 1; exec "$@"',
+        'ulimit -c 0; ulimit -f 1; exec "$@"',
         "sh",
         command.program,
         "backfill",

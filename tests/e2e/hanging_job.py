@@ -40,6 +40,6 @@ for step, batch in enumerate(torch.utils.data.DataLoader(Data(), batch_size=4, n
     optimizer.step()
     if step == 5 and fault == "skip":
         continue
-    dist.all_reduce(loss.detach())
+    dist.barrier()
     if step == 60:
         break

@@ -55,7 +55,7 @@ def report_with(folder, *texts):
         return all(text in seen for text in texts)
 
     with contextlib.suppress(TimeoutError):
-        wait_for(is_there, 150)
+        wait_for(is_there, 60)
     assert all(text in seen for text in texts), seen
     return seen
 
@@ -81,7 +81,8 @@ def test_the_odd_rank_is_named_while_the_job_hangs(tmp_path, fault, sentence):
 def test_a_rank_that_skips_a_collective_is_named_and_abort_after_ends_the_job(tmp_path):
     with torchrun(tmp_path, "skip", "--abort-after=8") as launcher:
         assert launcher.wait(150) == 1
-    report_with(tmp_path, "stalled: rank 2 ", "outcome: failed (stall")
+    odd, others = f"rank 2 waits in all_reduce {at('loss.backward')}", f"3 ranks wait in barrier {at('dist.barrier')}"
+    report_with(tmp_path, f"stalled: {odd}; {others}", "outcome: failed (stall")
 
 
 def test_a_rank_that_raises_is_named_and_not_those_that_follow(tmp_path):

@@ -68,7 +68,7 @@ LIVE_JOB = """
 import os, select, sys, time, steptare
 with steptare.Run(**eval(sys.argv[1])) as run:
     print(run.address, flush=True)
-    for step in run.loop("train", (time.sleep(0.01) for _ in range(100_000))):
+    for step in run.loop("train", (time.sleep(0.01) or step for step in range(100_000))):
         with run.part("forward"):
             time.sleep(0.01)
         run.add(samples=8)

@@ -12,6 +12,7 @@
 #include <thread>
 
 #include "trainer/run_core.h"
+#include "trainer/watchers/proc.h"
 
 namespace steptare::internal {
 namespace {
@@ -246,6 +247,10 @@ void AbortProcess(const std::string& message) {
     sem_post(&state->wanted);
   }
   if (state != nullptr) Await(*state);
+  // One that hangs would never see its parent go, and would keep its memory and the job's pipes.
+  for (const pid_t worker : Descendants().Now()) {
+    if (TextOfFile(ProcOf(worker) + "/comm") == "pt_data_worker\n") kill(worker, SIGKILL);
+  }
   _exit(kAbortStatus);
 }
 

@@ -162,11 +162,11 @@ TEST(World, TheRankThatWaitsLeastIsNamedWithItsPartAndItsCost) {
     job.Phase("train", [&] {
       for (int i = 0; i < 10; ++i) {
         std::deque<Scope> steps;
-        std::deque<Scope> waits;
+        std::deque<PartScope> waits;
         job.Each([&](int number, ManualRun& rank) {
           steps.push_back(rank.run.Step());
           {
-            const Scope part = rank.run.Part("optimizer");
+            const PartScope part = rank.run.Part("optimizer");
             rank.Pass(number == slow ? 3 : 1);
           }
           waits.push_back(rank.run.Part("communication"));
