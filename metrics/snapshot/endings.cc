@@ -28,15 +28,15 @@ std::string GroupText(const AlikeRanks& group, bool is_odd, std::int64_t behind)
   std::string text =
       is_odd || one ? RanksText(group.ranks) : reports::Count(std::ssize(group.ranks), "rank");
   const RankView& rank = *group.first;
+  // What a stopped rank last wrote may be long past.
+  if (rank.stopped) return text + (one ? " is" : " are") + " stopped by a signal";
   if (!rank.wait) {
-    if (rank.stopped) return text + (one ? " is" : " are") + " stopped by a signal";
     if (rank.state == RankState::kDead || rank.state == RankState::kMissing)
       return text + (one ? " is" : " are") + " silent: stopped, killed or cut off";
     return text + (one ? " has" : " have") + " ended: " + OutcomeText(rank.outcome, rank.cause, "");
   }
   const Wait& wait = *rank.wait;
   const std::string at = wait.where.empty() ? "" : " at " + wait.where;
-  if (rank.stopped) return text + (one ? " is" : " are") + " stopped by a signal" + at;
   if (group.Waits()) {
     text +=
         (one ? " waits in " : " wait in ") + (wait.call.empty() ? "a collective" : wait.call) + at;

@@ -205,12 +205,17 @@ nb::object MakeNativeTap(PyObject* (*around)(const TappedCall&)) {
 
 PyObject* WithTapOn(nb::handle tap, PyObject* callable, const std::function<PyObject*()>& call) {
   Tap& own = *nb::inst_ptr<Tap>(tap);
-  const nb::object kept = nb::borrow(callable);
-  const bool attached = Attach(own, callable);
+  nb::object target = nb::borrow(callable);
+  bool attached = Attach(own, target);
+  if (!attached) {  // An instance is called through its class.
+    target = nb::getattr(target.type(), "__call__", nb::none());
+    attached = target.type().ptr() == function_type && Attach(own, target);
+  }
   PyObject* result = call();
   if (!attached) return result;
-  Detach(own, callable);
-  if (own.other_next != nullptr && !IsInChain(own, callable)) own.other_next->erase(callable);
+  Detach(own, target);
+  if (own.other_next != nullptr && !IsInChain(own, target.ptr()))
+    own.other_next->erase(target.ptr());
   return result;
 }
 

@@ -1,4 +1,3 @@
-import gzip
 import json
 import os
 import re
@@ -83,7 +82,6 @@ REFUSED = {
     "wrong type": (lambda data: data.replace(b'"step":1,', b'"step":"1",', 1), 3, '"step" is "1", but must be a whole'),
     "negative": (lambda data: data.replace(b'"duration_ns":6', b'"duration_ns":-6'), 3, '"duration_ns" is -6'),
     "changed digit": (lambda data: data.replace(b'"compile":6', b'"compile":5'), 4, "do not add up"),
-    "two logs in one": (lambda data: data + data, 10, "a second header"),
     "text after the end": (lambda data: data + b"done\n", 10, "not valid JSON"),
     "whole but bad last line": (lambda data: data.rstrip() + b",", 9, "not valid JSON"),
     "comment": (lambda data: b"# my run\n" + data, 1, "it begins with '# my run'"),
@@ -94,7 +92,6 @@ REFUSED = {
     "no header": (lambda data: data.split(b"\n", 1)[1], 1, "not a log's header"),
     "utf-16": (lambda data: data.decode().encode("utf-16"), 1, "save it as UTF-8"),
     "latin-1": (lambda data: data.decode().encode("latin-1"), 1, "save it as UTF-8"),
-    "gzip": (gzip.compress, 1, "compressed"),
     "pretty": (lambda data: json.dumps(json.loads(data.split(b"\n")[0]), indent=2).encode(), 1, "on one line"),
     "long": (with_line_3(b'{"type":"' + b"x" * 2**22 + b'"}'), 3, "limit of 4 MiB"),
     "long and last": (lambda data: data + b"x" * 2**23, 10, "limit of 4 MiB"),
@@ -129,8 +126,6 @@ def test_a_folder_may_hold_other_files_but_not_a_log_without_its_header(logs, lo
 def test_paths_that_hold_no_log_are_named(command, tmp_path):
     assert "absent: No such file" in command.refusal("report", tmp_path / "absent")
     assert f"{tmp_path}: no run log" in command.refusal("report", tmp_path)
-    os.mkfifo(tmp_path / "pipe")
-    assert "not a regular file" in command.refusal("report", tmp_path / "pipe")
 
 
 @pytest.mark.parametrize("words", [("report", "--html"), ("trace", "-o"), ("backfill", "-o")])

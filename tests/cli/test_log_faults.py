@@ -43,7 +43,8 @@ def test_after_sigkill_or_sigterm_the_log_has_what_came_before_its_last_write(lo
             assert process.wait(timeout=30) == -number
             summary = command.summary(folder)
             assert (summary["train_samples_per_second"], summary["train_jit_compilation_time"]) == (20, 6)
-            assert "The log has no end" in command("report", folder).stdout
+            outcome = {signal.SIGKILL: "killed", signal.SIGTERM: "terminated (SIGTERM)"}[number]
+            assert f"outcome: {outcome}" in command("report", folder).stdout
 
 
 def test_exit_with_the_run_open_ends_the_log(logs, command):

@@ -45,6 +45,7 @@ def test_the_manual_has_every_key_of_the_log_and_an_example_that_opens(logs, com
     manual = (Path(__file__).parents[2] / "docs/run-log.md").read_text()
     records = logs.records(VERSION_1 / "every_key.jsonl")
     keys = {key for record in [*records, *records[-1]["prefixes"]] for key in record} - {"type"}
+    keys |= {"lean", "parent_pid"}  # The sample is older than these.
     fields = (Path(__file__).parents[2] / "metrics/snapshot/fields.h").read_text()
     keys |= set(re.findall(r'Field{&(?:Snapshot|PrefixTotals)::\w+, "(\w+)"', fields)) - {"finished"}  # It is `end`.
     tables = manual.partition("### `header`")[2].partition("\n## ")[0]
@@ -70,10 +71,9 @@ def test_findings_follow_the_numbers(logs, command):
     for i in range(16):
         script.steps(1, 0.75 if i < 8 else 1.75, fetch=0.25, tokens=30, padded=40).snapshot()
     text = command("report", logs.write(script.do("checkpoint", 6).do("record", "loss", "nan"))).stdout
-    assert "train waited for data for 16.7 % of its net time (4 s)" in text
+    priced = re.findall(r"\d\. (\w+) cost (.*); ([\d.]+) times as fast", text)
+    assert priced == [("checkpoint", "6 s", "1.25"), ("padding", "5 s", "1.20"), ("data_wait", "4 s", "1.15")]
     assert "25.0 % of the token positions in train were padding." in text
-    assert "Checkpoints took 6 s, 20.0 % of the wall time." in text
-    assert "The net rate fell by 50.0 %, from 30 tokens/s in the first quarter of the run to 15 in the last." in text
     assert "The last loss of train is nan." in text
     assert "No compile detector was watching" in text
 
@@ -82,8 +82,9 @@ def test_a_healthy_run_has_no_such_findings(logs, command):
     script = logs.train().compile(0.001)
     for _ in range(16):
         script.steps(1, 1, fetch=0.01, tokens=40, padded=40).snapshot()
-    findings = command("report", logs.write(script)).stdout.partition("findings\n")[2].splitlines()
-    assert findings == [
+    text = command("report", logs.write(script)).stdout
+    assert "findings\n" not in text
+    assert text.partition("notes\n")[2].splitlines() == [
         "  - Compiling took 1 ms, 0.0 % of the wall time.",
         "  - No recompile came after warm-up (the first 5 steps).",
     ]
@@ -113,7 +114,7 @@ def test_totals_include_repeated_steps_and_wall_time_leaves_out_downtime(logs, c
     assert (summary["attempts"], summary["train_steps"], summary["repeated_steps"]) == (3, 54, 14)
     assert (summary["wall_time"], summary["downtime"]) == (54, 166)
     text = command("report", logs.folder).stdout
-    assert row(text, "2  ")[1:] == ["100.000 s", "4.000 s", "20 to 24", "4", "none"]
+    assert row(text, "2  ")[1:] == ["100.000 s", "4.000 s", "20 to 24", "4", "killed"]
     assert "The job had 2 restarts: it was down for 2.77 min and repeated 14 steps." in text
 
 
@@ -204,6 +205,7 @@ def test_the_ranks_of_a_job_that_is_still_running_are_not_dead(logs, command):
         for path, seconds in zip(sorted(logs.folder.iterdir(), key=lambda p: p.suffixes[-2]), silences, strict=True):
             written = time.time_ns() - seconds * 10**9
             text = re.sub(r'"unix_ns":\d+', f'"unix_ns":{written}', path.read_text())
+            text = re.sub(r'"host":"[^"]*"', '"host":"elsewhere"', text)
             path.write_text(re.sub(r'"start_unix_ns":\d+', f'"start_unix_ns":{START_NS}', text))
         return command.summary(logs.folder)
 

@@ -125,7 +125,7 @@ RANK=1 GLOO_SOCKET_IFNAME=far nsenter -t $other -n {job} & RANK=0 GLOO_SOCKET_IF
 
 def test_a_link_that_is_cut_is_a_stall_in_communication(tmp_path):
     isolated = ["unshare", "--user", "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child", "sh", "-c"]
-    if subprocess.run([*isolated, "ip link add a type veth peer name b"], capture_output=True).returncode != 0:
+    if subprocess.run([*isolated, "ip link add type veth"], capture_output=True).returncode != 0:
         pytest.skip("this machine lets no user make a network namespace with a veth pair")
     job = [
         "steptare",

@@ -6,7 +6,7 @@ import time
 import logged
 import pytest
 import steptare
-from servers import wait_for
+from servers import get, wait_for
 
 JOB = """
 import ctypes, os, signal, subprocess, sys, threading, time, steptare
@@ -87,9 +87,10 @@ def test_a_wait_for_data_names_the_line_of_the_worker(script, tmp_path):
 
 
 def test_the_metric_is_set_while_it_lasts(clock):
-    with steptare.Run(clock=clock, watch=[], stall_after=100) as run:
+    with steptare.Run(clock=clock, watch=[], stall_after=100, serve=0) as run:
         for _ in run.loop("train", range(1)):
-            wait_for(lambda: clock.advance(60) or 'steptare_stalled{run="run",rank="0"} 1' in run.metrics_text())
+            url = f"http://{run.address}/metrics"
+            wait_for(lambda: clock.advance(60) or 'steptare_stalled{run="run",rank="0"} 1' in get(url))
             assert run.findings()[-1].code == "stall"
         wait_for(lambda: not run.snapshot().stalled)
         clock.advance(1000)

@@ -52,7 +52,8 @@ void Pushgateway::Export(const Snapshot& snapshot, std::span<const TareEvent> /*
     request.timeout -= request.timeout / 5;
   } else {
     // Not at once: the gateway might take a push that was given up after the last one.
-    request.give_up = [this, soonest = start + options_.timeout / 10] {
+    const auto grace = std::min<Duration>(options_.timeout / 10, std::chrono::milliseconds(500));
+    request.give_up = [this, soonest = start + grace] {
       return std::chrono::steady_clock::now() > soonest && source_.Read().finished;
     };
   }

@@ -14,6 +14,7 @@ int main() {
   train.work.fill(1);
   train.gross = 6 * kSecond;
   train.device_busy = kSecond;
+  train.device_idle = 60 * kSecond;
   train.compiles = {{"manual", 1}};
   train.scalars = {{"loss", 1}};
   train.doubts = {{"samples", "a guess"}};

@@ -86,7 +86,7 @@ def all_ended(pids):
 def test_the_dashboard_shows_the_demos_own_figures_and_ctrl_c_leaves_nothing(tmp_path):
     command = [ROOT / "dev", "stack", *FREE_PORTS, "--no-grafana", "--steps=20", "--json", tmp_path / "summary.json"]
     with stack(command) as (process, addresses, children):
-        assert addresses.keys() == {"Metrics", "Prometheus", "Alerts"}
+        assert addresses.keys() == {"Page", "Service", "Metrics", "Prometheus", "Alerts"}
         server = servers.Prometheus(addresses["Prometheus"])
         ((labels, _),) = servers.wait_for(lambda: server.query("steptare_finished == 1"), 180)
         assert labels["instance"] == addresses["Metrics"]
@@ -113,7 +113,7 @@ def test_the_dashboard_shows_the_demos_own_figures_and_ctrl_c_leaves_nothing(tmp
 
         process.send_signal(signal.SIGINT)
         assert process.wait(30) == 0
-        assert len(children) == 2 and all_ended(children)
+        assert len(children) == 3 and all_ended(children)
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
@@ -130,7 +130,7 @@ def test_an_installed_grafana_is_provisioned_on_loopback_and_ends_with_the_rest(
         assert started["PROMETHEUS_URL"] == f"http://{addresses['Prometheus']}"
         process.send_signal(stop)
         assert process.wait(30) == (0 if stop == signal.SIGTERM else -stop)
-        assert len(children) == 3 and servers.wait_for(lambda: all_ended(children))
+        assert len(children) == 4 and servers.wait_for(lambda: all_ended(children))
     assert (tmp_path / "kept/prometheus/wal").is_dir()
 
 

@@ -64,7 +64,7 @@ def test_the_script_ends_as_under_python_and_the_table_follows_once(tmp_path, en
     measured = execute(*RUN, "job.py", folder=tmp_path)
     assert measured.returncode == plain.returncode == status
     assert measured.stderr.startswith(plain.stderr + "run job: wall time")
-    assert measured.stderr.count("wall time") == 1
+    assert measured.stderr.count(": wall time") == 1
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,7 @@ def measured(tmp_path, *command):
     done = execute(*command[0], "--json", "out.json", *command[1:], folder=tmp_path)
     assert done.returncode == 0, done.stderr
     assert "failed with" not in done.stderr
-    assert done.stderr.count("wall time") == 1
+    assert done.stderr.count(": wall time") == 1
     return done, json.loads((tmp_path / "out.json").read_text())
 
 
@@ -245,7 +245,7 @@ def test_a_mark_is_in_the_log_and_all_that_is_made_of_it(tmp_path):
     )
     done, summary = measured(tmp_path, RUN, *options, "job.py")
     assert (summary["train_samples_per_second_doubt"], summary["train_tokens"]) == (1, 21)
-    assert re.match(r"steptare: serving http://127.0.0.1:\d+/metrics\n", done.stderr)
+    assert re.match(r"steptare: serving http://127.0.0.1:\d+/metrics and the page at \S+/\n", done.stderr)
     assert re.search(r"step 3 \| \?\S+ samples/s net", done.stderr)
     assert json.loads(reported(tmp_path, "--json"))["train_samples_per_second_doubt"] == 1
     compared = execute("steptare", "compare", "logs", "logs", folder=tmp_path).stderr
