@@ -109,7 +109,9 @@ def test_the_library_exports_only_our_own_names(unpacked, tmp_path):
     nm = PREFIX / "bin/x86_64-conda-linux-gnu-nm"
     names = output(nm, "-DC", "--defined-only", "-j", unpacked / "lib/libsteptare.so", cwd=tmp_path).splitlines()
     assert "steptare::Run::Finish()" in names
-    assert [name for name in names if not re.match(r"([\w -]+ (for|to) |void |auto )?steptare::|_ZZN8steptare", name)] == []
+    assert [
+        name for name in names if not re.match(r"([\w -]+ (for|to) |void |auto )?steptare::|_ZZN8steptare", name)
+    ] == []
 
 
 def test_a_binary_of_the_newest_compiler_is_refused_as_not_portable(tmp_path):

@@ -45,12 +45,13 @@ void Watchdog::Export(const Snapshot& snapshot, std::span<const TareEvent> event
                   event.category == Category::kCompile ? Duration{} : event.duration,
                   /*is_tare=*/true);
   }
+  // From before the last look to after this one, so that a suspension cannot fall between.
+  const auto last_look = std::exchange(last_look_, std::chrono::steady_clock::now());
   const auto [place, now] = account_->Where();
-  const auto looked = std::chrono::steady_clock::now();
+  const bool had_stacks = stacks_.has_value();
   const bool was_suspended =
-      last_look_ &&
-      looked - *last_look_ > 2 * options().interval +
-                                 std::min<Duration>(rule_.Shortest() / 4, std::chrono::seconds(2));
+      std::chrono::steady_clock::now() - last_look >
+      2 * options().interval + std::min<Duration>(rule_.Shortest() / 4, std::chrono::seconds(2));
   const Duration wall = Duration(place.since) + now.waited;
   const Duration passed = std::min(wall - std::exchange(last_wall_, wall), now.waited);
   if (std::exchange(since_, place.since) != place.since || now.category != wait_.category ||
@@ -80,7 +81,7 @@ void Watchdog::Export(const Snapshot& snapshot, std::span<const TareEvent> event
   if (stacks_) Publish();
   if (stalled_ && abort_after_ && wait_.waited >= *abort_after_)
     AbortProcess("abort_after ended it, " + PlaceText(wait_));
-  last_look_ = std::chrono::steady_clock::now();
+  if (stacks_ && !had_stacks) last_look_ = std::chrono::steady_clock::now();  // They take time.
 }
 
 void Watchdog::EndWait() {

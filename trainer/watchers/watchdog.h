@@ -33,7 +33,7 @@ class Watchdog final : public Exporter {
   const bool learns_;
   StallRule rule_;
   Descendants descendants_;
-  std::optional<std::chrono::steady_clock::time_point> last_look_;
+  std::chrono::steady_clock::time_point last_look_ = std::chrono::steady_clock::now();
   Duration last_wall_{};
   int stalls_ = 0;
 
