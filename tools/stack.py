@@ -1,4 +1,4 @@
-"""Runs the demo, `steptare serve` on its log, a Prometheus that scrapes both and, where installed, a Grafana, until it is told to stop.
+"""Runs the demo, `steptare serve` on its log, a Prometheus that scrapes both and, where installed, a Grafana.
 
 Usage: stack.py DEMO [OPTIONS], through ./dev stack.
 """

@@ -99,7 +99,7 @@ std::string Overview::FindingText() const {
 std::string StateText(const JobFigures& job) {
   const Snapshot& total = job.total;
   const std::string step = " at global step " + Count(total.global_step);
-  const std::string stall = internal::StallText(total);
+  std::string stall = internal::StallText(total);
   if (total.outcome == Outcome::kRunning) {
     if (!stall.empty()) return stall;
     if (total.compiling) return "Compiling" + step + ".";

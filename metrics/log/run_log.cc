@@ -140,7 +140,7 @@ class RunLog::Writer {
       totals_.spent += size;
       details_.spent += detailed ? details : 0;
       sums_.clear();
-      written_ = detailed ? snapshot : std::move(lean);
+      written_ = detailed ? snapshot : lean;
     }
     if (snapshot.finished) file_->Close();
   }

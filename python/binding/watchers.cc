@@ -26,7 +26,7 @@ void SetEnding(RunObject& self, const std::string& outcome, const nb::str& cause
 
 // The prefix that a loader which begins now serves.
 std::string LoaderPrefix(RunObject& self, bool gradients) {
-  const std::string prefix = self.core.account->Where().second.prefix;
+  std::string prefix = self.core.account->Where().second.prefix;
   const std::string& trains = self.core.account->options().global_step_prefix;
   if (prefix != kNoPrefix && prefix != trains) return prefix;
   return gradients ? trains : "eval";

@@ -21,7 +21,8 @@ class Summary(dict[str, float]):
 
     def _repr_html_(self) -> str:
         """The same table, for a notebook. Its figures are aligned right, so their ends tell the columns."""
-        rows, ends = [], []
+        rows = []
+        ends: list[int] = []
         for line in str(self).splitlines():
             cells = list(re.finditer(r"\S+(?: \S+)*", line))
             if line.startswith(" ") and (not ends or len(line) - len(line.lstrip()) > 8):

@@ -1,4 +1,4 @@
-"""Plants each cause that a CPU can show in a real torch job, applies the advice, and holds the gain against the forecast.
+"""Plants each cause that a CPU can show in a real torch job, applies the advice, and compares gain and forecast.
 
 Each job is a fresh process on one thread. A figure is the median of five pairs of jobs, with the cause and without.
 Arguments choose cases: causes, `healthy` or `compare`.

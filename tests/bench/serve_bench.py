@@ -123,11 +123,10 @@ def measure(finished: int, live: int) -> dict[str, float]:
         time.sleep(1)
         service = Service(folder)
         try:
-            while (
-                sum(run["state"] == "running" for run in (runs := json.loads(service.get("api/runs")))) < live
-                or len(runs) < finished + live
-            ):
+            states: list[str] = []
+            while states.count("running") < live or len(states) < finished + live:
                 time.sleep(1)
+                states = [run["state"] for run in json.loads(service.get("api/runs"))]
             figures = {f"ms for /{path}": service.milliseconds(path) for path in ("", "api/runs", "metrics")}
             delays = []
             for _ in range(5):

@@ -87,7 +87,8 @@ def test_the_service_lists_searches_sorts_opens_and_overlays_behind_a_prefix(tab
         tab("document.querySelector('th a').click()")
         wait_for(lambda: tab(names) == [NAME, "digits"])
         tab(
-            "document.querySelectorAll('[type=checkbox]').forEach(box => box.click()); document.querySelector('button').click()"
+            "document.querySelectorAll('[type=checkbox]').forEach(box => box.click());"
+            "document.querySelector('button').click()"
         )
         assert tab.until("document.querySelector('[id^=Net]')?.querySelectorAll('path').length") == 2
         tab("document.querySelector('h1 a').click()")

@@ -39,7 +39,8 @@ def test_a_stall_is_logged_once_with_its_line_and_clears(script, tmp_path, hang,
 @pytest.mark.parametrize(
     "pause",
     [
-        "with run.compiling(): subprocess.run([sys.executable, '-c', 'import time\\nwhile time.process_time() < 1.5: pass'])",
+        "with run.compiling(): "
+        "subprocess.run([sys.executable, '-c', 'import time\\nwhile time.process_time() < 1.5: pass'])",
         "subprocess.run(['sh', '-c', 'kill -STOP $PPID; sleep 1.5; kill -CONT $PPID'])",
     ],
     ids=["a compile at work", "suspended"],
@@ -88,8 +89,8 @@ def test_a_wait_for_data_names_the_line_of_the_worker(script, tmp_path):
 
 def test_the_metric_is_set_while_it_lasts(clock):
     with steptare.Run(clock=clock, watch=[], stall_after=100, serve=0) as run:
+        url = f"http://{run.address}/metrics"
         for _ in run.loop("train", range(1)):
-            url = f"http://{run.address}/metrics"
             wait_for(lambda: clock.advance(60) or 'steptare_stalled{run="run",rank="0"} 1' in get(url))
             assert run.findings()[-1].code == "stall"
         wait_for(lambda: not run.snapshot().stalled)

@@ -20,7 +20,8 @@ formats() {
 stub() {
   local found usual='metaclass differs$|is not a function$|is a disjoint base|is read-only|__init__ is inconsistent'
   build_quietly //python:site || return
-  found=$(PYTHONPATH=$(realpath bazel-bin/python/site) MYPYPATH=python stubtest --concise steptare._core 2>&1) ||
+  found=$(PYTHONPATH=$(realpath bazel-bin/python/site) MYPYPATH=python stubtest --concise \
+    --mypy-config-file <(printf '[mypy]\nfollow_imports = silent\n') steptare._core 2>&1) ||
     (($? == 1)) || found+="stubtest crashed"
   ! grep -Ev "$usual" <<<"$found"
 }

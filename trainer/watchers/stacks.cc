@@ -70,7 +70,9 @@ bool SetPlace(Wait& wait, const Frames& frames, bool installed) {
   wait.where =
       ValidUtf8(own->line > 0 ? PlaceOf(*own) : own->function + " in " + PlaceOf(*own), 200);
   // A decorator's frame tells nothing.
-  while (own != frames.begin() && HasAny((--own)->function, {"wrap", "decorat"})) {
+  while (own != frames.begin()) {
+    --own;
+    if (!HasAny(own->function, {"wrap", "decorat"})) break;
   }
   wait.call = IsTheProgramsOwn(*own) ? "" : ValidUtf8(own->function, 100);
   return true;

@@ -117,7 +117,8 @@ bool Watchdog::IsAtWork(bool compiling, Duration passed) {
 
 void Watchdog::Declare() {
   stalled_ = true;
-  const bool in_full = ++stalls_ <= kStallsWithStacks || stalls_ % kStallsWithStacks == 0;
+  ++stalls_;
+  const bool in_full = stalls_ <= kStallsWithStacks || stalls_ % kStallsWithStacks == 0;
   if (!stacks_)
     stacks_ = Locate(
         wait_, account_->loop_thread(),

@@ -133,7 +133,8 @@ struct Client {
     const ssize_t put = send(socket, bytes.data() + sent, bytes.size() - sent, MSG_NOSIGNAL);
     if (put < 0) return waits(put);
     deadline = std::chrono::steady_clock::now() + kPatience;
-    if ((sent += put) < bytes.size()) return true;
+    sent += put;
+    if (sent < bytes.size()) return true;
     std::string().swap(bytes);
     state = kLeaving;
     return shutdown(socket, SHUT_WR) == 0;

@@ -51,7 +51,8 @@ def _headline() -> list[tuple[int, Json]]:
     )
     state = stat(
         "State",
-        "Stalled: by the job's own watchdog, or no step for ten minutes. Gone: the series ended before a scrape saw the run finish.",
+        "Stalled: by the job's own watchdog, or no step for ten minutes. "
+        "Gone: the series ended before a scrape saw the run finish.",
         RUN.state(),
         words(STATES),
     )

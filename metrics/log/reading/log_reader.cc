@@ -312,7 +312,7 @@ void ParseFields(const Value& record, Owner& owner) {
 UnixTime ParseSnapshot(const Value& record, bool finished, Snapshot& snapshot) {
   const bool lean = record["lean"].Flag();
   const auto parse = [&](const Value& from, auto& owner, AmountByName& values) {
-    AmountByName known = lean ? std::move(values) : AmountByName();
+    AmountByName known = lean ? std::exchange(values, {}) : AmountByName();
     ParseFields(from, owner);
     values.merge(known);
   };

@@ -24,7 +24,9 @@ for _ in run.loop("train", range(100)):
     time.sleep(0.02)
     ctypes.c_ulonglong.in_dll(nvml, "millijoules").value += 5000
     run.add(tokens=10)
-print(json.dumps([starts, run.finish(), [line for line in run.metrics_text().splitlines() if line.startswith("steptare_device")]]))
+summary = run.finish()
+lines = [line for line in run.metrics_text().splitlines() if line.startswith("steptare_device")]
+print(json.dumps([starts, summary, lines]))
 """
 
 
