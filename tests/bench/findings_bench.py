@@ -1,6 +1,6 @@
 """Plants each cause that a CPU can show in a real torch job, applies the advice, and compares gain and forecast.
 
-Each job is a fresh process on one thread. A figure is the median of five pairs of jobs, with the cause and without.
+Each job is a fresh process on one thread. A figure is the median of seven pairs of jobs, with the cause and without.
 Arguments choose cases: causes, `healthy` or `compare`.
 """
 
@@ -36,7 +36,7 @@ CAUSES = [
     "slowdown",
 ]
 OF_RANKS = ["communication", "lagging_rank"]
-PAIRS = 5
+PAIRS = 7
 
 
 def steptare(*words: str) -> Any:

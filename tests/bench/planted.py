@@ -49,9 +49,11 @@ def train(case: Collection[str], on: bool, folder: str, steps: int = 400) -> Non
 
     model, rows = mlp(), slice(None)
     if "optimizer" in case:
-        model, steps = mlp(1024, 2), 150
+        model, rows, steps = mlp(1024, 2), slice(0, 4), 200
+    if "data_wait" in case:
+        model, steps = mlp(1024, 3), 100
     if "compile" in case or "recompiles" in case:
-        model = nn.Sequential(mlp(256, 12), *(nn.GELU() for _ in range(8)))
+        model, steps = nn.Sequential(mlp(256, 12), *(nn.GELU() for _ in range(8))), 200
     if "communication" in case:
         model, steps = mlp(1024, 3), 120
     optimizer = (
@@ -61,10 +63,10 @@ def train(case: Collection[str], on: bool, folder: str, steps: int = 400) -> Non
     )
     if dist.is_initialized():
         model = nn.parallel.DistributedDataParallel(model)
-    call = torch.compile(model, backend="aot_eager", dynamic=False) if has("compile") or "recompiles" in case else model
-    workers = 4 * ("data_wait" in case and not on)
+    call = torch.compile(model, backend="eager", dynamic=False) if has("compile") or "recompiles" in case else model
+    workers = 2 * ("data_wait" in case and not on)
     loader = torch.utils.data.DataLoader(
-        Rows(steps, 0.008 * ("data_wait" in case)), batch_size=None, num_workers=workers
+        Rows(steps, 0.03 * ("data_wait" in case)), batch_size=None, num_workers=workers
     )
     garbage = [[] for _ in range(1_500_000 * ("gc" in case))]
     kept, state = [], torch.zeros(8_000_000 * ("checkpoint" in case))
@@ -78,7 +80,7 @@ def train(case: Collection[str], on: bool, folder: str, steps: int = 400) -> Non
             if has("warmup") and step == 0:
                 kept.append(sorted(map(str, range(5_000_000)))[0])
             if has("recompiles"):
-                rows = slice(0, 64 - step // 60)
+                rows = slice(0, 64 - step // 30)
             if has("lagging_rank") and dist.get_rank() == 1:
                 time.sleep(0.012)
             if has("slowdown"):
@@ -92,7 +94,7 @@ def train(case: Collection[str], on: bool, folder: str, steps: int = 400) -> Non
             optimizer.step()
             optimizer.zero_grad()
             run.add(samples=64, **({"tokens": 512, "padded_tokens": padded} if "padding" in case else {}))
-            if has("gc") and step % 40 == 39:
+            if has("gc") and step % (steps // 10) == 0:
                 gc.collect()
             if has("checkpoint") and step % 10 == 9:
                 with run.time("checkpoint"):

@@ -136,6 +136,28 @@ TEST_F(Causes, StepsThatGrowSlowerArePricedUnlessTheirWorkGrowsToo) {
   EXPECT_THAT(longer.run.Findings(), IsEmpty());
 }
 
+TEST_F(Causes, AnOptimiserIsPricedAtWhatItsAdviceSaves) {
+  Train(100, 0, [&](int) {
+    In("forward", 0.1);
+    In("optimizer", 0.3);
+  });
+  EXPECT_THAT(Prices(), ElementsAre(Price("optimizer", 29)));
+  run.Describe("optimizer", "AdamW(fused=None)");
+  EXPECT_THAT(Prices(), ElementsAre(Price("optimizer", 20)));
+}
+
+TEST_F(Causes, TheWaitForACoreCountsInEveryPart) {
+  Train(100, 0, [&](int) {
+    In("forward", 0.07);
+    In("optimizer", 0.03);
+  });
+  Snapshot job = run.Snapshot();
+  for (PrefixTotals& prefix : job.prefixes)
+    if (prefix.name == "train") prefix.cpu_delay = std::chrono::seconds(5);
+  EXPECT_EQ(Findings(job).at(0).code, "cpu_contention");
+  EXPECT_DOUBLE_EQ(Findings(job).at(0).seconds, 5);
+}
+
 TEST_F(Causes, MemoryThatGrowsTellsTheStepsLeft) {
   Snapshot job{.memory = {{"available", 5e9}}};
   for (int i = 1; i <= 12; ++i)

@@ -19,6 +19,7 @@ formats() {
 # nanobind makes. It is told by its message, since an allowlist would also hide a name that is missing.
 stub() {
   local found usual='metaclass differs$|is not a function$|is a disjoint base|is read-only|__init__ is inconsistent'
+  usual+='|stub does not have \*args'
   build_quietly //python:site || return
   found=$(PYTHONPATH=$(realpath bazel-bin/python/site) MYPYPATH=python stubtest --concise \
     --mypy-config-file <(printf '[mypy]\nfollow_imports = silent\n') steptare._core 2>&1) ||

@@ -57,6 +57,12 @@ std::string RecompileAdvice(const Snapshot& job) {
          "compiled function.";
 }
 
+bool IsUnfusedAdam(const Snapshot& job) {
+  const std::string optimizer = SetupOf(job, "optimizer");
+  return (optimizer.starts_with("Adam(") || optimizer.starts_with("AdamW(")) &&
+         optimizer.find("fused=True") == optimizer.npos;
+}
+
 std::string OptimizerAdvice(const Snapshot& job) {
   const std::string optimizer = SetupOf(job, "optimizer");
   const std::string batches = "update less often, with larger or accumulated batches.";

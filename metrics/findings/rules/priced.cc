@@ -201,19 +201,20 @@ class Bill {
     double compute = step - optimizer - left["gc"] - left["communication"];
     if (optimizer >= 0.4 * (optimizer + compute) &&
         optimizer >= kShortestOptimizer * static_cast<double>(prefix.steps)) {
-      charge("optimizer", optimizer - kUsualOptimizer * compute, 0.1,
+      const double remains = IsUnfusedAdam(job_) ? optimizer / 3 : kUsualOptimizer * compute;
+      charge("optimizer", optimizer - remains, 0.1,
              "The optimiser took " + Percent(optimizer / step) + " of each step of " + name + ".",
              OptimizerAdvice(job_));
     }
 
     compute = std::clamp(compute - warmup, 0.0, std::max(rest, 0.0));
-    const double delay = std::min(Seconds(prefix.cpu_delay) * compute / std::max(net, 1e-9), idle);
+    const double delay = std::min(Seconds(prefix.cpu_delay) * rest / std::max(net, 1e-9), idle);
     const double delayed =
         charge("cpu_contention", delay, 0.2,
                name + " was ready to run and had no core for " + Share(delay) + ".",
                ContentionAdvice(job_));
     idle -= delayed;
-    compute -= delayed;
+    compute -= delayed * compute / std::max(rest + delayed, 1e-9);
     if (const Slowing slowing = SlowingOf(prefix); slowing.factor >= 1.4) {
       compute -= charge("slowdown", std::min(slowing.seconds - delayed, compute), 0.1,
                         "The steps of " + name + " take " + Fixed(slowing.factor, 1) +

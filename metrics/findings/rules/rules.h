@@ -18,6 +18,8 @@ std::string SetupOf(const Snapshot& job, const std::string& key);
 // What to change (advice.cc).
 std::string DataWaitAdvice(const Snapshot& job, const PrefixTotals& prefix, double waited);
 std::string RecompileAdvice(const Snapshot& job);
+// Fused, it takes a third of the time on a CPU.
+bool IsUnfusedAdam(const Snapshot& job);
 std::string OptimizerAdvice(const Snapshot& job);
 std::string ContentionAdvice(const Snapshot& job);
 
