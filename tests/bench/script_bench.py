@@ -15,7 +15,6 @@ import time
 
 import torch
 from steptare import _core
-from steptare._hooks import taps
 from steptare._script.script_hooks import watch_plain_loops
 from steptare._script.script_run import ScriptRun
 
@@ -41,12 +40,12 @@ class Switch:
 
     def __init__(self) -> None:
         self.attached: list[tuple[_core.Tap, object]] = []
-        make = _core.make_tap
+        make, make_for_parts = _core.make_tap, _core.make_part_taps
         switch = self
 
         class Recorded:
-            def __init__(self, *hooks: object) -> None:
-                self.tap = make(*hooks)
+            def __init__(self, tap: _core.Tap) -> None:
+                self.tap = tap
                 self.detach = self.tap.detach
 
             def __setattr__(self, name: str, value: object) -> None:
@@ -56,10 +55,11 @@ class Switch:
                 switch.attached.append((self.tap, function))
                 return self.tap.attach(function)
 
-        taps._core = type("Core", (), {"make_tap": Recorded})
+        _core.make_tap = lambda *hooks: Recorded(make(*hooks))
+        _core.make_part_taps = lambda: {name: Recorded(tap) for name, tap in make_for_parts().items()}
 
     def set(self, *, on: bool) -> None:
-        for tap, function in self.attached:
+        for tap, function in self.attached if on else reversed(self.attached):
             (tap.attach if on else tap.detach)(function)
 
 
