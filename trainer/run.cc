@@ -180,7 +180,7 @@ Scope Run::Time(Category category) noexcept {
 
 PartScope Run::Part(std::string_view name) noexcept {
   if (!account_.IsOwner() && !account_.Recording()) return {};
-  const internal::ScopeId id = core_->OpenPart(account_.PartIndex(name), /*found=*/false);
+  const internal::ScopeId id = core_->OpenPart(name);
   if (id != 0) core_->CountOpenParts(1);
   return {core_.get(), id};
 }

@@ -35,8 +35,9 @@ struct RunCore : std::enable_shared_from_this<RunCore> {
   void Fence(bool in_no_steady_step = false) noexcept;
 
   // As the account's, and the device gets the same edge.
-  [[gnu::always_inline]] ScopeId OpenPart(int part, bool found) noexcept {
-    const ScopeId id = account->OpenPart(part, found);
+  template <typename... Which>
+  [[gnu::always_inline]] ScopeId OpenPart(Which... which) noexcept {
+    const ScopeId id = account->OpenPart(which...);
     if (device && id != 0) [[unlikely]]
       device->FollowPart();
     return id;

@@ -68,8 +68,8 @@ class Account final : private PieceSink {
   void SetFetching(bool fetching) { ledger_.SetFetching(fetching); }
 
   // Parts and units (account_parts.cc). A part that is `found` on another thread than the owner's
-  // is passed over. PartIndex needs Own().
-  int PartIndex(std::string_view name) noexcept;
+  // is passed over. One by name needs Own().
+  ScopeId OpenPart(std::string_view name) noexcept;
   ScopeId OpenPart(int part, bool found) noexcept;
   void ClosePart(ScopeId id) noexcept;
   void AddUnits(std::string_view unit, double amount) noexcept;
@@ -291,13 +291,13 @@ class Account final : private PieceSink {
   Snapshot notes_;
 };
 
-inline Time ReadSteadyClock() {
+[[gnu::always_inline]] inline Time ReadSteadyClock() {
   timespec now;  // What steady_clock reads, less a call.
   clock_gettime(CLOCK_MONOTONIC, &now);
   return now.tv_sec * 1'000'000'000 + now.tv_nsec;
 }
 
-inline Time Account::ReadClock() const {
+[[gnu::always_inline]] inline Time Account::ReadClock() const {
   return clock_ != nullptr ? clock_->Now().count() : ReadSteadyClock();
 }
 
@@ -358,17 +358,23 @@ template <typename Action>
   return done;
 }
 
-[[gnu::always_inline]] inline int Account::PartIndex(std::string_view name) noexcept {
+[[gnu::always_inline]] inline ScopeId Account::OpenPart(std::string_view name) noexcept {
   if (name.empty()) [[unlikely]]
-    return FindPart(name);
+    return OpenPartSlowly(FindPart(name), /*found=*/false);
   auto& recent = recent_parts_[(name.size() * 5 + name.front() + name.back() * std::size_t{3}) %
                                recent_parts_.size()];
-  const int part = recent.load(std::memory_order_relaxed);
-  if (part_names_[part].given == name) [[likely]]
-    return part;
-  const int found = FindPart(name);
-  recent.store(found, std::memory_order_relaxed);
-  return found;
+  ScopeId id = 0;
+  // After the clock is read, the processor can compare the names while it still works out `now`.
+  ChangeParts([&](Time now) __attribute__((always_inline)) {
+    const int part = recent.load(std::memory_order_relaxed);
+    if (part_names_[part].given == name) [[likely]]
+      id = ledger_.OpenPart(now, part, /*found=*/false);
+  });
+  if (id != 0) [[likely]]
+    return id;
+  const int part = FindPart(name);
+  recent.store(part, std::memory_order_relaxed);
+  return OpenPartSlowly(part, /*found=*/false);
 }
 
 [[gnu::always_inline]] inline ScopeId Account::OpenPart(int part, bool found) noexcept {

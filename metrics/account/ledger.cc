@@ -224,6 +224,7 @@ void Ledger::FoldStreak() {
     prefix.time[kDataWait] += net - streak_.body_time;
     prefix.step_sum += net;
     prefix.steps += steps;
+    prefix.history.Count(streak_.uncounted);
     prefix.buckets[prefix.last_bucket] += steps;
     prefix.steady_history = steps < 64 ? ~(~prefix.steady_history << steps) : ~std::uint64_t{0};
     prefix.pending_since = streak_.end;

@@ -289,6 +289,7 @@ class Ledger {
     Int end;  // Of its latest step.
     Int steps;
     Int most_steps;
+    Int uncounted;  // The time of its latest step, which the history lacks.
     Int body_time;
   };
   struct PartFrame {
@@ -467,7 +468,9 @@ inline void Ledger::BeginStreakBody(Time now) {
     prefix.BookParts(now - now_, /*in_next_step=*/false);
     if (prefix.touched != 0) prefix.BookUnits(/*steady=*/true);
   }
-  prefix.history.Count(net);
+  // One step late, the processor can do this while it still works out `now`.
+  if (streak_.steps > 0) prefix.history.Count(streak_.uncounted);
+  streak_.uncounted = net;
   streak_.body_time += now - now_;
   streak_.steps += 1;
   streak_.end = now;
