@@ -146,7 +146,7 @@ void Measure(const Model& kind, Targets& targets) {
                    1 - Median(values(&Trial::compile_share)), 2.0 / 3);
     targets.AtMost("  |steady error| (%)", std::abs(Median(values(&Trial::steady))), 3);
     if (touched_first)
-      targets.AtMost("  |net error| (%)", std::abs(Median(values(&Trial::net))), 5);
+      targets.AtMost("  |net error| (%)", std::abs(Median(values(&Trial::net))), 2);
     std::fflush(stdout);
   }
 }

@@ -52,8 +52,10 @@ def train(case: Collection[str], on: bool, folder: str, steps: int = 400) -> Non
         model, rows, steps = mlp(1024, 2), slice(0, 4), 200
     if "data_wait" in case:
         model, steps = mlp(1024, 3), 100
-    if "compile" in case or "recompiles" in case:
+    if "recompiles" in case:
         model, steps = nn.Sequential(mlp(256, 12), *(nn.GELU() for _ in range(8))), 200
+    if "compile" in case:
+        model, steps = nn.Sequential(mlp(256, 60), *(nn.GELU() for _ in range(60))), 60
     if "communication" in case:
         model, steps = mlp(1024, 3), 120
     optimizer = (

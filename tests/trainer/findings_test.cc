@@ -125,6 +125,11 @@ TEST_F(Causes, AnEvaluationsWaitIsNotChargedAgainAsEvaluation) {
   EXPECT_THAT(Prices(), ElementsAre(Price("eval", 8), Price("data_wait", 5)));
 }
 
+TEST_F(Causes, SteadyGrowthIsPricedFromTheFirstStep) {
+  Train(400, 0, [&](int step) { Pass(0.1 + 0.001 * step); });
+  EXPECT_THAT(Prices(), ElementsAre(testing::Pair("slowdown", testing::DoubleNear(79.8, 1))));
+}
+
 TEST_F(Causes, StepsThatGrowSlowerArePricedUnlessTheirWorkGrowsToo) {
   Train(256, 0, [&](int step) { Pass(step < 128 ? 0.1 : 0.3); });
   EXPECT_THAT(Prices(), ElementsAre(testing::Pair("slowdown", testing::DoubleNear(25.6, 0.01))));

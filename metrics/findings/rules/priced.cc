@@ -45,7 +45,14 @@ Slowing SlowingOf(const PrefixTotals& prefix) {
   const auto quarter = std::ssize(times) / 4;
   const auto early = [&](const auto& all) { return Median({all.begin(), all.begin() + quarter}); };
   const auto late = [&](const auto& all) { return Median({all.end() - quarter, all.end()}); };
-  const double usual = Median({times.begin(), times.begin() + 3});
+  const auto of_quarter = [&](int n) {
+    return Median({times.begin() + n * quarter, times.begin() + (n + 1) * quarter});
+  };
+  double rise = of_quarter(1) - of_quarter(0);
+  for (const int n : {2, 3}) rise = std::min(rise, of_quarter(n) - of_quarter(n - 1));
+  // The first three stretches are centred 2.5 from the start, so steady growth has slowed them too.
+  const double first = Median({times.begin(), times.begin() + 3});
+  const double usual = first - std::clamp(2.5 * rise / static_cast<double>(quarter), 0.0, first / 2);
   if (usual <= 0 || early(times) <= 0) return {};
   // A step that has more work may take longer.
   const auto allowance = [&](double work) {
