@@ -52,7 +52,8 @@ Slowing SlowingOf(const PrefixTotals& prefix) {
   for (const int n : {2, 3}) rise = std::min(rise, of_quarter(n) - of_quarter(n - 1));
   // The first three stretches are centred 2.5 from the start, so steady growth has slowed them too.
   const double first = Median({times.begin(), times.begin() + 3});
-  const double usual = first - std::clamp(2.5 * rise / static_cast<double>(quarter), 0.0, first / 2);
+  const double usual =
+      first - std::clamp(2.5 * rise / static_cast<double>(quarter), 0.0, first / 2);
   if (usual <= 0 || early(times) <= 0) return {};
   // A step that has more work may take longer.
   const auto allowance = [&](double work) {
