@@ -32,8 +32,9 @@ th{font-weight:500}td{border-top:1px solid var(--rule)}
 .is-running{color:var(--good)}.is-finished{color:var(--soft)}.is-interrupted,.is-terminated,.is-damaged{color:var(--warn)}
 .alarm,#gone{border-left:4px solid var(--bad);padding:8px 12px;background:var(--card);border-radius:4px;margin:8px 0}
 #gone{position:sticky;top:0;z-index:1}#gone:empty{display:none}.stale main{opacity:.6}
-.finding{display:grid;grid-template-columns:7em 1fr;gap:0 12px;padding:8px 0;border-top:1px solid var(--rule)}
+.finding{display:grid;grid-template-columns:8.5em 1fr;gap:0 12px;padding:8px 0;border-top:1px solid var(--rule)}
 .finding>b{font-size:20px;line-height:1.2}.finding>b small{display:block;font-weight:400}.finding p{margin:0}
+@media(max-width:520px){.finding{display:block}.finding>b small{display:inline;margin-left:6px}}
 nav{margin:0 0 10px}nav a{padding:4px 11px;border-radius:14px;display:inline-block}nav a[aria-current]{background:var(--link);color:var(--card)}
 input,button{font:inherit;padding:5px 10px;border-radius:6px;border:1px solid var(--soft);background:var(--card);color:var(--ink)}
 .tools{display:flex;flex-wrap:wrap;gap:8px;margin:10px 0}.tools input{flex:1;min-width:9em}

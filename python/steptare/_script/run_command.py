@@ -12,7 +12,8 @@ from steptare._script.script import run_as_main
 from steptare._script.script_hooks import install_hooks
 from steptare._script.script_run import ScriptRun
 
-_RUN_OPTIONS = ("name", "serve", "log_dir", "push", "textfile", "progress", "flops", "stall_after", "abort_after")
+_EXPORTERS = ("serve", "log_dir", "push", "textfile", "progress")
+_RUN_OPTIONS = ("name", *_EXPORTERS, "total_steps", "flops", "stall_after", "abort_after")
 _PER_STEP = ("samples", "tokens")
 _CHILD_FLAG = "--started-by-lightning"
 
@@ -22,6 +23,13 @@ def _amount(text: str) -> float:
         if 0 < (amount := float(text)) <= 1e30:
             return amount
     raise argparse.ArgumentTypeError(f"{text!r} is no number above zero, such as 64")
+
+
+def _steps(text: str) -> int:
+    with contextlib.suppress(ValueError):
+        if 0 < (steps := int(text)) <= 2**53:
+            return steps
+    raise argparse.ArgumentTypeError(f"{text!r} is no whole number above zero, such as 5000")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -40,6 +48,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--textfile", metavar="PATH", help="write the metrics for node_exporter's text file collector")
     parser.add_argument("--json", metavar="FILE", help="write the summary as JSON")
     parser.add_argument("--progress", action="store_true", default=None, help="show step, rate and time left")
+    parser.add_argument("--total-steps", metavar="N", type=_steps, help="the last training step, for the time left")
     parser.add_argument("--flops", choices=["auto"], help="count the FLOPs of each training step, for MFU")
     parser.add_argument("--stall-after", metavar="SECONDS", type=_amount, help="a longer wait is a stall")
     parser.add_argument("--abort-after", metavar="SECONDS", type=_amount, help="end a job that has hung so long")
