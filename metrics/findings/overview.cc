@@ -117,6 +117,7 @@ std::string StateText(const JobFigures& job) {
 Overview OverviewOf(const JobFigures& job) {
   const Snapshot& total = job.total;
   const bool running = total.outcome == Outcome::kRunning;
+  const auto& world = job.attempts.back().world;
   Overview run{.id = total.identity.run,
                .name = total.identity.run,
                .state = running && total.stalled ? "stalled" : std::string(Name(total.outcome)),
@@ -124,7 +125,7 @@ Overview OverviewOf(const JobFigures& job) {
                .detail = StateText(job),
                .start = job.attempts.front().start,
                .wall = Seconds(total.wall),
-               .ranks = total.identity.world_size,
+               .ranks = world ? static_cast<int>(world->ranks.size()) : total.identity.world_size,
                .global_step = total.global_step,
                .total_steps = total.total_steps,
                .findings = Findings(total),

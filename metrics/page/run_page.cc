@@ -51,7 +51,7 @@ std::string Cards(const Snapshot& total, const Overview& run) {
                             std::to_string(run.total_steps.value_or(1)) + "\"></progress>";
     card("left", "Time left",
          run.seconds_left ? ShortTime(std::round(*run.seconds_left)) : "unknown",
-         "step " + run.ProgressText() + (run.total_steps ? "" : "; set total_steps or --total-steps"),
+         "step " + run.ProgressText() + (run.total_steps ? "" : "; give its total steps"),
          run.total_steps ? bar : "");
   }
   if (const PrefixTotals* main = MainPrefix(total)) {

@@ -106,6 +106,8 @@ def test_of_1024_ranks_the_odd_one_stands_out_in_light_and_dark(tab, logs):
             text.replace('"outcome":"finished"', '"outcome":"failed"') if rank == 700 else text
         )
     with service(logs.folder) as url:
+        tab.open(url)
+        assert "1,024" in tab("[...document.querySelectorAll('.runs td')].map(cell => cell.textContent)")
         tab.open(f"{url}/?run=digits")
         assert tab("[...document.querySelectorAll('.ranks .odd')].map(cell => cell.title.split(',')[0])") == [
             "rank 700: failed"
