@@ -55,7 +55,7 @@ def train(case: Collection[str], on: bool, folder: str, steps: int = 400) -> Non
     if "recompiles" in case:
         model, steps = nn.Sequential(mlp(256, 12), *(nn.GELU() for _ in range(8))), 200
     if "compile" in case:
-        model, steps = nn.Sequential(mlp(256, 60), *(nn.GELU() for _ in range(60))), 60
+        model, steps = nn.Sequential(mlp(256, 60), *(nn.GELU() for _ in range(60))), 30
     if "communication" in case:
         model, steps = mlp(1024, 3), 120
     optimizer = (
