@@ -130,16 +130,6 @@ TEST_F(Causes, SteadyGrowthIsPricedFromTheFirstStep) {
   EXPECT_THAT(Prices(), ElementsAre(testing::Pair("slowdown", testing::DoubleNear(79.8, 1))));
 }
 
-TEST_F(Causes, AJumpOfAHalfIsNoSlowdown) {
-  Train(256, 0, [&](int step) { Pass(step < 128 ? 0.1 : 0.16); });
-  EXPECT_THAT(Prices(), IsEmpty());
-}
-
-TEST_F(Causes, TheSameRiseIsASlowdownIfItIsSteady) {
-  Train(256, 0, [&](int step) { Pass(0.1 + 0.0003 * step); });
-  EXPECT_THAT(Prices(), ElementsAre(testing::Key("slowdown")));
-}
-
 TEST_F(Causes, StepsThatGrowSlowerArePricedUnlessTheirWorkGrowsToo) {
   Train(256, 0, [&](int step) { Pass(step < 128 ? 0.1 : 0.3); });
   EXPECT_THAT(Prices(), ElementsAre(testing::Pair("slowdown", testing::DoubleNear(25.6, 0.01))));

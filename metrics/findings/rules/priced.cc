@@ -31,10 +31,6 @@ double Median(std::vector<double> values) {
 struct Slowing {
   double factor = 1;
   double seconds = 0;
-  bool is_steady = false;
-
-  // A shared host's speed jumps by a half for a while, through no fault of the job's.
-  bool Counts() const { return factor >= (is_steady ? 1.4 : 1.8); }
 };
 
 Slowing SlowingOf(const PrefixTotals& prefix) {
@@ -63,8 +59,7 @@ Slowing SlowingOf(const PrefixTotals& prefix) {
   const auto allowance = [&](double work) {
     return early(works) > 0 ? std::max(work / early(works), 1.0) : 1;
   };
-  Slowing slowing{.factor = late(times) / early(times) / allowance(late(works)),
-                  .is_steady = rise > (of_quarter(3) - of_quarter(0)) / 10};
+  Slowing slowing{.factor = late(times) / early(times) / allowance(late(works))};
   for (std::size_t i = 0; i < times.size(); ++i)
     slowing.seconds += times[i] - usual * allowance(works[i]);
   const auto since = static_cast<double>(prefix.steps - marks.back().steps);
@@ -228,7 +223,7 @@ class Bill {
                ContentionAdvice(job_));
     idle -= delayed;
     compute -= delayed * compute / std::max(rest + delayed, 1e-9);
-    if (const Slowing slowing = SlowingOf(prefix); slowing.Counts()) {
+    if (const Slowing slowing = SlowingOf(prefix); slowing.factor >= 1.4) {
       compute -= charge("slowdown", std::min(slowing.seconds - delayed, compute), 0.1,
                         "The steps of " + name + " take " + Fixed(slowing.factor, 1) +
                             " times as long in the last quarter of the run as in the first.",
