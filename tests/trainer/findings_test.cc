@@ -98,6 +98,15 @@ TEST_F(Causes, TheDearestComesFirstWithItsForecastAndAdvice) {
               HasSubstr(R"(steptare_finding_seconds{run="run",rank="0",code="checkpoint"} 40)"));
 }
 
+TEST_F(Causes, TheHandOverFromWorkersCountsOnlyIfItIsLargeAndAsksForNoMoreOfThem) {
+  run.Describe("train.num_workers", "4");
+  Train(1000, 0.002, [&](int) { Pass(0.01); });
+  EXPECT_THAT(Prices(), IsEmpty());
+  Train(9000, 0.002, [&](int) { Pass(0.002); });
+  ASSERT_THAT(Prices(), testing::Contains(Price("data_wait", 20)));
+  EXPECT_THAT(run.Findings()[0].advice, HasSubstr("use larger batches"));
+}
+
 TEST_F(Causes, RecompilesAreNotChargedAgainAsCompileTime) {
   Train(100, 0, [&](int step) {
     if (step % 20 == 0) Compile(step == 0 ? 30 : 10);

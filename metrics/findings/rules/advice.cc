@@ -24,7 +24,17 @@ std::string SetupOf(const Snapshot& job, const std::string& key) {
   return job.setup.contains(key) ? job.setup.at(key) : "";
 }
 
+bool IsHandOver(const Snapshot& job, const PrefixTotals& prefix, double waited) {
+  return NumberOf(job, prefix.name + ".num_workers").value_or(0) > 0 &&
+         waited < 0.003 * static_cast<double>(prefix.steps);
+}
+
 std::string DataWaitAdvice(const Snapshot& job, const PrefixTotals& prefix, double waited) {
+  if (IsHandOver(job, prefix, waited)) {
+    return "Receiving a batch from a worker takes about this long, however many there are: use "
+           "larger "
+           "batches, pin_memory=True with an accelerator, or num_workers=0 if loading is cheap.";
+  }
   const std::optional<double> workers = NumberOf(job, prefix.name + ".num_workers");
   std::string cores;
   if (job.cores) {

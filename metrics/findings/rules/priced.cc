@@ -193,7 +193,8 @@ class Bill {
       seconds = std::max(seconds - SecondsOf(prefix.warmup_parts, part), 0.0);
 
     const double wait = left["data_wait"];
-    idle -= charge("data_wait", wait, 0.1, name + " waited for data for " + Share(wait) + ".",
+    idle -= charge("data_wait", wait, IsHandOver(job_, prefix, wait) ? 0.3 : 0.1,
+                   name + " waited for data for " + Share(wait) + ".",
                    DataWaitAdvice(job_, prefix, wait));
     const double gc = std::min(left["gc"], idle);
     idle -= charge(

@@ -16,6 +16,8 @@ void AddUnpriced(const Snapshot& job, std::vector<Finding>& out);
 std::string SetupOf(const Snapshot& job, const std::string& key);
 
 // What to change (advice.cc).
+// Whether the wait is no more than it takes to receive a batch from a worker, about 2 ms.
+bool IsHandOver(const Snapshot& job, const PrefixTotals& prefix, double waited);
 std::string DataWaitAdvice(const Snapshot& job, const PrefixTotals& prefix, double waited);
 std::string RecompileAdvice(const Snapshot& job);
 // Fused, it takes a third of the time on a CPU.
