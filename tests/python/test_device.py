@@ -1,6 +1,7 @@
 """Tensors as values, and the fence on a simulated accelerator. test_gpu.py has the same on a real one."""
 
 import contextlib
+import gc
 import sys
 import types
 
@@ -118,7 +119,10 @@ class Simulated:
 def device(clock, run, monkeypatch):
     """It appears only after the run has begun."""
     monkeypatch.setitem(sys.modules, "torch", simulated := Simulated(clock))
+    # A run that another test dropped would fence this device as it is collected.
+    gc.disable()
     yield simulated
+    gc.enable()
     run.finish()
     assert simulated.contexts == set(simulated.free_at)
 
