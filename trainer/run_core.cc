@@ -35,7 +35,8 @@ void RunCore::SetEnding(const Ending& ending) noexcept {
     if (ending.outcome != Outcome::kFinished)
       notes.end_unix = std::chrono::system_clock::now().time_since_epoch();
     if (ending.outcome == Outcome::kFinished) notes.stalled = false;
-    if (!notes.stalled)
+    // Where a launcher found it standing may explain the stall of the other ranks.
+    if (!notes.stalled && ending.outcome != Outcome::kTerminated)
       notes.wait = ending.where.empty()
                        ? std::nullopt
                        : std::optional(Wait{.where = ValidUtf8(ending.where, 200)});

@@ -19,7 +19,9 @@ bool FollowsAnother(const RankView& rank) {
 }
 
 // A rank's own failure goes before a kill at about that time, which a launcher may have done.
-Duration BlameAt(const RankView& rank, bool some_own_failure) {
+Duration BlameAt(const RankView& rank, bool some_own_failure, Duration first_abort) {
+  // A launcher ends the rest once a stall has ended one.
+  if (rank.outcome == Outcome::kTerminated && rank.end_unix >= first_abort) return Duration::max();
   if (rank.outcome == Outcome::kKilled)
     return rank.end_unix + (some_own_failure ? kUnseen : Duration{});
   // Of ranks that a stall has ended, the culprit is one that was in no collective.
@@ -34,6 +36,14 @@ void JoinOutcomes(WorldView& view) {
   const bool some_own_failure = std::ranges::any_of(view.ranks, [](const RankView& rank) {
     return rank.outcome == Outcome::kFailed && !FollowsAnother(rank);
   });
+  Duration first_abort = Duration::max();
+  for (const RankView& rank : view.ranks) {
+    if (rank.stalled && rank.outcome == Outcome::kFailed && !FollowsAnother(rank))
+      first_abort = std::min(first_abort, rank.end_unix);
+  }
+  const auto blame = [&](int rank) {
+    return BlameAt(view.ranks[rank], some_own_failure, first_abort);
+  };
   bool running = false;
   job.stalled = false;
   for (int number = 0; number < std::ssize(view.ranks); ++number) {
@@ -43,9 +53,7 @@ void JoinOutcomes(WorldView& view) {
     if (rank.state == RankState::kMissing || rank.outcome == Outcome::kFinished) continue;
     running = running || rank.outcome == Outcome::kRunning;
     if (rank.outcome == Outcome::kRunning) continue;
-    if (!view.first_failed ||
-        BlameAt(rank, some_own_failure) < BlameAt(view.ranks[*view.first_failed], some_own_failure))
-      view.first_failed = number;
+    if (!view.first_failed || blame(number) < blame(*view.first_failed)) view.first_failed = number;
   }
   // While others go on, a silent rank may yet come back.
   const bool awaited = running && !job.finished;

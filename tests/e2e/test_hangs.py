@@ -85,6 +85,35 @@ def test_a_rank_that_skips_a_collective_is_named_and_abort_after_ends_the_job(tm
     report_with(tmp_path, f"stalled: {odd}; {others}", "outcome: failed (stall")
 
 
+BETWEEN = """
+import os, time, torch.distributed as dist, steptare
+def work(seconds):
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        sum(range(1000))
+        time.sleep(0.01)
+dist.init_process_group("gloo")
+with steptare.Run(log_dir=os.environ["RUNS"], abort_after=4):
+    work(1 + 1.5 * dist.get_rank())
+    dist.barrier()
+    work(4 + 0.8 * dist.get_rank())
+    dist.barrier()
+    work(1)
+    time.sleep(600 * dist.get_rank())  # Asleep.
+    dist.barrier()  # Alone.
+"""
+
+
+def test_outside_every_phase_only_the_time_in_one_collective_is_a_stall(tmp_path):
+    (tmp_path / "job.py").write_text(BETWEEN)
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", f"--master-port={free_port()}"]
+    with launched([*launcher, tmp_path / "job.py"], RUNS=str(tmp_path / "runs")) as job:
+        assert job.wait(150) == 1
+    asleep, alone = (f"job.py:{logged.line_of(BETWEEN, mark)}" for mark in ("Asleep.", "Alone."))
+    stalled = f"rank 1 is in other at {asleep}; rank 0 waits in barrier at {alone}"
+    report_with(tmp_path / "runs", stalled, "outcome: failed (stall")
+
+
 def test_a_rank_that_raises_is_named_and_not_those_that_follow(tmp_path):
     with torchrun(tmp_path, "raise") as launcher:
         assert launcher.wait(150) == 1

@@ -12,6 +12,8 @@ struct Collective {
   std::string name;
   std::int64_t number = 0;  // Of all that this rank has entered, from 1.
   bool open = false;
+
+  bool operator==(const Collective&) const = default;
 };
 
 // The first that has not ended, or else the last.

@@ -83,11 +83,20 @@ std::optional<ProcessState> StateOf(pid_t process) {
       static_cast<double>(field(20))};
 }
 
-Duration OwnCpuTime() {
+namespace {
+
+Duration ReadClock(clockid_t clock) {
   timespec time{};
-  clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
+  clock_gettime(clock, &time);
   return std::chrono::seconds(time.tv_sec) + Duration(time.tv_nsec);
 }
+
+}  // namespace
+
+Duration OwnCpuTime() { return ReadClock(CLOCK_PROCESS_CPUTIME_ID); }
+
+// The kernel's id for a thread's clock, as pthread_getcpuclockid makes it from a handle.
+Duration CpuTimeOf(pid_t thread) { return ReadClock((~thread * 8) | 6); }
 
 std::vector<pid_t> Descendants::Now() {
   std::map<pid_t, pid_t> parents;

@@ -35,6 +35,8 @@ struct ProcessState {
 std::optional<ProcessState> StateOf(pid_t process);
 
 Duration OwnCpuTime();
+// Of a thread of this process; zero once it has ended.
+Duration CpuTimeOf(pid_t thread);
 
 class Descendants {
  public:

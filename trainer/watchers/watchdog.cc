@@ -48,7 +48,7 @@ void Watchdog::Export(const Snapshot& snapshot, std::span<const TareEvent> event
   // From before the last look to after this one, so that a suspension cannot fall between.
   const auto last_look = std::exchange(last_look_, std::chrono::steady_clock::now());
   const auto [place, now] = account_->Where();
-  const bool had_stacks = stacks_.has_value();
+  const bool was_stalled = stalled_;
   const bool was_suspended =
       std::chrono::steady_clock::now() - last_look >
       2 * options().interval + std::min<Duration>(rule_.Shortest() / 4, std::chrono::seconds(2));
@@ -68,20 +68,22 @@ void Watchdog::Export(const Snapshot& snapshot, std::span<const TareEvent> event
   }
   const bool has_ranks = snapshot.identity.world_size > 1;
   const bool is_between = !place.in_phase && place.category == Category::kOther;
+  if (has_ranks && is_between) FollowBetweenPhases(passed);
   // Where it waits may explain another rank's stall, and tells which limit holds.
-  if (has_ranks && !stacks_ && wait_.waited >= rule_.Shortest())
-    stacks_ = Locate(
-        wait_, account_->loop_thread(),
-        wait_.category == Name(Category::kDataWait) ? descendants_.Now() : std::vector<pid_t>());
+  const Duration unseen = is_between && !stacks_ && !process_is_idle ? now.waited : wait_.waited;
+  const bool looks = has_ranks && (!stacks_ || has_moved_) && unseen >= rule_.Shortest();
+  if (looks) Look();
+  const bool counts = !is_between || (wait_.in_collective && unchecked_ == Duration::zero());
   const PrefixTotals* prefix = snapshot.Find(now.prefix);
   const bool vague = place.undecided && now.part.empty();
-  if (!stalled_ && (!is_between || wait_.in_collective) &&
+  if (!stalled_ && counts &&
       wait_.waited >= rule_.Limit(wait_, prefix != nullptr ? prefix->steps : 0, vague))
     Declare();
   if (stacks_) Publish();
-  if (stalled_ && abort_after_ && wait_.waited >= *abort_after_)
+  if (stalled_ && counts && abort_after_ && wait_.waited >= *abort_after_)
     AbortProcess("abort_after ended it, " + PlaceText(wait_));
-  if (stacks_ && !had_stacks) last_look_ = std::chrono::steady_clock::now();  // They take time.
+  // Stacks take time.
+  if (looks || stalled_ != was_stalled) last_look_ = std::chrono::steady_clock::now();
 }
 
 void Watchdog::EndWait() {
@@ -115,14 +117,37 @@ bool Watchdog::IsAtWork(bool compiling, Duration passed) {
   return has_looked && cpu_seconds_ - before > 0.15 * Seconds(passed);
 }
 
+// Whether the loop's thread has done anything since the last call. NCCL spins while it waits.
+bool Watchdog::HasMoved() {
+  const std::optional<Collective> before = std::exchange(collective_, LatestCollective());
+  const Duration cpu = CpuTimeOf(account_->loop_thread());
+  const bool ran = cpu - std::exchange(thread_cpu_, cpu) > std::chrono::microseconds(500);
+  return collective_ != before || (ran && !(collective_ && collective_->open));
+}
+
+// There only the time in one collective is a wait, and not the work before or after it.
+void Watchdog::FollowBetweenPhases(Duration passed) {
+  if ((unchecked_ += passed) < rule_.Shortest() / 4) return;
+  unchecked_ = {};
+  if (!HasMoved()) return;
+  if (stalled_) EndWait();
+  wait_ = {.prefix = wait_.prefix, .category = wait_.category};
+  has_moved_ = true;
+}
+
+void Watchdog::Look() {
+  const bool waits_for_data = wait_.category == Name(Category::kDataWait);
+  stacks_ = Locate(wait_, account_->loop_thread(),
+                   waits_for_data ? descendants_.Now() : std::vector<pid_t>());
+  thread_cpu_ = CpuTimeOf(account_->loop_thread());
+  has_moved_ = false;
+}
+
 void Watchdog::Declare() {
   stalled_ = true;
   ++stalls_;
   const bool in_full = stalls_ <= kStallsWithStacks || stalls_ % kStallsWithStacks == 0;
-  if (!stacks_)
-    stacks_ = Locate(
-        wait_, account_->loop_thread(),
-        wait_.category == Name(Category::kDataWait) ? descendants_.Now() : std::vector<pid_t>());
+  if (!stacks_) Look();
   if (account_->finished()) return;
   const std::string place =
       PlaceText(wait_) +

@@ -6,6 +6,7 @@
 
 #include "metrics/account/account.h"
 #include "steptare/exporter.h"
+#include "trainer/watchers/flight_recorder.h"
 #include "trainer/watchers/proc.h"
 #include "trainer/watchers/stall_rule.h"
 
@@ -25,6 +26,9 @@ class Watchdog final : public Exporter {
  private:
   void EndWait();
   bool IsAtWork(bool compiling, Duration passed);
+  bool HasMoved();
+  void FollowBetweenPhases(Duration passed);
+  void Look();
   void Declare();
   void Publish();
 
@@ -45,6 +49,12 @@ class Watchdog final : public Exporter {
   Tally cpu_;
   double cpu_seconds_ = 0;
   std::optional<double> written_;
+
+  // Outside every phase the account shows no movement, so these do.
+  Duration unchecked_{};
+  Duration thread_cpu_{};
+  std::optional<Collective> collective_;
+  bool has_moved_ = false;  // Since the stacks were taken.
 };
 
 }  // namespace steptare::internal

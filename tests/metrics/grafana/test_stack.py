@@ -88,7 +88,8 @@ def test_the_dashboard_shows_the_demos_own_figures_and_ctrl_c_leaves_nothing(tmp
     with stack(command) as (process, addresses, children):
         assert addresses.keys() == {"Page", "Service", "Metrics", "Prometheus", "Alerts"}
         server = servers.Prometheus(addresses["Prometheus"])
-        ((labels, _),) = servers.wait_for(lambda: server.query("steptare_finished == 1"), 180)
+        servers.wait_for(lambda: len(server.query("steptare_finished == 1")) == 2, 180)
+        ((labels, _),) = server.query('steptare_finished{job="steptare"}')
         assert labels["instance"] == addresses["Metrics"]
         assert [group["name"] for group in server.api("rules")["groups"]] == ["steptare-alerts", "steptare-recording"]
 
