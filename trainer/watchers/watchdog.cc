@@ -127,7 +127,8 @@ bool Watchdog::HasMoved() {
 
 // There only the time in one collective is a wait, and not the work before or after it.
 void Watchdog::FollowBetweenPhases(Duration passed) {
-  if ((unchecked_ += passed) < rule_.Shortest() / 4) return;
+  unchecked_ += passed;
+  if (unchecked_ < rule_.Shortest() / 4) return;
   unchecked_ = {};
   if (!HasMoved()) return;
   if (stalled_) EndWait();
