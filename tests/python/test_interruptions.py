@@ -18,6 +18,7 @@ import steptare
 import torch
 from late_values import Array
 from steptare._devices import device
+from steptare._hooks import faults
 from steptare.state import Checkpointer, load
 
 POINTS = int(os.environ.get("STEPTARE_TEST_POINTS", 120))
@@ -221,6 +222,14 @@ def test_a_handlers_exception_at_any_point_reaches_the_program(kind):
         expect_to_arrive(job.train, point, kind())
         # A finish() that is interrupted waits for no more values.
         job.check(*["device"] * job.run.snapshot().finished)
+
+
+def test_a_handlers_attribute_error_passes_at_each_point_of_wrapping_a_function():
+    def wrap():
+        assert faults.wraps(throw)(lambda: None).__name__ == "throw"
+
+    for point in range(1, interrupt(wrap, 0, None) + 1):
+        expect_to_arrive(wrap, point, AttributeError())
 
 
 class Saver:

@@ -7,7 +7,6 @@ JAX also signals tracing when it only looks a trace up, as it does in every step
 counts only once it has started another stage, as its first jax.numpy call does, or has taken longer than a look-up.
 """
 
-import functools
 import importlib
 import threading
 from collections.abc import Callable
@@ -97,7 +96,7 @@ def _install(jax: Any) -> None:
     _installed = True
 
     def wrap_clear(clear: Any) -> Any:
-        @functools.wraps(clear)
+        @faults.wraps(clear)
         def clear_event_listeners() -> None:
             clear()
             # Some versions leave the scalar listeners, and a stage must start only once.

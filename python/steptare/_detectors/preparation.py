@@ -1,13 +1,12 @@
 """Books the calls that wrap a model as `prepare`. They take seconds, outside every compile hook."""
 
-import functools
 import sys
 from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
 from steptare import _core
-from steptare._hooks import imports, tracing
+from steptare._hooks import faults, imports, tracing
 from steptare._hooks.watchers import Watchers
 
 _watchers = Watchers()
@@ -34,7 +33,7 @@ def _wrap(owner: object, name: str) -> None:
         return
     original = getattr(owner, name)
 
-    @functools.wraps(original)
+    @faults.wraps(original)
     def wrapper(*arguments: Any, **options: Any) -> Any:
         if tracing.active() or not (runs := _watchers.on_this_thread()) or (name == "compile" and _recurs(runs)):
             return original(*arguments, **options)

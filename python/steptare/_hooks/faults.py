@@ -3,11 +3,13 @@
 A signal handler runs inside whatever code is running, ours included, and may raise anything.
 """
 
+import functools
 import inspect
 import os
 import signal
 import sys
 import traceback
+from collections.abc import Callable
 from types import FrameType
 
 _STANDARD_LIBRARY = os.path.dirname(traceback.__file__) + os.sep
@@ -25,6 +27,19 @@ def describe(error: BaseException) -> str:
     """A fault, as "ValueError: its message"."""
     pass_on(error)
     return f"{type(error).__name__}: {error}"
+
+
+def wraps[F: Callable[..., object]](original: Callable[..., object]) -> Callable[[F], F]:
+    """As `functools.wraps`, whose own `except` would swallow a handler's AttributeError."""
+
+    def decorate(wrapper: F) -> F:
+        for name in functools.WRAPPER_ASSIGNMENTS:
+            if hasattr(original, name):
+                setattr(wrapper, name, getattr(original, name))
+        functools.update_wrapper(wrapper, original, assigned=())
+        return wrapper
+
+    return decorate
 
 
 def _defined_by_the_program(kind: type) -> bool:

@@ -1,6 +1,5 @@
 """Runs our code around another library's calls, such that no fault of ours reaches the caller."""
 
-import functools
 import inspect
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
@@ -28,7 +27,7 @@ def report_fault(where: object, error: Exception) -> None:
 def guarded[**P](function: Callable[P, None]) -> Callable[P, None]:
     """Makes a function report its faults instead of raising them."""
 
-    @functools.wraps(function)
+    @faults.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> None:
         try:
             function(*args, **kwargs)
@@ -133,7 +132,7 @@ def patch(owner: object, name: str, hook: Hook) -> None:
     """Wraps a function of a module or a class, for good."""
     original = getattr(owner, name)
 
-    @functools.wraps(original)
+    @faults.wraps(original)
     def call(*args: Any, **kwargs: Any) -> Any:
         return call_within(hook, original, *args, **kwargs)
 
