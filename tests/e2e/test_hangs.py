@@ -35,15 +35,12 @@ def launched(command, **variables):
             launcher.kill()
 
 
+def torchrun_command(ranks):
+    return [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", f"--master-port={free_port()}"]
+
+
 def torchrun(folder, fault, *options, ranks=4):
-    launcher = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        f"--nproc-per-node={ranks}",
-        f"--master-port={free_port()}",
-    ]
-    return launched([*launcher, "-m", "steptare", "run", "--log-dir", folder, *options, JOB, fault])
+    return launched([*torchrun_command(ranks), "-m", "steptare", "run", "--log-dir", folder, *options, JOB, fault])
 
 
 def report_with(folder, *texts):
@@ -106,8 +103,7 @@ with steptare.Run(log_dir=os.environ["RUNS"], abort_after=4):
 
 def test_outside_every_phase_only_the_time_in_one_collective_is_a_stall(tmp_path):
     (tmp_path / "job.py").write_text(BETWEEN)
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", f"--master-port={free_port()}"]
-    with launched([*launcher, tmp_path / "job.py"], RUNS=str(tmp_path / "runs")) as job:
+    with launched([*torchrun_command(2), tmp_path / "job.py"], RUNS=str(tmp_path / "runs")) as job:
         assert job.wait(150) == 1
     asleep, alone = (f"job.py:{logged.line_of(BETWEEN, mark)}" for mark in ("Asleep.", "Alone."))
     stalled = f"rank 1 is in other at {asleep}; rank 0 waits in barrier at {alone}"

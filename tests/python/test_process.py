@@ -139,9 +139,7 @@ with steptare.Run(serve=0, log_dir="log") as run:
             time.sleep(60)
 """
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    # A shell starts a background job with this signal ignored.
-    restore = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
-    with servers.running([sys.executable, "-c", source], cwd=tmp_path, preexec_fn=restore, **pipes) as process:
+    with servers.running([sys.executable, "-c", source], cwd=tmp_path, **pipes) as process:
         process.stdout.readline()
         process.send_signal(signal.SIGINT)
         assert process.wait(50) == -signal.SIGINT

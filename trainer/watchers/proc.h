@@ -35,7 +35,7 @@ struct ProcessState {
 std::optional<ProcessState> StateOf(pid_t process);
 
 Duration OwnCpuTime();
-// Of a thread of this process; zero once it has ended.
+// Of a thread of this process, where 0 is the caller; zero once it has ended.
 Duration CpuTimeOf(pid_t thread);
 
 class Descendants {

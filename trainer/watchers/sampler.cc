@@ -26,12 +26,6 @@ std::optional<double> CoresAllowed() {
   return CPU_COUNT_S(sizeof(set), set.data());
 }
 
-Duration ThreadCpuTime() {
-  timespec time{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-  return std::chrono::seconds(time.tv_sec) + Duration(time.tv_nsec);
-}
-
 }  // namespace
 
 ExporterOptions Sampler::options() {
@@ -43,13 +37,13 @@ ExporterOptions Sampler::options() {
 void Sampler::Export(const Snapshot& snapshot, std::span<const TareEvent> /*events*/) {
   const std::scoped_lock lock(mutex_);
   if (snapshot.finished || std::chrono::steady_clock::now() < due_) return;
-  const Duration start = ThreadCpuTime();
+  const Duration start = CpuTimeOf(0);
   Sample(snapshot);
   // A short run needs a few readings too.
   const Duration usual = std::min<Duration>(snapshot.wall / 16, std::chrono::milliseconds(900));
   due_ = std::chrono::steady_clock::now() +
          std::clamp<Duration>(
-             kThrift * (ThreadCpuTime() - start), usual,
+             kThrift * (CpuTimeOf(0) - start), usual,
              std::max<Duration>(usual,
                                 std::min<Duration>(snapshot.wall / 16, std::chrono::seconds(10))));
 }

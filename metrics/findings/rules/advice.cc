@@ -32,8 +32,8 @@ bool IsHandOver(const Snapshot& job, const PrefixTotals& prefix, double waited) 
 std::string DataWaitAdvice(const Snapshot& job, const PrefixTotals& prefix, double waited) {
   if (IsHandOver(job, prefix, waited)) {
     return "Receiving a batch from a worker takes about this long, however many there are: use "
-           "larger "
-           "batches, pin_memory=True with an accelerator, or num_workers=0 if loading is cheap.";
+           "larger batches, pin_memory=True with an accelerator, or num_workers=0 if loading is "
+           "cheap.";
   }
   const std::optional<double> workers = NumberOf(job, prefix.name + ".num_workers");
   std::string cores;

@@ -104,8 +104,6 @@ def test_a_signal_leaves_no_rank_and_no_cache_behind(factory, tmp_path, number):
     command = subprocess.Popen(
         [sys.executable, "-m", "steptare", "bench", model, "--quiet"],
         env={**os.environ, "TMPDIR": str(scratch)},
-        # A shell has its background jobs ignore SIGINT.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     try:
         while not (ranks := psutil.Process(command.pid).children()):

@@ -248,7 +248,7 @@ def test_a_mark_is_in_the_log_and_all_that_is_made_of_it(tmp_path):
     done, summary = measured(tmp_path, RUN, *options, "job.py")
     assert (summary["train_samples_per_second_doubt"], summary["train_tokens"]) == (1, 21)
     assert re.match(r"steptare: serving http://127.0.0.1:\d+/metrics and the page at \S+/\n", done.stderr)
-    assert re.search(r"step 3/9 .*\| \?\S+ samples/s net", done.stderr)
+    assert re.search(r"step 3/9 \| \?\S+ samples/s net", done.stderr)
     assert json.loads(reported(tmp_path, "--json"))["train_samples_per_second_doubt"] == 1
     compared = execute("steptare", "compare", "logs", "logs", folder=tmp_path).stderr
     for text in (done.stderr, reported(tmp_path), reported(tmp_path, "--html", "-"), compared):
