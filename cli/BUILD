@@ -11,6 +11,7 @@ steptare_library(
         "//metrics:account",
         "//metrics:page",
         "//metrics/log/reading",
+        "//trainer/stacks",
     ],
 )
 

@@ -1,6 +1,7 @@
 #include "cli/read_figures.h"
 
 #include "metrics/findings/join_attempts.h"
+#include "trainer/stacks/locate.h"
 
 namespace steptare::reports {
 
@@ -15,6 +16,17 @@ Follower::Follower(const Job& job, const Warn& warn, bool dense_end) {
       .warn = warn,
       .on_tare = [=, this](std::size_t log, auto& record) { chronicle_.Add(record, rank_of(log)); },
       .on_event = [=, this](std::size_t log, auto& event) { chronicle_.Add(event, rank_of(log)); },
+      .locate_stopped =
+          [=, this](std::size_t log) {
+            Wait place;
+            const auto process = static_cast<pid_t>(last_attempt().logs[log].header.pid);
+            const std::string stacks = internal::Locate(place, {.process = process});
+            chronicle_.SetStacks(rank_of(log),
+                                 "stopped by a signal" +
+                                     (place.where.empty() ? "" : " at " + place.where) + "\n" +
+                                     stacks);
+            return place;
+          },
       .on_job =
           [this](const Snapshot& reading) { chronicle_.Add(reading, last_attempt().LastWrite()); }};
   for (const internal::Attempt& attempt : job.attempts) {

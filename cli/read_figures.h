@@ -20,6 +20,7 @@ class Follower {
 
   // Reads what was appended, and tells whether anything has changed.
   bool ReadOn(internal::UnixTime now) { return player_->PlayOn(now).has_value(); }
+  void TakeNewParts(const internal::Attempt& longer) { player_->TakeNewParts(longer); }
 
   const Chronicle& chronicle() const { return chronicle_; }
   const internal::Attempt& last_attempt() const { return player_->attempt(); }

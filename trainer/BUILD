@@ -6,11 +6,13 @@ steptare_library(
     name = "run",
     srcs = glob([
         "*.cc",
+        "stalls/*.cc",
         "watchers/*.cc",
     ]),
     hdrs = glob([
         "*.h",
         "include/steptare/*.h",
+        "stalls/*.h",
         "watchers/*.h",
     ]),
     deps = [
@@ -18,5 +20,6 @@ steptare_library(
         "//compile:spans",
         "//metrics:account",
         "//metrics:exposition",
+        "//trainer/stacks",
     ],
 )

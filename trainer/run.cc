@@ -6,13 +6,14 @@
 
 #include "metrics/export/compile_logger.h"
 #include "metrics/export/progress.h"
+#include "metrics/process/secrets.h"
 #include "metrics/process/settings.h"
 #include "steptare/metrics_text.h"
 #include "trainer/identity.h"
 #include "trainer/run_core.h"
+#include "trainer/stalls/watchdog.h"
 #include "trainer/watchers/sampler.h"
 #include "trainer/watchers/setup.h"
-#include "trainer/watchers/watchdog.h"
 
 namespace steptare {
 namespace {
@@ -74,6 +75,9 @@ void StartWatchers(const RunOptions& options, internal::RunCore& core) {
     notes.setup = setup;
     return true;
   });
+  core.keeps_arguments =
+      internal::FlagSetting(options.keep_arguments, "STEPTARE_KEEP_ARGUMENTS").value_or(false);
+  core.DescribeArguments(internal::OwnArguments());
   // The machine's figures would mean nothing beside the times of another clock.
   if (options.resources && options.clock == nullptr) {
     core.sampler = std::make_shared<internal::Sampler>(
@@ -83,9 +87,9 @@ void StartWatchers(const RunOptions& options, internal::RunCore& core) {
   }
   if (stall_after || abort_after || (options.stalls && options.clock == nullptr)) {
     internal::CatchSignals();
-    const auto watchdog =
-        std::make_shared<internal::Watchdog>(core.account, stall_after, abort_after);
-    core.reporter.Add(watchdog, watchdog->options());
+    core.watchdog = std::make_shared<internal::Watchdog>(
+        core.account, internal::StallRule(stall_after, abort_after));
+    core.reporter.Add(core.watchdog, core.watchdog->options());
   }
 }
 

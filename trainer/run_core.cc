@@ -2,12 +2,24 @@
 
 #include <utility>
 
+#include "metrics/process/secrets.h"
 #include "metrics/snapshot/table.h"
 #include "steptare/logging.h"
 #include "steptare/text.h"
+#include "trainer/stalls/watchdog.h"
 #include "trainer/watchers/sampler.h"
 
 namespace steptare::internal {
+namespace {
+
+std::string SafeToShow(const std::string& text, std::size_t max_bytes) {
+  if (text.empty()) return text;
+  // Masked before it is cut, since half a secret is not known for one.
+  return ValidUtf8(
+      WithShortPaths(WithoutSecrets(text.substr(0, 16 * max_bytes), OwnSecretValues())), max_bytes);
+}
+
+}  // namespace
 
 RunCore::RunCore(AccountOptions options, std::shared_ptr<Device> device)
     : account(std::make_shared<Account>(std::move(options))),
@@ -26,20 +38,48 @@ void RunCore::Fence(bool in_no_steady_step) noexcept {
   late_values.Collect(/*wait=*/true);
 }
 
-void RunCore::SetEnding(const Ending& ending) noexcept {
+void RunCore::DescribeArguments(const std::vector<std::string>& arguments) const {
+  const std::string line =
+      keeps_arguments ? MaskedArguments(arguments) : MarkedArguments(arguments);
+  account->Annotate([&](Snapshot& notes) {
+    notes.setup["arguments"] = ValidUtf8(line, kMaxSetupBytes);
+    return true;
+  });
+}
+
+void RunCore::SetEnding(const Ending& ending) noexcept try {
+  bool is_first = false;
+  account->Annotate([&](Snapshot& notes) {
+    is_first = !account->finished() && notes.outcome == Outcome::kRunning;
+    return true;
+  });
+  if (!is_first) return;
+  const std::string cause = SafeToShow(ending.cause, 200);
+  const std::string message = SafeToShow(ending.message, 2000);
+  const std::optional<Wait> stall =
+      watchdog ? watchdog->Conclude(ending.outcome, ending.where) : std::nullopt;
+  std::optional<Wait> place;
+  if (!ending.where.empty()) place = {.where = ValidUtf8(ending.where, 200)};
+  // Where a launcher found it standing may explain the stall of the other ranks.
+  const bool tells_place =
+      ending.outcome == Outcome::kTerminated && account->options().identity.world_size > 1;
+  if (!stall && watchdog && tells_place) place = watchdog->Whereabouts();
   account->Annotate([&](Snapshot& notes) {
     if (account->finished() || notes.outcome != Outcome::kRunning) return true;
     notes.outcome = ending.outcome;
-    notes.cause = ValidUtf8(ending.cause, 200);
-    notes.message = ValidUtf8(ending.message, 2000);
+    notes.cause = cause;
+    notes.message = message;
     if (ending.outcome != Outcome::kFinished)
       notes.end_unix = std::chrono::system_clock::now().time_since_epoch();
-    if (ending.outcome == Outcome::kFinished) notes.stalled = false;
-    // Where a launcher found it standing may explain the stall of the other ranks.
-    if (!notes.stalled && ending.outcome != Outcome::kTerminated)
-      notes.wait = ending.where.empty()
-                       ? std::nullopt
-                       : std::optional(Wait{.where = ValidUtf8(ending.where, 200)});
+    notes.stalled = stall.has_value();
+    notes.wait = stall ? stall : place;
+    return true;
+  });
+} catch (const std::bad_alloc&) {
+  // It may be what the job died of. The outcome needs no memory.
+  account->Count(ErrorKind::kLimit);
+  account->Annotate([&](Snapshot& notes) {
+    if (notes.outcome == Outcome::kRunning) notes.outcome = ending.outcome;
     return true;
   });
 }

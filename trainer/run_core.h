@@ -14,6 +14,7 @@
 namespace steptare::internal {
 
 class Sampler;
+class Watchdog;
 
 // Told on the loop's thread just before the program opens or closes a phase or loop, opens a step,
 // or ends the run.
@@ -55,6 +56,9 @@ struct RunCore : std::enable_shared_from_this<RunCore> {
     if (listener != nullptr) listener->Before(edge);
   }
 
+  // Records the command line in the set-up, as far as that is safe to show.
+  void DescribeArguments(const std::vector<std::string>& arguments) const;
+
   // At exit the device may be gone already, and is left alone. In passing, the loop's thread may
   // stand anywhere besides.
   enum class How { kInOrder, kAtExit, kInPassing };
@@ -76,6 +80,8 @@ struct RunCore : std::enable_shared_from_this<RunCore> {
   std::atomic<int> open_parts{0};  // PartScopes.
   std::atomic<bool> total_steps_given{false};
   std::shared_ptr<Sampler> sampler;
+  std::shared_ptr<Watchdog> watchdog;
+  bool keeps_arguments = false;
   std::function<void(const Snapshot&)> on_sudden_end;  // Set before the loop starts.
   const std::exception_ptr handled_at_start = std::current_exception();
   const int unwinding_at_start = std::uncaught_exceptions();

@@ -40,12 +40,16 @@ bool Folders::Look(bool all, const std::function<bool(const std::string&)>& foll
   const internal::UnixTime long_ago = std::chrono::system_clock::now() - std::chrono::minutes(1);
   bool changed = false;
   std::map<std::string, std::string> faults;
+  const auto unreadable = [&](const fs::path& folder, const std::string& fault) {
+    faults[folder.native()] = fault;
+  };
   for (const fs::path& root : roots_) {
     try {
-      for (const fs::path& path : internal::LogFilesIn(root)) {
+      for (const fs::path& path : internal::LogFilesIn(root, unreadable)) {
         File& file = files_[path.native()];
         file.seen = true;
         const auto rests = [&](const internal::LogOutline& log) {
+          if (log.header.next_part > Duration::zero()) return true;  // It never grows.
           // One that has made no step may yet turn out to resume another.
           return log.finished ? log.last_write < long_ago
                               : log.made_steps && followed(path.native());
@@ -67,7 +71,7 @@ std::vector<internal::LogOutline> Folders::Logs() const {
   std::vector<internal::LogOutline> logs;
   for (const auto& [path, file] : files_)
     logs.insert(logs.end(), file.logs.begin(), file.logs.end());
-  return internal::WithoutCopies(std::move(logs), [](const std::string&) {});
+  return internal::WholeLogs(std::move(logs), [](const std::string&) {});
 }
 
 std::map<std::string, std::string> Folders::Faults() const {

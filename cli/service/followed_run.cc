@@ -72,16 +72,28 @@ bool FollowedRun::IsFollowing() const {
          std::ranges::any_of(job_.attempts.back().logs, &internal::LogOutline::running);
 }
 
-bool FollowedRun::Covers(const Job& job) const {
+bool FollowedRun::GoesOnWith(const Job& job) {
   const auto same = [&](const internal::LogOutline& own, const internal::LogOutline& other) {
+    const std::size_t known = own.earlier_parts.size();
+    internal::LogHeader header = other.header;
+    header.next_part = own.header.next_part;
+    if (own.header != header || known > other.earlier_parts.size()) return false;
+    if (known < other.earlier_parts.size())
+      return own.running && follower_ != nullptr && own.path == other.earlier_parts[known].path;
     // A damaged log stays so as it grows.
     const bool grows = own.running && (follower_ != nullptr || other.size >= own.size);
-    return own.path.native() == other.path.native() && own.header == other.header &&
-           (grows || own.size == other.size);
+    return own.path.native() == other.path.native() && (grows || own.size == other.size);
   };
-  return !stale_ && std::ranges::equal(job_.attempts, job.attempts, [&](auto& own, auto& other) {
-    return std::ranges::equal(own.logs, other.logs, same);
-  });
+  const bool covers =
+      !stale_ && std::ranges::equal(job_.attempts, job.attempts, [&](auto& own, auto& other) {
+        return std::ranges::equal(own.logs, other.logs, same);
+      });
+  if (covers && IsFollowing()) {
+    const std::scoped_lock lock(mutex_);
+    follower_->TakeNewParts(job.attempts.back());
+    job_.attempts.back() = follower_->last_attempt();
+  }
+  return covers;
 }
 
 bool FollowedRun::ReadOn(const Listener& listener) {
@@ -97,7 +109,10 @@ bool FollowedRun::ReadOn(const Listener& listener) {
   if (IsFollowing() || now - job_.attempts.back().LastWrite() < kRecentlyEnded) return true;
   std::int64_t bytes = 0;
   for (const internal::Attempt& attempt : job_.attempts) {
-    for (const internal::LogOutline& log : attempt.logs) bytes += log.size - log.begin;
+    for (const internal::LogOutline& log : attempt.logs) {
+      bytes += log.size - log.begin;
+      for (const internal::Extent& part : log.earlier_parts) bytes += part.size - part.begin;
+    }
   }
   if (bytes > kQuickToRead) chronicle_ = follower_->chronicle();
   follower_.reset();
@@ -109,7 +124,9 @@ std::vector<std::string> FollowedRun::LivePaths() const {
   std::vector<std::string> paths;
   if (!IsFollowing() || stale_) return paths;
   for (const internal::LogOutline& log : job_.attempts.back().logs) {
-    if (log.running) paths.push_back(log.path.native());
+    if (!log.running) continue;
+    paths.push_back(log.path.native());
+    for (const internal::Extent& part : log.earlier_parts) paths.push_back(part.path.native());
   }
   return paths;
 }

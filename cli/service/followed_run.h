@@ -23,8 +23,9 @@ class FollowedRun {
   // A file that is no readable log.
   FollowedRun(std::string id, const std::string& fault);
 
-  // Whether it holds all that these logs had, or will read it.
-  bool Covers(const Job& job) const;
+  // Whether it holds all that these logs had, or will read it. If so, it takes up the new parts of
+  // those that are running.
+  bool GoesOnWith(const Job& job);
   // Reads what was appended. False if a log was cut or replaced, so that it must be read afresh.
   bool ReadOn(const Listener& listener);
   std::vector<std::string> LivePaths() const;

@@ -3,7 +3,7 @@
 #include <simdjson.h>
 
 #include "metrics/export/push/http_client.h"
-#include "metrics/process/settings.h"
+#include "metrics/export/server/web_server.h"
 
 namespace steptare::reports {
 namespace {
@@ -50,15 +50,14 @@ std::vector<Overview> FetchRuns(std::string url) {
   }
   const std::size_t at = url.rfind('@');
   const std::string shown = at == url.npos ? url : url.substr(at + 1);
+  const std::optional<BasicAuth> auth = internal::AuthSetting();
   std::string body;
   try {
-    internal::Send(
-        {.method = "GET",
-         .url = url + "/api/runs",
-         .credentials =
-             at == url.npos ? internal::TextSetting({}, "STEPTARE_SERVE_AUTH").value_or("") : "",
-         .timeout = std::chrono::seconds(10),
-         .reply = &body});
+    internal::Send({.method = "GET",
+                    .url = url + "/api/runs",
+                    .credentials = at == url.npos && auth ? auth->user + ":" + auth->password : "",
+                    .timeout = std::chrono::seconds(10),
+                    .reply = &body});
   } catch (const std::runtime_error& error) {
     throw std::runtime_error("no list of runs from " + shown + ": " + error.what());
   }

@@ -30,7 +30,7 @@ void Runs::SortAgain() {
     runs_[id] = std::move(run);
   };
   for (std::size_t i = jobs.size(); i-- > 0;) {  // The latest are wanted first.
-    if (runs_.contains(ids[i]) && runs_.at(ids[i])->Covers(jobs[i])) continue;
+    if (runs_.contains(ids[i]) && runs_.at(ids[i])->GoesOnWith(jobs[i])) continue;
     MarkRunning(jobs[i], std::chrono::system_clock::now());
     keep(ids[i], std::make_shared<FollowedRun>(ids[i], std::move(jobs[i]), listener_));
   }

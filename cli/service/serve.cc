@@ -123,9 +123,7 @@ void Serve(const ServeOptions& options, const Warn& say) {
   const std::vector<std::filesystem::path> folders = FoldersOf(options.folders);
   const internal::ListenAddress address =
       internal::ParseListenAddress(internal::PlaceSetting(options.listen, "", false));
-  std::optional<BasicAuth> auth;
-  if (const auto text = internal::TextSetting({}, "STEPTARE_SERVE_AUTH"))
-    auth = internal::ParseAuth(*text);
+  const std::optional<BasicAuth> auth = internal::AuthSetting();
   // Nothing is held that a sudden end would lose.
   for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int) { _exit(0); });
   std::signal(SIGPIPE, SIG_IGN);

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "metrics/account/account.h"
+#include "metrics/process/secrets.h"
 
 namespace steptare::internal {
 namespace {
@@ -11,8 +12,8 @@ constexpr std::size_t kMaxDetailBytes = 1024;
 
 std::unique_ptr<CompileDetails> Keep(CompileDetails details) {
   if (details == CompileDetails{}) return nullptr;
-  details.function = ValidUtf8(details.function, kMaxDetailBytes);
-  details.reason = ValidUtf8(details.reason, kMaxDetailBytes);
+  details.function = ValidUtf8(WithShortPaths(details.function), kMaxDetailBytes);
+  details.reason = ValidUtf8(WithShortPaths(WithoutSecrets(details.reason)), kMaxDetailBytes);
   return std::make_unique<CompileDetails>(std::move(details));
 }
 

@@ -41,7 +41,9 @@ bool Account::Admit(ScopeId through) {
   } catch (const std::bad_alloc&) {
     return false;
   }
-  if (owner_.exchange(ThisThread()) != ThisThread()) owner_id_ = gettid();
+  owner_ = ThisThread();
+  owner_id_ =
+      gettid();  // Also for the same pointer, which a new thread takes over from an old one.
   return true;
 }
 

@@ -9,7 +9,7 @@
 #include <thread>
 #include <utility>
 
-#include "metrics/process/blocked_signals.h"
+#include "metrics/process/own_thread.h"
 #include "steptare/logging.h"
 
 namespace steptare::internal {
@@ -86,7 +86,6 @@ struct Reporter::State {
   }
 
   void Work(Worker& worker, std::shared_ptr<Exporter> exporter) {
-    pthread_setname_np(pthread_self(), "steptare");
     try {
       for (bool failing = false; !ExportOnce(worker, *exporter, failing);) {
         std::unique_lock lock(mutex);
@@ -131,7 +130,7 @@ void Reporter::Add(std::shared_ptr<Exporter> exporter, ExporterOptions options) 
     throw std::logic_error("cannot add " + options.name + " to a finished run");
   Worker& worker = state_->workers.emplace_back(Worker{.options = std::move(options)});
   try {
-    std::thread(&State::Work, state_, std::ref(worker), std::move(exporter)).detach();
+    StartThread(&State::Work, state_, std::ref(worker), std::move(exporter)).detach();
   } catch (const std::system_error& error) {
     state_->account->Fault(worker.options.error_kind, [&] {
       return "no thread for " + worker.options.name + ": " + error.what();
@@ -157,12 +156,11 @@ std::function<void()> Reporter::Amendment() {
   }
   if (exporters.empty()) return nullptr;
   return [exporters, account = state_->account] {
-    const BlockedSignals unseen;
     const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(2);
     for (const auto& exporter : exporters) {
       std::packaged_task<void()> call([=] { exporter->Export(account->Read(), {}); });
       const std::future<void> ended = call.get_future();
-      std::thread(std::move(call)).detach();
+      StartThread(std::move(call)).detach();
       ended.wait_until(deadline);
     }
   };

@@ -83,7 +83,7 @@ void Chronicle::Add(const Event& event, int rank) {
   Event& kept = events_.emplace_back(event);
   kept.at += figures_.attempts.back().offset;
   if (event.kind != internal::kStallEvent) return;
-  figures_.stacks[rank] = event.text;
+  SetStacks(rank, event.text);
   kept.text.erase(std::min(kept.text.find('\n'), kept.text.size()));
   AddMark({"stall", kept.at});
 }

@@ -18,6 +18,8 @@ class Chronicle {
   void BeginAttempt(internal::UnixTime start);
   void Add(const internal::TareRecord& record, int rank);
   void Add(const Event& event, int rank);
+  // The first line says where the rank stands.
+  void SetStacks(int rank, const std::string& text) { figures_.stacks[rank] = text; }
   void Add(const Snapshot& reading, internal::UnixTime written);
 
   // These need a reading of each attempt. Without `history` only the latest minute's are given.

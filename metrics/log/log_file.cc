@@ -1,19 +1,31 @@
 #include "metrics/log/log_file.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
+#include <sys/vfs.h>
 
-#include <cerrno>
 #include <system_error>
+#include <tuple>
 #include <utility>
 
 namespace steptare::internal {
 namespace {
 
+constexpr std::int64_t kMaxUploadedBytes = 1 << 20;
+
 [[noreturn]] void Fail(int error, const char* action, const std::filesystem::path& path) {
   throw std::system_error(error, std::generic_category(),
                           std::string("cannot ") + action + " " + path.string());
+}
+
+// Buckets are mounted through FUSE.
+bool MayBeABucket(const std::filesystem::path& folder) {
+  constexpr auto kFuseMagic = 0x65735546;
+  struct statfs system{};
+  return statfs(folder.c_str(), &system) == 0 && system.f_type == kFuseMagic;
+}
+
+bool IsRefusal(int error) {
+  return error == EPERM || error == EOPNOTSUPP || error == ESPIPE || error == EINVAL ||
+         error == ENOSYS;
 }
 
 }  // namespace
@@ -21,70 +33,73 @@ namespace {
 LogFile::LogFile(std::filesystem::path folder, std::string stem)
     : folder_(std::move(folder)), stem_(std::move(stem)) {}
 
-LogFile::~LogFile() {
-  if (descriptor_ >= 0) close(descriptor_);
+LogFile::Written LogFile::Append(std::string_view text) {
+  if (empty()) return Begin(text), Written::kAll;
+  const Written written = Extend(text);
+  if (written != Written::kAll) Leave();
+  return written;
 }
 
-void LogFile::Create() {
+void LogFile::Leave() {
+  number_ += empty() ? 0 : 1;
+  size_ = 0;
+  torn_ = false;
+}
+
+void LogFile::Begin(std::string_view text) {
   std::error_code error;
   std::filesystem::create_directories(folder_, error);
   if (error) Fail(error.value(), "make the folder", folder_);
-  for (int number = 1; descriptor_ < 0; ++number) {
-    path_ = folder_ / (stem_ + (number == 1 ? "" : "-" + std::to_string(number)) + ".jsonl");
-    descriptor_ = open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (descriptor_ < 0 && errno != EEXIST) Fail(errno, "create", path_);
+  Descriptor file;
+  for (;; ++number_) {
+    path_ = folder_ / (stem_ + (number_ == 1 ? "" : "-" + std::to_string(number_)) + ".jsonl");
+    file.Reset(open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+    if (file.Number() >= 0) break;
+    if (errno != EEXIST) Fail(errno, "create", path_);
   }
-  // Where the file system has no locks, readers go by the time of the last line.
-  struct flock lock{.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = kLockedByte, .l_len = 1};
-  fcntl(descriptor_, F_SETLK, &lock);
+  if (const int fault = Write(file, text); fault != 0) {
+    unlink(path_.c_str());  // A file without a header is no log.
+    Fail(fault, "write", path_);
+  }
 }
 
-bool LogFile::Lost() {
-  struct stat own{};
-  struct stat named{};
-  if (descriptor_ < 0) return false;
-  if (fstat(descriptor_, &own) != 0      ? errno != ESTALE
-      : stat(path_.c_str(), &named) != 0 ? errno != ENOENT && errno != ENOTDIR && errno != ESTALE
-                                         : own.st_ino == named.st_ino && own.st_size >= size_) {
-    return false;
+LogFile::Written LogFile::Extend(std::string_view text) {
+  if (size_ >= kMaxUploadedBytes && MayBeABucket(folder_)) return Written::kTooLong;
+  Descriptor file(open(path_.c_str(), O_WRONLY | O_CLOEXEC | O_NONBLOCK));
+  struct stat status{};
+  if (file.Number() < 0 || fstat(file.Number(), &status) != 0) {
+    if (errno == ENOENT || errno == ENOTDIR || errno == ESTALE) return Written::kLost;
+    if (IsRefusal(errno)) return Written::kRefused;
+    Fail(errno, "open", path_);
   }
-  close(std::exchange(descriptor_, -1));
-  if (own.st_ino == named.st_ino && named.st_size == 0) unlink(path_.c_str());
-  size_ = 0;
-  torn_ = false;
-  return true;
+  // By its length, since the numbers of files do not last on every file system.
+  if (torn_ ? status.st_size < size_ : status.st_size != size_) return Written::kLost;
+  if (status.st_size > size_ && ftruncate(file.Number(), size_) != 0) Fail(errno, "write", path_);
+  const int fault = Write(file, text);
+  if (IsRefusal(fault)) return Written::kRefused;
+  if (fault != 0) Fail(fault, "write", path_);
+  return Written::kAll;
 }
 
-void LogFile::Append(std::string_view text) {
-  if (descriptor_ < 0 && size_ == 0) Create();
-  if (descriptor_ < 0) descriptor_ = open(path_.c_str(), O_WRONLY | O_CLOEXEC);
-  if (descriptor_ < 0) Fail(errno, "open", path_);
-  if (torn_ && ftruncate(descriptor_, size_) != 0) Fail(errno, "write", path_);
-  torn_ = false;
-  std::int64_t end = size_;
-  while (!text.empty()) {
-    const ssize_t written = pwrite(descriptor_, text.data(), text.size(), end);
-    if (written < 0 && errno == EINTR) continue;
-    if (written <= 0) TakeBack(written < 0 ? errno : ENOSPC);
-    end += written;
-    text.remove_prefix(written);
+int LogFile::Write(Descriptor& file, std::string_view text) {
+  int fault = 0;
+  for (std::size_t done = 0; done < text.size() && fault == 0;) {
+    const ssize_t written =
+        pwrite(file.Number(), text.data() + done, text.size() - done, size_ + done);
+    if (written > 0) done += written;
+    if (written == 0 || (written < 0 && errno != EINTR)) fault = written == 0 ? ENOSPC : errno;
   }
-  size_ = end;
-}
-
-void LogFile::TakeBack(int error) {
-  if (size_ > 0) {
-    torn_ = ftruncate(descriptor_, size_) != 0;
-  } else {
-    // A file without a header is no log.
-    close(std::exchange(descriptor_, -1));
-    unlink(path_.c_str());
-  }
-  Fail(error, "write", path_);
-}
-
-void LogFile::Close() {
-  if (close(std::exchange(descriptor_, -1)) != 0) Fail(errno, "write", path_);
+  if (fault != 0 && !IsRefusal(fault)) std::ignore = ftruncate(file.Number(), size_);
+  // A network file system may tell of a failed write only now.
+  if (file.Close() != 0 && fault == 0) fault = errno;
+  torn_ = fault != 0;
+  if (fault == 0) size_ += std::ssize(text);
+  // Closing has dropped the lock. Where the file system has none, readers go by the last line's
+  // time.
+  lock_.Reset(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  struct flock lock{.l_type = F_RDLCK, .l_whence = SEEK_SET, .l_start = kLockedByte, .l_len = 1};
+  fcntl(lock_.Number(), F_SETLK, &lock);
+  return fault;
 }
 
 }  // namespace steptare::internal

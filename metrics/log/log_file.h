@@ -1,11 +1,15 @@
-// A new file that grows by whole texts only, so that a full disk leaves no torn line in it.
-// It is locked while it is open, which tells readers that its writer lives. One thread at a time.
+// A log's file, which grows by whole texts only, so that a full disk leaves no torn line in it.
+//
+// It is opened and closed for each text, since a mounted bucket shows only what has been closed. In
+// between it is locked, which tells readers that its writer lives. One thread at a time.
 #pragma once
 
 #include <cstdint>
 #include <filesystem>
 #include <string>
 #include <string_view>
+
+#include "metrics/process/descriptor.h"
 
 namespace steptare::internal {
 
@@ -14,36 +18,41 @@ inline constexpr std::int64_t kLockedByte = std::int64_t{1} << 62;
 
 class LogFile {
  public:
-  // The file will be `stem`.jsonl or, if that exists, `stem`-2.jsonl and so on.
+  // The file will be `stem`.jsonl or, if that exists or was an earlier part, `stem`-2.jsonl and so
+  // on.
   LogFile(std::filesystem::path folder, std::string stem);
-  ~LogFile();
-  LogFile(const LogFile&) = delete;
-  LogFile& operator=(const LogFile&) = delete;
 
-  // Writes all of `text` or none of it, making the folder and the file first if need be. Throws
-  // std::system_error, after which it may be called again.
-  void Append(std::string_view text);
+  enum class Written {
+    kAll,
+    // For the others nothing was written, and the next text begins a new file.
+    kLost,     // It was removed, replaced or cut.
+    kRefused,  // The file system lets no closed file grow.
+    kTooLong,  // The file system may upload all of it at each close.
+  };
+  // Makes the folder and the file first if need be. Throws std::system_error, after which nothing
+  // of `text` counts and it may be called again.
+  Written Append(std::string_view text);
 
-  // Append opens it again. Throws std::system_error: a network file system may tell of a failed
-  // write only now.
-  void Close();
-
-  // Whether the file was removed, replaced or cut. The next text then goes to a new one.
-  bool Lost();
+  // The next text begins a new file.
+  void Leave();
+  void Unlock() { lock_.Close(); }
 
   const std::filesystem::path& path() const { return path_; }
   bool empty() const { return size_ == 0; }
 
  private:
-  void Create();
-  [[noreturn]] void TakeBack(int error);
+  void Begin(std::string_view text);
+  Written Extend(std::string_view text);
+  // Gives zero or the error, and closes the file.
+  int Write(Descriptor& file, std::string_view text);
 
   std::filesystem::path folder_;
   std::string stem_;
   std::filesystem::path path_;
-  int descriptor_ = -1;
+  int number_ = 1;
   std::int64_t size_ = 0;
-  bool torn_ = false;  // There are bytes past size_.
+  bool torn_ = false;  // There may be bytes past size_.
+  Descriptor lock_;
 };
 
 }  // namespace steptare::internal

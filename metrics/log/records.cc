@@ -52,7 +52,8 @@ void AppendHeader(std::string& out, const LogHeader& header) {
       .AddIfSet("parent_pid", header.parent_pid)
       .AddIfSet("job_id", header.job_id)
       .AddIfSet("master_port", header.master_port)
-      .AddIfSet("restart_count", header.restart_count);
+      .AddIfSet("restart_count", header.restart_count)
+      .AddIfSet("next_part_ns", header.next_part);
   out += '\n';
 }
 

@@ -14,6 +14,9 @@ namespace steptare::internal {
 
 inline constexpr std::string_view kLogFormat = "steptare-run-log";
 inline constexpr int kLogVersion = 1;
+// A gauge of a run that made way for another: the script's own, or its workers'. Without any work,
+// its log is no run of its own.
+inline constexpr std::string_view kSupersededGauge = "superseded";
 // The category of a nested phase.
 inline constexpr std::string_view kNestedCategory = "nested";
 // About nine years: longer times are damage, and sums of shorter ones cannot overflow.
@@ -30,6 +33,8 @@ struct LogHeader {
   std::string job_id;
   std::string master_port;
   std::int64_t restart_count = 0;
+  // Of a part that will never grow: within how long the next one is due.
+  Duration next_part{};
 
   bool operator==(const LogHeader&) const = default;
 };

@@ -43,6 +43,9 @@ constexpr std::size_t kTareBytesPerDay = 22'000'000;
 constexpr std::size_t kDetailedTareBytesPerDay = 6'000'000;
 // What waits in memory while the disk is full. Further tare is summed.
 constexpr std::size_t kMaxBacklogBytes = 4'000'000;
+constexpr Duration kInterval = std::chrono::seconds(3);
+// Where each write is a file of its own, they come less often as the run gets older.
+constexpr Duration kLongestBetweenParts = std::chrono::minutes(1);
 constexpr Duration kDay = std::chrono::hours(24);
 
 std::string Variable(const char* name) { return ValidUtf8(internal::Variable(name), 256); }
@@ -87,7 +90,9 @@ std::string FileStem(const LogHeader& header) {
 
 class RunLog::Writer {
  public:
-  explicit Writer(std::filesystem::path folder) : folder_(std::move(folder)) {}
+  Writer(std::filesystem::path folder, std::optional<UnixTime> start) : folder_(std::move(folder)) {
+    header_.start = start.value_or(header_.start);
+  }
 
   void Write(const Snapshot& snapshot, std::span<const TareEvent> events) {
     if (!file_) {
@@ -99,53 +104,74 @@ class RunLog::Writer {
     if (snapshot.identity != header_.identity || (written_.finished && !amends)) {
       throw std::logic_error("a RunLog serves one run: make a new one for each");
     }
-    if (amends) return Amend(snapshot);
     if (const std::int64_t day = snapshot.wall / kDay; day != std::exchange(day_, day)) {
       tare_bytes_ = 0;
     }
-    if (file_->Lost()) {
-      Log(LogLevel::kWarning,
-          "the run log " + file_->path().string() +
-              " was removed, replaced or cut, and is begun again with its totals");
-      written_ = {};
-    }
     const bool disk_is_full = std::exchange(failing_, true);
     for (const TareEvent& event : events) Queue(event, disk_is_full);
+    for (Written written{};
+         (written = amends && !file_->empty() ? Amend(snapshot) : Append(snapshot)) !=
+         Written::kAll;)
+      BeginNextPart(written);
+    failing_ = false;
+    if (snapshot.finished) file_->Unlock();
+  }
 
+ private:
+  using Written = internal::LogFile::Written;
+
+  // Each part can be read by itself, so it begins with all the totals.
+  void BeginNextPart(Written why) {
+    if (why == Written::kLost) {
+      Log(LogLevel::kWarning,
+          "the run log " + file_->path().string() +
+              " was removed, replaced or cut, and goes on in a new file with its totals");
+    }
+    writes_parts_once_ = writes_parts_once_ || why == Written::kRefused;
+    file_->Leave();
+    // The events may be gone with the file.
+    written_ = {.events = why == Written::kLost ? std::vector<Event>() : written_.events};
+  }
+
+  Written Append(const Snapshot& snapshot) {
+    const bool has_news = snapshot.stalled != written_.stalled ||
+                          snapshot.wait.has_value() != written_.wait.has_value();
+    if (writes_parts_once_) {
+      const bool waits = snapshot.wall - written_.wall < header_.next_part;
+      if (waits && !has_news && !snapshot.finished && !file_->empty()) return Written::kAll;
+      if (!file_->empty()) return Written::kRefused;
+      header_.next_part = std::clamp<Duration>(snapshot.wall / 60, kInterval, kLongestBetweenParts);
+    }
     const UnixTime now = std::chrono::system_clock::now();
     Snapshot lean = internal::Lean(snapshot, written_);
     const std::string totals = Closing(lean, now, /*lean=*/true);
     const std::string whole = Closing(snapshot, now, /*lean=*/false);
     const auto size = static_cast<double>(totals.size());
     const double details = static_cast<double>(whole.size()) - size;
-    const bool overdue = snapshot.wall - written_.wall >= kOverdue ||
-                         snapshot.stalled != written_.stalled ||
-                         snapshot.wait.has_value() != written_.wait.has_value();
+    const bool overdue = snapshot.wall - written_.wall >= kOverdue || has_news;
     const bool must = snapshot.finished || file_->empty();
     const bool due = must || size + (overdue ? 0 : kReserve) <= totals_.Left(snapshot.wall);
     const bool detailed = must || details <= details_.Left(snapshot.wall);
+    const bool gives_sign = due || snapshot.wall - last_sign_ >= kOverdue;
 
     std::string text;
     if (file_->empty()) AppendHeader(text, header_);
     text += backlog_;
     if (due) text += detailed ? whole : totals;
-    if (due || snapshot.wall - last_sign_ >= kOverdue) {
-      if (!due) internal::AppendAlive(text, now);
-      last_sign_ = snapshot.wall;
-    }
-    file_->Append(text);
-    failing_ = false;
+    if (gives_sign && !due) internal::AppendAlive(text, now);
+    if (text.empty()) return Written::kAll;
+    if (const Written written = file_->Append(text); written != Written::kAll) return written;
     backlog_ = std::string();
+    if (gives_sign) last_sign_ = snapshot.wall;
     if (due) {
       totals_.spent += size;
       details_.spent += detailed ? details : 0;
       sums_.clear();
       written_ = detailed ? snapshot : lean;
     }
-    if (snapshot.finished) file_->Close();
+    return Written::kAll;
   }
 
- private:
   std::string Closing(const Snapshot& snapshot, UnixTime now, bool lean) const {
     std::string text;
     for (const auto& [kind, sum] : sums_) AppendTare(text, sum);
@@ -153,11 +179,10 @@ class RunLog::Writer {
     return text;
   }
 
-  void Amend(const Snapshot& snapshot) {
+  Written Amend(const Snapshot& snapshot) {
     std::string text;
     internal::AppendOutcome(text, snapshot);
-    file_->Append(text);
-    file_->Close();
+    return file_->Append(text);
   }
 
   void Queue(const TareEvent& event, bool disk_is_full) {
@@ -185,6 +210,7 @@ class RunLog::Writer {
   LogHeader header_ = DescribeProcess();
   std::optional<internal::LogFile> file_;
   bool failing_ = false;
+  bool writes_parts_once_ = false;
   Snapshot written_;
   // Tare that is not on disk yet: lines, and sums by prefix, category and backend.
   std::string backlog_;
@@ -196,23 +222,21 @@ class RunLog::Writer {
   Duration last_sign_{};
 };
 
-RunLog::RunLog(std::filesystem::path folder) {
+RunLog::RunLog(std::filesystem::path folder, std::optional<UnixTime> start) {
   if (folder.empty()) {
     throw std::invalid_argument("the run log's folder is empty: name one, such as \"runs\"");
   }
   // The program may change its working folder before the first write.
   std::error_code error;
   std::filesystem::path absolute = std::filesystem::absolute(folder, error);
-  writer_ = std::make_unique<Writer>(std::move(error ? folder : absolute));
+  writer_ = std::make_unique<Writer>(std::move(error ? folder : absolute), start);
 }
 
 RunLog::~RunLog() = default;
 
 ExporterOptions RunLog::options() const {
-  return {.name = "the run log",
-          .error_kind = ErrorKind::kLog,
-          .interval = std::chrono::seconds(3),
-          .amend = true};
+  return {
+      .name = "the run log", .error_kind = ErrorKind::kLog, .interval = kInterval, .amend = true};
 }
 
 void RunLog::Export(const Snapshot& snapshot, std::span<const TareEvent> events) {

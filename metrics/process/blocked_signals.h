@@ -12,17 +12,24 @@ namespace steptare {
 class BlockedSignals {
  public:
   BlockedSignals() {
-    sigset_t blocked;
-    sigfillset(&blocked);
+    sigfillset(&blocked_);
     // A crash handler must still see these.
-    for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT}) sigdelset(&blocked, fault);
-    pthread_sigmask(SIG_BLOCK, &blocked, &before_);
+    for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT}) sigdelset(&blocked_, fault);
+    pthread_sigmask(SIG_BLOCK, &blocked_, &before_);
+  }
+  explicit BlockedSignals(std::initializer_list<int> only) {
+    sigemptyset(&blocked_);
+    for (const int signal : only) sigaddset(&blocked_, signal);
+    pthread_sigmask(SIG_BLOCK, &blocked_, &before_);
   }
   ~BlockedSignals() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
   BlockedSignals(const BlockedSignals&) = delete;
   BlockedSignals& operator=(const BlockedSignals&) = delete;
 
+  const sigset_t& signals() const { return blocked_; }
+
  private:
+  sigset_t blocked_{};
   sigset_t before_{};
 };
 

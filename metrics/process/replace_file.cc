@@ -10,6 +10,8 @@
 #include <string>
 #include <system_error>
 
+#include "metrics/process/descriptor.h"
+
 namespace steptare::internal {
 namespace {
 
@@ -19,21 +21,20 @@ int ErrorOf(int result) { return result < 0 ? errno : 0; }
 
 // An open file. No destructor flushes it, so a forked child cannot write its bytes again.
 struct File final : std::streambuf {
-  File(const fs::path& path, int flags) : descriptor(open(path.c_str(), flags | O_CLOEXEC, 0666)) {}
+  File(const fs::path& path, int flags) : own(open(path.c_str(), flags | O_CLOEXEC, 0666)) {}
   ~File() override {
     // Closing is not enough: a loader's worker that was forked meanwhile shares the lock.
-    if (locked) flock(descriptor, LOCK_UN);
-    close(descriptor);
+    if (locked) flock(own.Number(), LOCK_UN);
   }
 
   // False if another writer has the file, or renamed it between our open and our lock.
   bool Lock(const fs::path& path) {
-    locked = flock(descriptor, LOCK_EX | LOCK_NB) == 0;
+    locked = flock(own.Number(), LOCK_EX | LOCK_NB) == 0;
     // Any other error means a file system without locks, which is no reason to lose a checkpoint.
     if (!locked && errno == EWOULDBLOCK) return false;
     struct stat opened{};
     struct stat named{};
-    return fstat(descriptor, &opened) == 0 && stat(path.c_str(), &named) == 0 &&
+    return fstat(own.Number(), &opened) == 0 && stat(path.c_str(), &named) == 0 &&
            opened.st_ino == named.st_ino;
   }
 
@@ -52,7 +53,7 @@ struct File final : std::streambuf {
   void Flush(std::string_view more = {}) {
     for (std::string_view rest : {std::string_view(pending), more}) {
       while (!rest.empty() && error == 0) {
-        const ssize_t written = write(descriptor, rest.data(), rest.size());
+        const ssize_t written = write(own.Number(), rest.data(), rest.size());
         if (written >= 0) rest.remove_prefix(written);
         if (written < 0 && errno != EINTR) error = errno;
       }
@@ -60,8 +61,8 @@ struct File final : std::streambuf {
     pending.clear();
   }
 
-  const int descriptor;
-  int error = ErrorOf(descriptor);
+  Descriptor own;
+  int error = ErrorOf(own.Number());
   bool locked = false;
   std::string pending;
 };
@@ -100,16 +101,16 @@ void ReplaceFile(const fs::path& path, const std::function<void(std::ostream&)>&
     refuse("another writer is saving to it; give each rank its own path");
   }
   try {
-    check(ErrorOf(ftruncate(file.descriptor, 0)));
+    check(ErrorOf(ftruncate(file.own.Number(), 0)));
     // Some file systems have no modes.
     if (options.mode || replaces)
-      fchmod(file.descriptor, options.mode.value_or((previous.st_mode & 0777) | S_IWUSR));
+      fchmod(file.own.Number(), options.mode.value_or((previous.st_mode & 0777) | S_IWUSR));
     std::ostream out(&file);
     write(out);
     file.Flush();
     check(file.error);
     // A network file system may report a full disk only when a descriptor is closed.
-    check(ErrorOf(options.durable ? fsync(file.descriptor) : close(dup(file.descriptor))));
+    check(ErrorOf(options.durable ? fsync(file.own.Number()) : close(dup(file.own.Number()))));
     check(ErrorOf(rename(aside.c_str(), target.c_str())));
   } catch (...) {
     unlink(aside.c_str());
@@ -118,7 +119,7 @@ void ReplaceFile(const fs::path& path, const std::function<void(std::ostream&)>&
   if (!options.durable) return;
   const File parent(folder, O_RDONLY | O_DIRECTORY);
   // Some network file systems cannot sync a folder.
-  if (const int failure = ErrorOf(fsync(parent.descriptor)); failure != EINVAL) check(failure);
+  if (const int failure = ErrorOf(fsync(parent.own.Number())); failure != EINVAL) check(failure);
 }
 
 }  // namespace steptare::internal

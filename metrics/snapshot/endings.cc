@@ -23,25 +23,30 @@ struct AlikeRanks {
   }
 };
 
-std::string GroupText(const AlikeRanks& group, bool is_odd, std::int64_t behind) {
+std::string GroupText(const AlikeRanks& group, bool is_odd, std::int64_t behind,
+                      const std::string& training_prefix) {
   const bool one = group.ranks.size() == 1;
   std::string text =
       is_odd || one ? RanksText(group.ranks) : reports::Count(std::ssize(group.ranks), "rank");
   const RankView& rank = *group.first;
-  // What a stopped rank last wrote may be long past.
-  if (rank.stopped) return text + (one ? " is" : " are") + " stopped by a signal";
-  if (!rank.wait) {
+  const Wait wait = rank.wait.value_or(Wait());
+  const std::string at = wait.where.empty() ? "" : " at " + wait.where;
+  if (rank.stopped) return text + (one ? " is" : " are") + " stopped by a signal" + at;
+  // An exception gives only a line.
+  if (wait.category.empty()) {
     if (rank.state == RankState::kDead || rank.state == RankState::kMissing)
       return text + (one ? " is" : " are") + " silent: stopped, killed or cut off";
-    return text + (one ? " has" : " have") + " ended: " + OutcomeText(rank.outcome, rank.cause, "");
+    return text + (one ? " has" : " have") +
+           " ended: " + OutcomeText(rank.outcome, rank.cause, "") + at;
   }
-  const Wait& wait = *rank.wait;
-  const std::string at = wait.where.empty() ? "" : " at " + wait.where;
   if (group.Waits()) {
     text +=
         (one ? " waits in " : " wait in ") + (wait.call.empty() ? "a collective" : wait.call) + at;
   } else {
-    text += (one ? " is in " : " are in ") + (wait.part.empty() ? wait.category : wait.part) + at;
+    const std::string& doing = wait.part.empty() ? wait.category : wait.part;
+    const bool is_aside = wait.prefix != training_prefix && wait.prefix != kNoPrefix;
+    text +=
+        (one ? " is in " : " are in ") + (is_aside ? wait.prefix + " (" + doing + ")" : doing) + at;
   }
   return behind > 0 ? text + ", " + reports::Count(behind, "collective") + " behind" : text;
 }
@@ -88,8 +93,8 @@ std::string StalledRanksText(const WorldView& world) {
     if (!rank.wait && is_going && !rank.stopped) continue;
     const Wait wait = rank.wait.value_or(Wait());
     AlikeRanks& group =
-        by_place[{wait.category + wait.part, wait.where, wait.collectives.value_or(0), rank.stopped,
-                  rank.wait ? Outcome::kRunning : rank.outcome}];
+        by_place[{wait.prefix + wait.category + wait.part, wait.where, wait.collectives.value_or(0),
+                  rank.stopped, wait.category.empty() ? rank.outcome : Outcome::kRunning}];
     group.ranks.push_back(number);
     group.first = &rank;
   }
@@ -109,7 +114,8 @@ std::string StalledRanksText(const WorldView& world) {
     const AlikeRanks& group = groups[i];
     const std::int64_t behind =
         group.Waits() && group.Collectives() > 0 ? furthest - group.Collectives() : 0;
-    text += (i > 0 ? "; " : "") + GroupText(group, i + 1 < groups.size() || !group.Waits(), behind);
+    text += (i > 0 ? "; " : "") + GroupText(group, i + 1 < groups.size() || !group.Waits(), behind,
+                                            world.job.global_step_prefix);
   }
   if (groups.size() == 1 && groups[0].Waits() && groups[0].ranks.size() == world.ranks.size())
     text += ": none is behind, so the stall is in communication itself";

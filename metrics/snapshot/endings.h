@@ -11,6 +11,8 @@ namespace steptare::internal {
 // The first line of such an event's text says where the loop stood. The stacks follow.
 inline constexpr std::string_view kStallEvent = "stall";
 inline constexpr std::string_view kStallEndEvent = "stall_end";
+// The run ended badly in the stall, or as a result of it.
+inline constexpr std::string_view kStallFatalEvent = "stall_fatal";
 
 // Such as "failed (RuntimeError: out of memory)".
 std::string OutcomeText(Outcome outcome, const std::string& cause, const std::string& message);

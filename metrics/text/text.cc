@@ -6,6 +6,8 @@
 #include <cmath>
 #include <cstdint>
 
+#include "metrics/text/digest.h"
+
 namespace steptare {
 namespace {
 
@@ -68,10 +70,7 @@ std::string ValidUtf8(std::string_view text, std::size_t max_bytes) {
   std::size_t cut = max_bytes - std::min(max_bytes, kDigestBytes);
   while (cut > 0 && IsContinuation(out[cut])) --cut;
   out.resize(cut);
-  std::uint32_t digest = 2166136261U;  // FNV-1a: the same in every process and release.
-  for (const unsigned char byte : text) digest = (digest ^ byte) * 16777619U;
-  out += '~';
-  for (int shift = 28; shift >= 0; shift -= 4) out += kHexDigits[digest >> shift & 15];
+  out += '~' + internal::Digest(text);
   out.resize(std::min(out.size(), max_bytes));
   return out;
 }

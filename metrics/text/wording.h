@@ -15,12 +15,17 @@ namespace steptare::internal {
 
 using UnixTime = std::chrono::sys_time<Duration>;
 
-// As strftime, in UTC.
+// As strftime, in UTC. gmtime_r would take a lock of the job's.
 inline std::string FormatTime(UnixTime time, const char* format) {
-  const std::time_t seconds =
-      std::chrono::floor<std::chrono::seconds>(time).time_since_epoch().count();
-  std::tm parts{};
-  gmtime_r(&seconds, &parts);
+  const auto day = std::chrono::floor<std::chrono::days>(time);
+  const std::chrono::year_month_day date(day);
+  const auto seconds = static_cast<int>((time - day) / std::chrono::seconds(1));
+  const std::tm parts{.tm_sec = seconds % 60,
+                      .tm_min = seconds / 60 % 60,
+                      .tm_hour = seconds / 3600,
+                      .tm_mday = static_cast<int>(unsigned{date.day()}),
+                      .tm_mon = static_cast<int>(unsigned{date.month()}) - 1,
+                      .tm_year = int{date.year()} - 1900};
   std::array<char, 64> text{};
   return {text.data(), std::strftime(text.data(), text.size(), format, &parts)};
 }

@@ -3,9 +3,11 @@
 
 #include <cmath>
 
+#include "metrics/log/records.h"
 #include "python/binding/binding.h"
 #include "steptare/run_log.h"
 #include "steptare/socket_store.h"
+#include "steptare/text.h"
 #include "trainer/ranks/workers.h"
 
 namespace steptare::python {
@@ -55,17 +57,20 @@ void Export(RunObject& self, const nb::dict& given) {
 }  // namespace
 
 void BindExporters(nb::module_& module) {
-  module.def("merge_workers", [](const nb::bytes& folder) -> nb::object {
-    std::optional<WorldView> view = internal::MergeFolder(folder.c_str(), /*dead=*/true);
+  module.def("merge_workers", [](const nb::bytes& folder, bool with_starter) -> nb::object {
+    std::optional<WorldView> view =
+        internal::MergeFolder(folder.c_str(), /*dead=*/true, with_starter);
     if (!view) return nb::none();
     Snapshot job = view->job;
     job.world = std::make_shared<const WorldView>(std::move(*view));
     return nb::cast(internal::WholeJob(job));
   });
   module.def("whole_job", internal::WholeJob);
-  module.def("write_log", [](const nb::bytes& folder, Snapshot snapshot) {
+  module.def("write_log", [](const nb::bytes& folder, Snapshot snapshot, const nb::str& name,
+                             std::int64_t start_ns) {
     snapshot.finished = true;
-    RunLog(folder.c_str()).Export(snapshot, {});
+    snapshot.identity.run = ValidUtf8(Utf8(name));
+    RunLog(folder.c_str(), internal::UnixTime(Duration(start_ns))).Export(snapshot, {});
   });
   nb::borrow<nb::class_<RunObject>>(nb::type<RunObject>())
       .def("_export", Export)
@@ -77,6 +82,8 @@ void BindExporters(nb::module_& module) {
            [](RunObject& self, const nb::bytes& folder, bool starter) {
              internal::ReportToFolder(self.run, folder.c_str(), starter);
            })
+      .def("_give_way",
+           [](RunObject& self) { self.run.snapshots().SetGauge(internal::kSupersededGauge, 1); })
       .def("_stop_serving", [](RunObject& self) { self.exporters.reset(); });
 }
 

@@ -37,7 +37,8 @@ void Start(RunObject* self, const nb::str& name, const ClockObject* clock, bool 
            const nb::str& global_step_prefix, std::optional<int> rank,
            std::optional<int> world_size, std::optional<int> local_rank, std::optional<int> replica,
            std::optional<double> peak_flops_per_second, nb::handle device, bool resources,
-           bool stalls, std::optional<double> stall_after, std::optional<double> abort_after) {
+           bool stalls, std::optional<double> stall_after, std::optional<double> abort_after,
+           std::optional<bool> keep_arguments) {
   const auto time = [](std::optional<double> seconds) {
     return seconds ? std::optional(Duration(std::llround(*seconds * 1e9))) : std::nullopt;
   };
@@ -57,7 +58,8 @@ void Start(RunObject* self, const nb::str& name, const ClockObject* clock, bool 
                         .resources = resources,
                         .stalls = stalls,
                         .stall_after = time(stall_after),
-                        .abort_after = time(abort_after)});
+                        .abort_after = time(abort_after),
+                        .keep_arguments = keep_arguments});
 }
 
 // The account ends under the GIL, which keeps the loop's thread out of it.
@@ -142,7 +144,8 @@ void BindRun(nb::module_& module) {
            "total_steps"_a.none(), "global_step_prefix"_a, "rank"_a.none(), "world_size"_a.none(),
            "local_rank"_a.none(), "replica"_a.none(), "peak_flops_per_second"_a.none(),
            "device"_a.none(), "resources"_a = false, "stalls"_a = false,
-           "stall_after"_a = nb::none(), "abort_after"_a = nb::none())
+           "stall_after"_a = nb::none(), "abort_after"_a = nb::none(),
+           "keep_arguments"_a = nb::none())
       .def(
           "_open_loop",
           [](RunObject& self, const nb::str& prefix, std::int64_t batches_per_step,

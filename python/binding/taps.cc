@@ -78,6 +78,18 @@ bool IsInChain(const Tap& tap, PyObject* callable) {
   return next == tap.entry;
 }
 
+// While one lives, no debugger or profiler sees this thread's calls.
+struct Untraced {
+  using Switch = void (*)(PyThreadState*);
+  static inline Switch enter = nullptr;
+  static inline Switch leave = nullptr;
+
+  Untraced() { enter(PyThreadState_Get()); }
+  ~Untraced() { leave(PyThreadState_Get()); }
+  Untraced(const Untraced&) = delete;
+  Untraced& operator=(const Untraced&) = delete;
+};
+
 // Null, with an exception set, only for one of the program's: `on_fault` raises those again.
 template <typename... Arguments>
 PyObject* CallHook(const Tap& tap, nb::handle hook, Arguments... arguments) {
@@ -85,6 +97,7 @@ PyObject* CallHook(const Tap& tap, nb::handle hook, Arguments... arguments) {
   PyObject* result = nullptr;
   {
     const InPython in_python;
+    const Untraced untraced;
     const std::uint64_t outside = std::exchange(passed_over, ~std::uint64_t{0});
     const std::array<PyObject*, sizeof...(Arguments)> stack = {arguments...};
     result = PyObject_Vectorcall(hook.ptr(), stack.data(), stack.size(), nullptr);
@@ -143,8 +156,9 @@ constexpr std::array<vectorcallfunc, kMaxTaps> Entries(std::index_sequence<I...>
 
 Tap* MakeTap(nb::handle before, nb::handle after, nb::handle on_fault) {
   static constexpr auto kEntries = Entries(std::make_index_sequence<kMaxTaps>());
-  if (set_for_function == nullptr)
-    throw std::runtime_error("this Python has no PyFunction_SetVectorcall");
+  if (set_for_function == nullptr || Untraced::enter == nullptr || Untraced::leave == nullptr)
+    throw std::runtime_error(
+        "this Python lacks PyFunction_SetVectorcall or PyThreadState_EnterTracing");
   if (tap_count == kMaxTaps) throw std::length_error("there are too many taps");
   taps[tap_count] = {before.inc_ref(), after.inc_ref(), on_fault.inc_ref(), kEntries[tap_count]};
   return &taps[tap_count++];
@@ -221,6 +235,10 @@ PyObject* WithTapOn(nb::handle tap, PyObject* callable, const std::function<PyOb
 
 void BindTaps(nb::module_& module) {
   set_for_function = reinterpret_cast<Setter>(dlsym(RTLD_DEFAULT, "PyFunction_SetVectorcall"));
+  Untraced::enter =
+      reinterpret_cast<Untraced::Switch>(dlsym(RTLD_DEFAULT, "PyThreadState_EnterTracing"));
+  Untraced::leave =
+      reinterpret_cast<Untraced::Switch>(dlsym(RTLD_DEFAULT, "PyThreadState_LeaveTracing"));
   function_type = nb::object(nb::module_::import_("types").attr("FunctionType")).release().ptr();
   nb::class_<Tap>(module, "Tap")
       .def("attach", Attach)

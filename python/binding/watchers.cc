@@ -1,4 +1,5 @@
-// Outcomes, stalls and the set-up. Their rules are in trainer/watchers.
+// Outcomes, stalls and the set-up. Their rules are in trainer/.
+#include <dlfcn.h>
 #include <nanobind/stl/string.h>
 
 #include <algorithm>
@@ -8,9 +9,9 @@
 #include "metrics/snapshot/headline.h"
 #include "metrics/text/json_writer.h"
 #include "python/binding/binding.h"
-#include "trainer/watchers/setup.h"
-#include "trainer/watchers/stack_capture.h"
-#include "trainer/watchers/watchdog.h"
+#include "steptare/text.h"
+#include "trainer/stacks/stack_reader.h"
+#include "trainer/stalls/watchdog.h"
 
 namespace steptare::python {
 namespace {
@@ -39,20 +40,62 @@ void WriteJsonAtSuddenEnd(RunObject& self, const nb::bytes& path) {
   };
 }
 
+// It lies in the interpreter, and unlike the handler of `signal` it can be entered again.
+bool IsFaulthandlers(const struct sigaction& action) {
+  Dl_info handler{};
+  Dl_info interpreter{};
+  return (action.sa_flags & (SA_NODEFER | SA_SIGINFO)) == SA_NODEFER &&
+         dladdr(reinterpret_cast<void*>(action.sa_handler), &handler) != 0 &&
+         dladdr(Py_GetCopyright(), &interpreter) != 0 && handler.dli_fbase == interpreter.dli_fbase;
+}
+
+// By thread: its Python frames as (function, file, line), why any are missing, and the same of its
+// native ones. All are read `rounds` times with the GIL let go, and the last are given,
+// after the number of all.
+nb::tuple ReadStacks(pid_t process, int rounds) {
+  std::size_t taken = 0;
+  std::map<pid_t, std::array<internal::Frames, 2>> stacks;
+  {
+    const nb::gil_scoped_release released;
+    internal::StackReader reader(process);
+    while (rounds-- > 0) {
+      stacks.clear();
+      for (const auto& [thread, name] : reader.ListThreads())
+        stacks[thread] = {reader.Python(thread), reader.Native(thread, /*lines=*/false)};
+      taken += stacks.size();
+    }
+  }
+  const auto listed = [](const internal::Frames& stack) {
+    nb::list frames;
+    for (const internal::Frame& frame : stack.frames)
+      frames.append(nb::make_tuple(ValidUtf8(frame.function), ValidUtf8(frame.file), frame.line));
+    return frames;
+  };
+  nb::dict all;
+  for (const auto& [thread, both] : stacks)
+    all[nb::int_(thread)] =
+        nb::make_tuple(listed(both[0]), both[0].gap, listed(both[1]), both[1].gap);
+  return nb::make_tuple(taken, all);
+}
+
 }  // namespace
 
 void BindWatchers(nb::module_& module) {
-  module.def("stack_signal", internal::StackSignal);
-  module.def("stack_file", internal::StackFile);
-  module.def("adopt_dumper", internal::AdoptDumper);
-  module.def("forget_dumper", internal::ForgetDumper, nb::call_guard<nb::gil_scoped_release>());
+  internal::is_crash_reporter = IsFaulthandlers;
+  module.def("test_stack_reader", [](const nb::str& function, const nb::bytes& file, int line) {
+    internal::StackReader reader(getpid());
+    return !reader.refusal().empty() || reader.TestPython({Utf8(function), file.c_str(), line});
+  });
+  module.def("read_stacks", ReadStacks);
+  module.def("name_own_thread",
+             [] { pthread_setname_np(pthread_self(), internal::kOwnThreadName); });
+  module.def("threads_of_the_job", [] {
+    return std::ranges::count_if(internal::NumbersIn("/proc/self/task"), [](pid_t thread) {
+      return internal::NameOfThread(getpid(), thread) != internal::kOwnThreadName;
+    });
+  });
   module.def("catch_signals", internal::CatchSignals);
   module.def("set_idle", [](bool idle) { internal::process_is_idle = idle; });
-  module.def("masked_arguments", [](const nb::list& given) {
-    std::vector<std::string> arguments;
-    for (const nb::handle argument : given) arguments.push_back(Utf8(nb::str(argument)));
-    return internal::MaskedArguments(arguments);
-  });
   module.def("local_path", [](const nb::bytes& typed) {
     const std::string path = internal::PlaceSetting(typed.c_str(), "", /*is_path=*/true);
     return nb::make_tuple(nb::bytes(path.data(), path.size()), internal::IsRemote(path));
@@ -61,6 +104,12 @@ void BindWatchers(nb::module_& module) {
       .def("_set_ending", SetEnding)
       .def("_describe", [](RunObject& self, const nb::str& key,
                            const nb::str& value) { self.run.Describe(Utf8(key), Utf8(value)); })
+      .def("_describe_arguments",
+           [](RunObject& self, const nb::list& given) {
+             std::vector<std::string> arguments;
+             for (const nb::handle argument : given) arguments.push_back(Utf8(argument));
+             self.core.DescribeArguments(arguments);
+           })
       .def("_loader_prefix", LoaderPrefix)
       .def("_write_json_at_sudden_end", WriteJsonAtSuddenEnd);
 }

@@ -9,6 +9,14 @@
 Importing this package imports neither torch nor JAX.
 """
 
+# ruff: noqa: E402
+import sys
+
+# `python -m steptare` puts the working folder first, where a job may have modules named like those we need. It is put
+# back once they are loaded.
+_is_the_command = sys.argv[:1] == ["-m"] and sys.orig_argv[-len(sys.argv) :][:1] in (["steptare"], ["-msteptare"])
+_folders_set_aside = [sys.path.pop(0)] if _is_the_command and not sys.flags.safe_path else []
+
 import importlib
 from typing import TYPE_CHECKING, Any, Literal
 

@@ -3,6 +3,8 @@
 import importlib
 import sys
 
+from steptare import _folders_set_aside
+
 _USAGE = """usage: python -m steptare COMMAND ...
 
   run SCRIPT ARGS...   measure a training script that is left unchanged
@@ -22,7 +24,9 @@ def main(argv: list[str]) -> int:
         problem = f"there is no command {argv[0]!r}" if argv else "a command is missing"
         print(f"steptare: {problem}\n{_USAGE}", file=sys.stderr)
         return 2
-    status: int = importlib.import_module(_COMMANDS[argv[0]]).main(argv[1:])
+    command = importlib.import_module(_COMMANDS[argv[0]])
+    sys.path[:0] = _folders_set_aside
+    status: int = command.main(argv[1:])
     return status
 
 

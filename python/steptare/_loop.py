@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sized
 from typing import Any, Self, cast
 
 from steptare import _core
-from steptare._hooks import faults
+from steptare._hooks import faults, lengths
 
 
 class Loop[T]:
@@ -64,7 +64,7 @@ class SizedLoop[T](Loop[T]):
 
     def _expected_batches(self) -> int | None:
         try:
-            return len(self)
+            return len(self) if lengths.only_counts(self._iterable) else None
         except Exception as error:  # A loader over a stream has __len__, and it raises.
             faults.pass_on(error)
             return None

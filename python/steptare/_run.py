@@ -14,7 +14,7 @@ from steptare._findings import Finding, findings_of
 from steptare._flops import calls as counted_flops
 from steptare._hooks import faults, tracing
 from steptare._loop import Loop, SizedLoop
-from steptare._process import exporting, lifetime, outcomes, ranks
+from steptare._process import exporting, lifetime, outcomes, ranks, threads
 from steptare._scope import OpenCompile, Scope
 from steptare._summary import Summary, summarise
 from steptare._watchers import setup, stalls
@@ -43,6 +43,8 @@ class Run(_core.Run):
             torch.jit.
         stall_after: A wait of so many seconds is a stall. By default STEPTARE_STALL_AFTER, or else learnt.
         abort_after: A wait of so many seconds ends the process with status 124. By default STEPTARE_ABORT_AFTER.
+        keep_arguments: Whether the log has the values of the program's arguments, and not only short marks for them.
+            By default STEPTARE_KEEP_ARGUMENTS.
         clock: A ManualClock, for tests with exact values.
         fence: "auto" drains and times torch's accelerator once the process uses one. None leaves it alone.
             A function is called instead wherever the device must be drained.
@@ -84,6 +86,7 @@ class Run(_core.Run):
         flops: Literal["auto"] | None = None,
         stall_after: float | None = None,
         abort_after: float | None = None,
+        keep_arguments: bool | None = None,
         **finer: Unpack[exporting.ExporterOptions],
     ) -> None:
         places = {"serve": serve, "log_dir": log_dir, "push": push, "textfile": textfile}
@@ -106,6 +109,7 @@ class Run(_core.Run):
                 "flops": flops,
                 "stall_after": stall_after,
                 "abort_after": abort_after,
+                "keep_arguments": keep_arguments,
             },
         )
         if shared:
@@ -113,6 +117,7 @@ class Run(_core.Run):
             self._name = name
             progress, merge_ranks = options.pop("progress"), options.pop("merge_ranks")
             flops, stall_after, abort_after = map(options.pop, ("flops", "stall_after", "abort_after"))
+            keep_arguments = options.pop("keep_arguments")
             exporters = exporting.check(options | finer)
         self._serve = exporters.get("serve")
         limits = {"stall_after": stall_after, "abort_after": abort_after}
@@ -134,10 +139,11 @@ class Run(_core.Run):
             device.choose(fence),
             "resources" in watched and not in_worker,
             "stalls" in watched and not in_worker and not stalls.is_at_a_prompt(),
-            *(() if in_worker else seconds),
+            *((None, None) if in_worker else seconds),
+            None if keep_arguments is None else _arguments.flag("keep_arguments", keep_arguments),
         )
         self._finished = False
-        self._older_errors = id(sys.exception()), id(outcomes.uncaught())
+        self._older_errors = outcomes.EarlierErrors()
         self._sink = self._compiles()
         self._stop_detectors: list[_detectors.Stop] = []
         self._process = os.getpid()
@@ -146,6 +152,7 @@ class Run(_core.Run):
         try:
             lifetime.free_ports(self)
             tracing.prepare()
+            threads.keep_from_fork_warning()
             setup.describe_process(self)
             self._stop_detectors.extend(start(self) for start in detectors)
             if flops:
@@ -308,7 +315,7 @@ class Run(_core.Run):
         In an `except`, or a `finally` that an exception passes, the run has failed with that. The last figures are
         served until the run is dropped or another starts.
         """
-        self._end(sys.exception())
+        self._end(self._older_errors.unless_among(sys.exception()))
         return self.summary()
 
     def _end(self, error: BaseException | None = None, *, silently: bool = False) -> None:
@@ -318,8 +325,7 @@ class Run(_core.Run):
         try:
             self._finished = True
             self._find_parts(False)
-            if id(error) not in self._older_errors:
-                outcomes.set_ending(self, error)
+            outcomes.set_ending(self, error)
             for stop in reversed(self._stop_detectors):
                 stop()
             self._stop_detectors = []
@@ -328,7 +334,8 @@ class Run(_core.Run):
 
     def _finalize(self) -> None:
         """Nobody finished it, so the process's exit status has the last word."""
-        self._end(lifetime.ending or outcomes.uncaught(), silently=True)
+        if os.getpid() == self._process:
+            self._end(self._older_errors.unless_among(lifetime.ending or outcomes.uncaught()), silently=True)
 
     __del__ = _core.finalizer
 
@@ -366,6 +373,7 @@ def _detached(name: str) -> Run:
     run = Run.__new__(Run)
     _core.Run.__init__(run, name, None, False, 0, None, "train", 0, 1, 0, 0, None, None)
     run._finish()
+    run._older_errors = outcomes.EarlierErrors()
     run._name, run._serve, run._sink, run._finished = name, None, run._compiles(), True
     return run
 

@@ -17,6 +17,7 @@ from steptare import Run, Scope
 from steptare._frameworks.batch_work import Work, WorkFunction, WorkReader
 from steptare._frameworks.driven_loop import DrivenLoop
 from steptare._frameworks.run_holder import RunHolder
+from steptare._hooks import stored
 from steptare._hooks.interception import Around, Call, call_within, guarded
 from steptare._hooks.taps import make_tap, never_called, take_up
 from steptare._process import lifetime
@@ -96,7 +97,7 @@ class _Stage:
         if self._reader.is_given:
             return self._reader(batch)
         inputs = batch[0] if isinstance(batch, tuple | list) else batch
-        is_text = self._reads_text and getattr(inputs, "ndim", 0) == 2 and "int" in str(inputs.dtype)
+        is_text = self._reads_text and stored.rank(inputs) == 2 and "int" in str(inputs.dtype)
         return self._reader({"input_ids": inputs} if is_text else inputs)
 
 

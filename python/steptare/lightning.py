@@ -9,7 +9,6 @@ import contextlib
 import importlib
 import math
 import multiprocessing
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +18,7 @@ from steptare._frameworks.driven_loop import DrivenLoop
 from steptare._frameworks.lightning_loops import fetched_by_the_step, logger_step, watch_loops
 from steptare._frameworks.logged_figures import FINAL, PERIODIC, logged_figures
 from steptare._frameworks.run_holder import Place, RunHolder
+from steptare._hooks import stored
 from steptare._hooks.interception import Around, Call, guarded, warn, wrap_methods
 from steptare._script.script_run import ScriptRun
 
@@ -295,7 +295,7 @@ class SteptareCallback(_Callback):
 
     @guarded
     def _record(self, trainer: Any, outputs: Any) -> None:
-        if isinstance(outputs, Mapping) and (loss := outputs.get("loss")) is not None:
+        if (loss := stored.given_fields(outputs).get("loss")) is not None:
             # Lightning has divided it by the number of batches in a step.
             self.run.record("loss", loss * trainer.accumulate_grad_batches)
         if trainer.optimizers and (rate := trainer.optimizers[0].param_groups[0].get("lr")) is not None:

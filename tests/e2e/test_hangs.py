@@ -65,7 +65,7 @@ WAITING = f"; 3 ranks wait in all_reduce {at('loss.backward')}"
     [
         ("loader", f"stalled: rank 2 is in data_wait {at('# loader')}{WAITING}"),
         ("gil", f"stalled: rank 2 is in step {at('# gil')}{WAITING}"),
-        ("stop", f"stalled: rank 2 is stopped by a signal{WAITING}"),
+        ("stop", f"stalled: rank 2 is stopped by a signal {at('signal.SIGSTOP')}{WAITING}"),
     ],
     ids=["loader", "gil", "stop"],
 )
@@ -73,6 +73,9 @@ def test_the_odd_rank_is_named_while_the_job_hangs(tmp_path, fault, sentence):
     with torchrun(tmp_path, fault, "--stall-after=3"):
         assert "the latest stall of ranks 0-1, 3" in report_with(tmp_path, sentence)
         assert logged.explained(tmp_path)["outcome"] == "running"
+    # The other ranks' logs keep the line of one that could tell nothing itself.
+    stacks = logged.stalls(tmp_path)[0]["text"].partition("the stopped process")[2]
+    assert (f"hanging_job.py:{logged.line_of(SOURCE, 'signal.SIGSTOP')})" in stacks) == (fault == "stop")
 
 
 def test_a_rank_that_skips_a_collective_is_named_and_abort_after_ends_the_job(tmp_path):
@@ -108,6 +111,27 @@ def test_outside_every_phase_only_the_time_in_one_collective_is_a_stall(tmp_path
     asleep, alone = (f"job.py:{logged.line_of(BETWEEN, mark)}" for mark in ("Asleep.", "Alone."))
     stalled = f"rank 1 is in other at {asleep}; rank 0 waits in barrier at {alone}"
     report_with(tmp_path / "runs", stalled, "outcome: failed (stall")
+
+
+TIMEOUT = """
+import datetime, os, time, torch.distributed as dist, steptare
+dist.init_process_group("gloo")
+group = dist.new_group(timeout=datetime.timedelta(seconds=6))
+with steptare.Run(log_dir=os.environ["RUNS"], stall_after=2) as run:
+    for step in run.loop("train", range(9)):
+        dist.barrier(group)  # Waits.
+        for _ in run.loop("eval", range(600 * (step == 5 and dist.get_rank() == 0))):
+            time.sleep(0.5)  # Evaluates.
+"""
+
+
+def test_a_rank_that_dies_of_a_wait_ended_in_a_stall_and_the_one_that_it_waited_for_is_named(tmp_path):
+    (tmp_path / "job.py").write_text(TIMEOUT)
+    with launched([*torchrun_command(2), tmp_path / "job.py"], RUNS=str(tmp_path / "runs")) as job:
+        assert job.wait(150) == 1
+    waits, evaluates = (f"job.py:{logged.line_of(TIMEOUT, mark)}" for mark in ("Waits.", "Evaluates."))
+    first = logged.explained(tmp_path / "runs")["findings"][0]
+    assert first["text"].endswith(f": rank 0 is in eval (step) at {evaluates}; rank 1 waits in barrier at {waits}.")
 
 
 def test_a_rank_that_raises_is_named_and_not_those_that_follow(tmp_path):

@@ -34,8 +34,8 @@ def installed(wheel, tmp_path_factory):
 
 def test_the_wheel_trains_serves_and_reports_with_one_version_number(installed, tmp_path):
     _, mapped = train_and_scrape(tmp_path, installed / "python", EXAMPLES / "train.py")
-    ours = [path for path in mapped if re.search("prometheus|_core.abi3", path)]
-    assert len(ours) == 2
+    ours = [path for path in mapped if re.search("prometheus|_core.abi3|libunwind", path)]
+    assert len(ours) == 4
     assert all(path.startswith(str(installed.parent)) for path in ours)
     assert json.loads(output(installed / "steptare", "report", "runs", "--json", cwd=tmp_path))["train_samples"] == 3200
 
@@ -61,7 +61,7 @@ def test_the_wheel_imports_before_or_after_torch(installed, tmp_path, first, sec
 def test_cmake_builds_a_host_that_trains_and_serves(unpacked, tmp_path):
     build = cmake_build(tmp_path, os.environ["CXX"], [unpacked])
     _, mapped = train_and_scrape(tmp_path, build / "train")
-    assert len([path for path in mapped if path.startswith(str(unpacked))]) == 3
+    assert len([path for path in mapped if path.startswith(str(unpacked))]) == 5
     assert json.loads(output(unpacked / "bin/steptare", "report", "runs", "--json", cwd=tmp_path))["train_steps"] == 100
 
 

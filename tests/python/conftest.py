@@ -6,6 +6,8 @@ import textwrap
 import pytest
 import steptare
 
+PYTHONS = [sys.executable, *filter(None, os.environ.get("OTHER_PYTHONS", "").split(":"))]
+
 
 @pytest.fixture
 def clock():
@@ -19,14 +21,20 @@ def run(clock):
         yield run
 
 
+@pytest.fixture(params=PYTHONS, ids=lambda path: "own" if path == sys.executable else path.split("python-")[-1][:4])
+def python(request):
+    """This Python, and the others that `./dev test` installs. Those have no package but ours."""
+    return request.param
+
+
 @pytest.fixture
 def script(tmp_path):
     """Runs source in a Python of its own, and returns the finished process."""
 
-    def execute(source, *arguments, status=0, **variables):
+    def execute(source, *arguments, status=0, python=sys.executable, **variables):
         path = tmp_path / "script.py"
         path.write_text(textwrap.dedent(source))
-        command = [sys.executable, str(path), *map(str, arguments)]
+        command = [python, str(path), *map(str, arguments)]
         done = subprocess.run(
             command, capture_output=True, text=True, timeout=600, cwd=tmp_path, env=os.environ | variables
         )

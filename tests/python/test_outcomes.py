@@ -1,12 +1,15 @@
 """Each way in which a Python job ends."""
 
+import contextlib
 import json
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import logged
@@ -154,3 +157,83 @@ def test_the_table_names_the_exception_and_its_line():
         raise KeyError("labels")
     line = sys._getframe().f_lineno - 1
     assert f"outcome: failed (KeyError: 'labels') at {os.path.basename(__file__)}:{line}\n" in str(run.summary())
+
+
+@pytest.mark.parametrize("kind", [FileNotFoundError, MemoryError, type("Own", (Exception,), {})])
+@pytest.mark.parametrize("ending", ["with", "finish"])
+def test_a_later_exception_is_its_own_whatever_its_address(kind, ending):
+    def fail():
+        raise kind
+
+    for _ in range(5):
+        try:
+            fail()
+        except kind:
+            run = steptare.Run(watch=[])
+        try:
+            with run if ending == "with" else contextlib.nullcontext():
+                fail()
+        except kind:
+            run.finish()
+        assert run.snapshot().outcome == "failed"
+
+
+def test_a_run_made_while_handling_an_exception_keeps_nothing_of_its_frames_alive():
+    def step():
+        batch = type("Batch", (), {})()
+        kept.append(weakref.ref(batch))
+        raise MemoryError
+
+    kept = []
+    try:
+        step()
+    except MemoryError:
+        run = steptare.Run(watch=[])
+    assert kept[0]() is None
+    run.finish()
+
+
+CRASH = """
+import contextlib, ctypes, faulthandler, os, resource, signal, sys
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+folder, before, crash = sys.argv[1:]
+exec(before)
+run = contextlib.nullcontext()
+if folder:
+    import steptare
+    run = steptare.Run(log_dir=folder)
+with run:
+    exec(crash)
+"""
+AS_FIRST_PROCESS = ["unshare", "--user", "--map-root-user", "--pid", "--fork", "--mount-proc"]
+
+
+@pytest.mark.parametrize("is_first", [False, True], ids=["ordinary", "first process"])
+@pytest.mark.parametrize("before", ["", "faulthandler.enable()"])
+@pytest.mark.parametrize(
+    ("crash", "cause"),
+    [
+        ("os.abort()", "SIGABRT"),
+        ("ctypes.string_at(0)", "SIGSEGV"),
+        ("faulthandler.disable(); faulthandler.enable(); ctypes.string_at(0)", "SIGSEGV"),
+        ("os.kill(os.getpid(), signal.SIGBUS)", "SIGBUS"),
+    ],
+)
+def test_a_crash_is_a_failure_and_faulthandler_says_what_it_would_have(tmp_path, is_first, before, crash, cause):
+    if is_first and subprocess.run([*AS_FIRST_PROCESS, "true"], capture_output=True).returncode != 0:
+        pytest.skip("this machine lets no user make a namespace of processes")
+    alone, watched = (
+        subprocess.run(
+            [*AS_FIRST_PROCESS * is_first, sys.executable, "-c", CRASH, folder, before, crash],
+            capture_output=True,
+            text=True,
+            timeout=60,
+        )
+        for folder in ("", tmp_path)
+    )
+    assert watched.returncode == alone.returncode
+    dumps = [re.findall(r"^Fatal Python error.*|^  File.*", done.stderr, re.M) for done in (alone, watched)]
+    assert dumps[0] == dumps[1] and bool(dumps[0]) == ("enable" in before + crash)
+    told = logged.explained(tmp_path)
+    # The first process of a container ignores a signal that is only sent to it.
+    assert (told["outcome"], told["cause"]) == (("failed", cause) if alone.returncode else ("finished", ""))

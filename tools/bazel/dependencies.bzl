@@ -15,6 +15,8 @@ _LIBRARIES = {
         includes = ["include/torch/csrc/api/include"],
         libraries = ["torch", "torch_cpu", "c10"],
     ),
+    # Headers alone: the library is loaded when a run starts.
+    "steptare_libunwind": dict(headers = ["libunwind.h", "libunwind-common.h", "libunwind-dynamic.h", "libunwind-x86_64.h"]),
     "steptare_prometheus_core": dict(headers = ["prometheus"], libraries = ["prometheus-cpp-core"]),
     "steptare_prometheus_pull": dict(
         headers = ["prometheus"],

@@ -31,12 +31,15 @@ use_chromium
 use_tools
 # Each worker has a core, so more threads would only spin.
 export OMP_NUM_THREADS=${OMP_NUM_THREADS:-2} OMP_WAIT_POLICY=passive KMP_BLOCKTIME=0
+# The stack reader is tried on each version of Python that it knows.
+OTHER_PYTHONS=$(conda_env python-3.12)/bin/python:$(conda_env python-3.14)/bin/python
+export OTHER_PYTHONS
 python_tests python python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile --durations=10
 # Python frees little at its end, so leaks are not looked for.
 runtime=$(echo "$(conda_env lint)"/lib/clang/*/lib/linux/libclang_rt.asan-x86_64.so)
-python_tests python-asan env "PYTHONPATH=$sanitized" PYTHONMALLOC=malloc \
+python_tests python-asan env OTHER_PYTHONS= "PYTHONPATH=$sanitized" PYTHONMALLOC=malloc \
   ASAN_OPTIONS=detect_leaks=0:malloc_context_size=2 "LD_PRELOAD=$runtime:$STEPTARE_PREFIX/lib/libstdc++.so" \
-  python -m pytest --numprocesses=2 --dist=loadfile tests/python/test_{run,process,device,interruptions,threads,state_checkpoint}.py
+  python -m pytest --numprocesses=2 --dist=loadfile tests/python/test_{run,process,device,interruptions,threads,state_checkpoint,stack_soak}.py
 # JAX and this libtorch cannot share an environment.
 jax=$(conda_env jax)
 python_tests jax "$jax/bin/python" -m pytest tests/python/test_{jax,jax_scripts,keras}.py

@@ -15,8 +15,11 @@ _SYSTEM = re.compile(r"(ld-linux-x86-64|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+))\.
 _NEWEST = {"GLIBC": (2, 34), "GLIBCXX": (3, 4, 29), "CXXABI": (1, 3, 13), "GCC": (7, 0, 0)}
 # Each of these has its licence in licenses/.
 _BUNDLED = ["prometheus-cpp-core", "simdjson", "z"]
+# The stack reader loads this by its name when a run starts. It needs libunwind itself.
+_UNWINDER = "libunwind-x86_64.so.8"
 # A compiler with a sysroot of its own cannot link against the system's zlib, and ours must not hide that one.
-_ALWAYS_RENAMED = "libz.so.1"
+# Nor must our libunwind be taken for one that the job loads.
+_ALWAYS_RENAMED = ("libz.so.1", "libunwind.so.8")
 _TRIPLE = "x86_64-conda-linux-gnu"
 
 
@@ -49,11 +52,11 @@ class Binaries:
         for needed in self._run("patchelf", "--print-needed", to).split():
             if _SYSTEM.fullmatch(needed):
                 continue
-            if needed.removeprefix("lib").split(".")[0] not in _BUNDLED:
+            if needed.removeprefix("lib").split(".")[0] not in [*_BUNDLED, "unwind"]:
                 raise ValueError(f"{built.name} needs {needed}: add it to the bundled libraries, with its licence")
             source = self._prefix / "lib" / needed
             digest = hashlib.sha256(source.read_bytes()).hexdigest()[:8]
-            name = needed.replace(".so", f"-{digest}.so", 1) if rename or needed == _ALWAYS_RENAMED else needed
+            name = needed.replace(".so", f"-{digest}.so", 1) if rename or needed in _ALWAYS_RENAMED else needed
             if not (libraries / name).exists():
                 self.ship(source, libraries / name, libraries, rename)
                 self._run("patchelf", "--set-soname", name, libraries / name)
@@ -63,6 +66,9 @@ class Binaries:
         self._run("patchelf", "--force-rpath", "--set-rpath", search, to)
         if self.portable:
             self.check(to)
+
+    def ship_unwinder(self, libraries: Path) -> None:
+        self.ship(self._prefix / "lib" / _UNWINDER, libraries / _UNWINDER, libraries)
 
     def check(self, binary: Path) -> None:
         """Raises ValueError for one that would not run everywhere that the platform promises."""

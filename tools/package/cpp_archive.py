@@ -26,6 +26,7 @@ def write(built: Path, libraries: Libraries, binaries: Binaries, stage: Path, ou
     binaries.ship(stage / soname, prefix / "lib" / soname, prefix / "lib/steptare")
     (prefix / "lib/libsteptare.so").symlink_to(soname)
     binaries.ship(built / "cli/steptare", prefix / "bin/steptare", prefix / "lib/steptare")
+    binaries.ship_unwinder(prefix / "lib/steptare")
 
     for library in libraries.compiled + libraries.with_torch:
         for file in library.files:

@@ -21,6 +21,7 @@ def write(built: Path, binaries: Binaries, stage: Path, out: Path) -> Path:
     shutil.copyfile(project.HERE / "launcher.py", package / "_launcher.py")
     binaries.ship(built / "python/_core.abi3.so", package / "_core.abi3.so", libraries, rename=True)
     binaries.ship(built / "cli/steptare", package / "bin/steptare", libraries, rename=True)
+    binaries.ship_unwinder(libraries)
 
     name = f"steptare-{project.version()}"
     tag = f"cp312-abi3-{PLATFORM if binaries.portable else 'linux_x86_64'}"

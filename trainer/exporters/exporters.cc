@@ -48,9 +48,7 @@ std::unique_ptr<Made> Make(const std::optional<std::string>& given, const char* 
 }
 
 ServerOptions ReadServerOptions(const ExportersOptions& given) {
-  const std::optional<std::string> text = TextSetting({}, "STEPTARE_SERVE_AUTH");
-  if (given.serve_auth || !text) return {.auth = given.serve_auth};
-  return {.auth = internal::ParseAuth(*text)};
+  return {.auth = given.serve_auth ? given.serve_auth : internal::AuthSetting()};
 }
 
 PushOptions ReadPushOptions(const ExportersOptions& given) {

@@ -10,6 +10,8 @@
 #include <cstring>
 #include <utility>
 
+#include "metrics/process/descriptor.h"
+
 namespace steptare {
 namespace {
 
@@ -41,8 +43,7 @@ class SocketClient final : public Store {
   SocketClient& operator=(const SocketClient&) = delete;
   ~SocketClient() override {
     // A loader's forked workers hold the socket too, so closing would not end it.
-    if (getpid() == owner_) shutdown(descriptor_, SHUT_RDWR);
-    close(descriptor_);
+    if (getpid() == owner_) shutdown(descriptor_.Number(), SHUT_RDWR);
   }
 
   void Set(const std::string& key, const std::string& value) override {
@@ -72,7 +73,7 @@ class SocketClient final : public Store {
   std::vector<std::string> Exchange() {
     while (!outgoing_.empty()) {
       Await(POLLOUT);
-      outgoing_.erase(0, Moved(send(descriptor_, outgoing_.data(), outgoing_.size(),
+      outgoing_.erase(0, Moved(send(descriptor_.Number(), outgoing_.data(), outgoing_.size(),
                                     MSG_NOSIGNAL | MSG_DONTWAIT)));
     }
     std::string_view message;
@@ -81,7 +82,7 @@ class SocketClient final : public Store {
       Await(POLLIN);
       std::array<char, 16384> chunk;
       incoming_.append(chunk.data(),
-                       Moved(recv(descriptor_, chunk.data(), chunk.size(), MSG_DONTWAIT)));
+                       Moved(recv(descriptor_.Number(), chunk.data(), chunk.size(), MSG_DONTWAIT)));
     }
     std::vector<std::string> answer;
     for (std::string_view part; TakeSized(message, part);) answer.emplace_back(part);
@@ -91,8 +92,8 @@ class SocketClient final : public Store {
   }
 
   void Await(short event) const {
-    pollfd waiting{.fd = descriptor_, .events = event};
-    if (poll(&waiting, 1, static_cast<int>(timeout_.count())) == 0) {
+    pollfd waiting{.fd = descriptor_.Number(), .events = event};
+    if (waiting.fd >= 0 && poll(&waiting, 1, static_cast<int>(timeout_.count())) == 0) {
       throw std::runtime_error("the store does not answer");
     }
   }
@@ -103,7 +104,7 @@ class SocketClient final : public Store {
     throw std::runtime_error("the link to the store is closed");
   }
 
-  int descriptor_;
+  internal::Descriptor descriptor_;
   std::chrono::milliseconds timeout_;
   pid_t owner_;
   std::string outgoing_;

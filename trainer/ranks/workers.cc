@@ -198,14 +198,15 @@ void ReportToFolder(Run& run, const std::filesystem::path& folder, bool starter)
                    .interval = std::chrono::seconds(1)});
 }
 
-std::optional<WorldView> MergeFolder(const std::filesystem::path& folder, bool dead) {
+std::optional<WorldView> MergeFolder(const std::filesystem::path& folder, bool dead,
+                                     bool with_starter) {
   const std::vector<Worker> workers = ReadWorkers(folder);
   if (std::ranges::all_of(workers, &Worker::starter)) return std::nullopt;
   std::vector<Group> groups;
   Duration end{};
   for (const Worker& worker : workers) {
     end = std::max(end, worker.start + worker.snapshot.wall);
-    if (!worker.HasSteps()) continue;
+    if (!worker.HasSteps() || (worker.starter && !with_starter)) continue;
     const Identity& own = worker.snapshot.identity;
     const auto lacks_it = [&](const Group& group) {
       const Identity& first = group.members[0]->snapshot.identity;

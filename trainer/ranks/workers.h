@@ -16,7 +16,8 @@ void ReportToFolder(Run& run, const std::filesystem::path& folder, bool starter)
 
 // Ranks of one process group are merged, and what is not in lockstep is summed. Empty unless a
 // process other than the starter has a step. One that has not finished is `dead`, or else running.
-std::optional<WorldView> MergeFolder(const std::filesystem::path& folder, bool dead);
+std::optional<WorldView> MergeFolder(const std::filesystem::path& folder, bool dead,
+                                     bool with_starter = true);
 
 // The job of the snapshot's world view, if it has one, with that view. It is in doubt if a rank did
 // not finish.

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "trainer/watchers/proc.h"
+#include "metrics/process/proc.h"
 
 namespace steptare::internal {
 namespace {

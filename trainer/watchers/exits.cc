@@ -11,8 +11,9 @@
 #include <cstring>
 #include <thread>
 
+#include "metrics/process/own_thread.h"
+#include "metrics/process/proc.h"
 #include "trainer/run_core.h"
-#include "trainer/watchers/proc.h"
 
 namespace steptare::internal {
 namespace {
@@ -41,6 +42,9 @@ struct Finisher {
   std::string message;
 };
 std::atomic<Finisher*> finisher{nullptr};
+
+// By signal: the crash reporter that was there before us, which our handler calls first.
+std::array<std::atomic<void (*)(int)>, NSIG> crash_reporters{};
 
 Finisher* OwnFinisher() {
   Finisher* own = finisher;
@@ -95,13 +99,31 @@ void Await(const Finisher& state) {
   }
 }
 
-void OnEndingSignal(int signal) {
+void OnEndingSignal(int signal, siginfo_t* info, void* context);
+
+bool IsOursOrDefault(int signal) {
   struct sigaction action{};
   sigaction(signal, nullptr, &action);
+  return action.sa_sigaction == OnEndingSignal || action.sa_handler == SIG_DFL;
+}
+
+// The first process of a container dies only of a fault in its own code, or of abort(), whose last
+// resort is such a fault. It ignores any signal that is sent to it.
+bool IsDeadly(int signal, const siginfo_t* info) {
+  return getpid() != 1 || (info != nullptr &&
+                           (info->si_code > 0 || (signal == SIGABRT && info->si_code == SI_TKILL)));
+}
+
+void OnEndingSignal(int signal, siginfo_t* info, void* /*context*/) {
+  const bool is_fault = std::ranges::count(kFaults, signal) > 0;
   // A later handler calls the one before it, which without us would have been none.
-  if (action.sa_handler != OnEndingSignal && action.sa_handler != SIG_DFL &&
-      std::ranges::count(kFaults, signal) == 0)
-    return;
+  if (!is_fault && !IsOursOrDefault(signal)) return;
+  if (const auto report = crash_reporters[signal].exchange(nullptr)) {
+    // It puts back the action that it found and raises the signal, which comes once we return.
+    report(signal);
+    if (!IsOursOrDefault(signal)) return;
+  }
+  if (!IsDeadly(signal, info)) return;
   if (Finisher* state = OwnFinisher()) {
     if (int none = 0; state->signal.compare_exchange_strong(none, signal)) {
       if (signal == SIGABRT) state->error = std::current_exception();
@@ -110,6 +132,7 @@ void OnEndingSignal(int signal) {
     Await(*state);
     // The first cause is what the process would have died of.
     if (state->signal < 0) _exit(kAbortStatus);
+    std::signal(signal, SIG_DFL);
     signal = state->signal;
   }
   std::signal(signal, SIG_DFL);
@@ -121,26 +144,36 @@ void OnEndingSignal(int signal) {
   if (std::ranges::count(kFaults, signal) == 0) pthread_sigmask(SIG_UNBLOCK, &own, nullptr);
 }
 
-void Arm() {
-  // The first process of a container does not die of a signal that it has no handler for.
-  if (getpid() == 1) return;
+// Takes the place of that action, unless another thread has just set a different one.
+void Catch(int signal, void (*expected)(int)) {
   struct sigaction ours{};
-  ours.sa_handler = OnEndingSignal;
-  ours.sa_flags = SA_ONSTACK | SA_RESTART;
+  ours.sa_sigaction = OnEndingSignal;
+  ours.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_RESTART;
   sigfillset(&ours.sa_mask);
-  const auto arm = [&](int signal) {
+  struct sigaction found{};
+  if (sigaction(signal, nullptr, &found) != 0 || found.sa_handler != expected) return;
+  crash_reporters[signal] = expected == SIG_DFL ? nullptr : expected;
+  if (sigaction(signal, &ours, &found) == 0 && found.sa_handler != expected)
+    sigaction(signal, &found, nullptr);
+}
+
+void Arm() {
+  for (const int signal : kFaults) Catch(signal, SIG_DFL);
+  if (getpid() == 1) return;  // See IsDeadly.
+  for (const int signal : kTerminating) Catch(signal, SIG_DFL);
+}
+
+// Only at first. A reporter that comes after us passes the signal on to us by itself.
+void ArmOverCrashReporters() {
+  const auto is_reporter = is_crash_reporter.load();
+  for (const int signal : kFaults) {
     struct sigaction found{};
-    if (sigaction(signal, nullptr, &found) != 0 || found.sa_handler != SIG_DFL) return;
-    // Another thread may have come in between.
-    if (sigaction(signal, &ours, &found) == 0 && found.sa_handler != SIG_DFL)
-      sigaction(signal, &found, nullptr);
-  };
-  std::ranges::for_each(kTerminating, arm);
-  std::ranges::for_each(kFaults, arm);
+    if (is_reporter != nullptr && sigaction(signal, nullptr, &found) == 0 && is_reporter(found))
+      Catch(signal, found.sa_handler);
+  }
 }
 
 void WaitToFinish(Finisher* state) {
-  pthread_setname_np(pthread_self(), "steptare");
   for (timespec until{};; Arm()) {
     clock_gettime(CLOCK_REALTIME, &until);
     until.tv_sec += 1;
@@ -170,6 +203,20 @@ void OnExit(int status, void* /*nothing*/) {
   } catch (const std::exception&) {
     // Ignored: the exit must go on.
   }
+}
+
+[[noreturn]] void EndForStall(const std::string& message) {
+  Finisher* state = OwnFinisher();
+  if (int none = 0; state != nullptr && state->signal.compare_exchange_strong(none, -1)) {
+    state->message = message;
+    sem_post(&state->wanted);
+  }
+  if (state != nullptr) Await(*state);
+  // One that hangs would never see its parent go, and would keep its memory and the job's pipes.
+  for (const pid_t worker : Descendants().Now()) {
+    if (NameOfThread(worker, worker) == "pt_data_worker") kill(worker, SIGKILL);
+  }
+  _exit(kAbortStatus);
 }
 
 }  // namespace
@@ -231,9 +278,9 @@ void CatchSignals() noexcept try {
   if (Finisher* before = finisher; OwnFinisher() == nullptr) {
     auto* state = new Finisher;
     sem_init(&state->wanted, 0, 0);
-    const BlockedSignals blocked;
     if (!finisher.compare_exchange_strong(before, state)) return delete state;
-    std::thread(WaitToFinish, state).detach();
+    ArmOverCrashReporters();
+    StartThread(WaitToFinish, state).detach();
   }
   Arm();
 } catch (const std::exception&) {
@@ -241,17 +288,12 @@ void CatchSignals() noexcept try {
 }
 
 void AbortProcess(const std::string& message) {
-  Finisher* state = OwnFinisher();
-  if (int none = 0; state != nullptr && state->signal.compare_exchange_strong(none, -1)) {
-    state->message = message;
-    sem_post(&state->wanted);
+  // The caller is an exporter, and the end of the run waits for it.
+  try {
+    StartThread(EndForStall, message).detach();
+  } catch (const std::system_error&) {
+    EndForStall(message);
   }
-  if (state != nullptr) Await(*state);
-  // One that hangs would never see its parent go, and would keep its memory and the job's pipes.
-  for (const pid_t worker : Descendants().Now()) {
-    if (TextOfFile(ProcOf(worker) + "/comm") == "pt_data_worker\n") kill(worker, SIGKILL);
-  }
-  _exit(kAbortStatus);
 }
 
 }  // namespace steptare::internal

@@ -1,10 +1,12 @@
 // Ends the open runs when the process ends: by exit(), by a signal, or for a stall.
 //
-// A signal is caught only while its action is the default one, so no handler of the job's is ever
-// displaced. The handler wakes a thread that ends the runs, waits for under two seconds, and then
-// dies of the signal. docs/stalls.md has the rules.
+// A signal is caught only while its action is the default one, so each handler of the job's runs
+// as it would without us. The handler wakes a thread that ends the runs, waits for under two
+// seconds, and then dies of the signal. docs/stalls.md has the rules.
 #pragma once
 
+#include <atomic>
+#include <csignal>
 #include <exception>
 #include <memory>
 #include <string>
@@ -35,8 +37,13 @@ void JudgeByExitStatus(const std::shared_ptr<RunCore>& core);
 // From now on. Call it again once the job has set a signal's action back to the default.
 void CatchSignals() noexcept;
 
+// Tells a handler that only reports a crash and then raises the signal again, as Python's
+// faulthandler does. Such a signal is caught too, and the reporter is called first.
+inline std::atomic<bool (*)(const struct sigaction&)> is_crash_reporter{nullptr};
+
 // As timeout(1) has it.
 inline constexpr int kAbortStatus = 124;
-[[noreturn]] void AbortProcess(const std::string& message);
+// Ends the runs and then the process, within two seconds. It may return before that.
+void AbortProcess(const std::string& message);
 
 }  // namespace steptare::internal

@@ -4,6 +4,8 @@
 
 #include <array>
 
+#include "metrics/process/fork_guard.h"
+
 namespace steptare::internal {
 namespace {
 
@@ -44,6 +46,7 @@ void Nvml::LookForDevices() {
 }
 
 std::vector<Nvml::Reading> Nvml::Read() {
+  const ForkGuard guard;  // For the loader's lock, and the driver's.
   LookForDevices();
   void* library = nvml_.value_or(nullptr);
   std::vector<Reading> readings;

@@ -5,11 +5,11 @@
 #include <mutex>
 
 #include "metrics/account/account.h"
+#include "metrics/process/proc.h"
 #include "steptare/device.h"
 #include "steptare/exporter.h"
 #include "trainer/watchers/cgroup.h"
 #include "trainer/watchers/nvml.h"
-#include "trainer/watchers/proc.h"
 
 namespace steptare::internal {
 

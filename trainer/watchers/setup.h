@@ -3,12 +3,8 @@
 
 #include <map>
 #include <string>
-#include <vector>
 
 namespace steptare::internal {
-
-// On one line, with *** for what looks like a secret.
-std::string MaskedArguments(const std::vector<std::string>& arguments);
 
 std::map<std::string, std::string> DescribeSetup();
 

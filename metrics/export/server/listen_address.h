@@ -12,6 +12,8 @@ struct ListenAddress {
 
   // HOST:PORT, with brackets around an IPv6 host.
   std::string Text() const;
+  // For a numeric host.
+  bool IsLoopback() const { return host.starts_with("127.") || host == "::1"; }
 };
 
 // Throws std::invalid_argument, with what would work.

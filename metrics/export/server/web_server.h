@@ -14,11 +14,13 @@
 
 namespace steptare::internal {
 
-// From STEPTARE_SERVE_AUTH's USER:PASSWORD. Throws std::invalid_argument.
-BasicAuth ParseAuth(const std::string& text);
+// From STEPTARE_SERVE_AUTH's USER:PASSWORD. Empty if that is unset or `none`. Throws
+// std::invalid_argument.
+std::optional<BasicAuth> AuthSetting();
 
 class WebServer {
  public:
+  // Off loopback with no `auth`, it serves only /metrics, unless STEPTARE_SERVE_AUTH is `none`.
   // `tick` is called about once a second. Throws std::runtime_error with the cause.
   WebServer(const ListenAddress& address, const std::optional<BasicAuth>& auth, Routes routes,
             std::function<void()> tick = {});
@@ -34,8 +36,10 @@ class WebServer {
 
  private:
   void Serve(std::size_t thread);
+  void ListenAgain();
   void Stop();
 
+  bool metrics_only_ = false;
   Http http_;
   std::function<void()> tick_;
   ListenAddress address_;

@@ -56,15 +56,23 @@ void OnStalls(const Snapshot& job, std::vector<Finding>& out) {
   const auto past = std::ranges::find_if(job.events.rbegin(), job.events.rend(), is_stall);
   std::string text = StallText(job);
   if (text.empty() && past != job.events.rend()) {
+    const auto follows = [&](std::string_view kind) {
+      return std::ranges::count(job.events.rbegin(), past, kind, &Event::kind) > 0;
+    };
     text = "It stalled at " + reports::ShortTime(past->at) +
-           ", and went on: " + past->text.substr(0, past->text.find('\n'));
+           (follows(kStallFatalEvent) ? ", and ended there: "
+            : follows(kStallEndEvent) ? ", and went on: "
+                                      : ": ") +
+           past->text.substr(0, past->text.find('\n'));
   }
   if (text.empty()) return;
-  out.push_back({.code = "stall",
-                 .prefix = job.wait ? job.wait->prefix : job.global_step_prefix,
-                 .text = text,
-                 .advice = "`steptare report` shows the stacks. With abort_after a hung job "
-                           "ends, so that its launcher restarts it."});
+  // While it lasts, or if the job died of it, nothing else matters as much.
+  out.insert(job.stalled ? out.begin() : out.end(),
+             {.code = "stall",
+              .prefix = job.wait ? job.wait->prefix : job.global_step_prefix,
+              .text = text,
+              .advice = "`steptare report` shows the stacks. With abort_after a hung job "
+                        "ends, so that its launcher restarts it."});
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <fstream>
 #include <map>
+#include <span>
 #include <tuple>
 
 #include "metrics/log/log_file.h"
@@ -15,7 +16,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void AddFiles(const fs::path& folder, std::vector<fs::path>& files, std::error_code& error) {
+void AddFiles(const fs::path& folder, std::vector<fs::path>& files, const Unreadable& unreadable,
+              std::error_code& error) {
   for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
        entry.increment(error)) {
     const std::string name = entry->path().filename().string();
@@ -23,7 +25,12 @@ void AddFiles(const fs::path& folder, std::vector<fs::path>& files, std::error_c
     // macOS leaves a hidden ._ twin beside each file that it copies.
     if (name.starts_with('.')) continue;
     if (entry->is_directory(ignored)) {
-      if (!entry->is_symlink(ignored)) AddFiles(entry->path(), files, ignored);
+      // Only root can read that one, at the top of many a volume.
+      if (entry->is_symlink(ignored) || name == "lost+found") continue;
+      std::error_code below;
+      AddFiles(entry->path(), files, unreadable, below);
+      if (below && below != std::errc::no_such_file_or_directory)
+        unreadable(entry->path(), entry->path().string() + ": " + below.message());
     } else if ((name.ends_with(".jsonl") || name.ends_with(".jsonl.gz")) &&
                !entry->is_other(ignored)) {
       files.push_back(entry->path());
@@ -46,7 +53,10 @@ std::string SomeNamesIn(const fs::path& folder) {
 void AddLogsIn(const fs::path& folder, const Warn& warn, std::vector<LogOutline>& logs) {
   const std::size_t before = logs.size();
   std::vector<std::string> faults;
-  for (const fs::path& path : LogFilesIn(folder)) {
+  const auto unreadable = [&](const fs::path& /*below*/, const std::string& fault) {
+    faults.push_back(fault);
+  };
+  for (const fs::path& path : LogFilesIn(folder, unreadable)) {
     // Subfolders hold much else, such as data.
     const bool is_ours = IsNamedAsLog(path);
     const bool is_near = (path.parent_path() / "") == (folder / "");
@@ -75,32 +85,51 @@ void AddLogsIn(const fs::path& folder, const Warn& warn, std::vector<LogOutline>
                SomeNamesIn(folder));
 }
 
+// Of what one writer wrote, and never empty.
+LogOutline Joined(std::vector<LogOutline> parts, const Warn& warn) {
+  // The latest first. One that is cut before its first snapshot comes last.
+  const auto end_of = [](const LogOutline& part) { return std::pair(part.wall, part.last_write); };
+  std::ranges::stable_sort(parts, std::greater(), end_of);
+  LogOutline log = parts.front();
+  const LogOutline* next = &parts.front();
+  for (const LogOutline& part : std::span(parts).subspan(1)) {
+    if (part.first_snapshot && end_of(part) < next->first_snapshot) {
+      log.earlier_parts.push_back(part);
+      next = &part;
+    } else if (std::error_code ignored; !fs::equivalent(next->path, part.path, ignored)) {
+      warn(part.path.string() + ": skipped, because it is a copy of " + next->path.string());
+    }
+  }
+  std::ranges::reverse(log.earlier_parts);
+  return log;
+}
+
 }  // namespace
 
-std::vector<fs::path> LogFilesIn(const fs::path& folder) {
+std::vector<fs::path> LogFilesIn(const fs::path& folder, const Unreadable& unreadable) {
   std::vector<fs::path> files;
   std::error_code error;
-  AddFiles(folder, files, error);
+  AddFiles(folder, files, unreadable, error);
   if (error) throw BadLog(folder.string() + ": " + error.message());
   std::ranges::sort(files, {}, &fs::path::native);
   return files;
 }
 
-std::vector<LogOutline> WithoutCopies(std::vector<LogOutline> found, const Warn& warn) {
-  std::ranges::stable_sort(found, std::greater(), &LogOutline::last_write);
-  std::map<std::tuple<UnixTime, std::string, std::int64_t, std::string, int>, fs::path> seen;
-  std::vector<LogOutline> logs;
+std::vector<LogOutline> WholeLogs(std::vector<LogOutline> found, const Warn& warn) {
+  std::map<std::tuple<UnixTime, std::string, std::int64_t, std::string, int>,
+           std::vector<LogOutline>>
+      by_writer;
   for (LogOutline& log : found) {
     const LogHeader& header = log.header;
-    const auto [first, is_new] = seen.try_emplace(
-        {header.start, header.host, header.pid, header.identity.run, header.identity.rank},
-        log.path);
-    if (is_new) {
-      logs.push_back(std::move(log));
-    } else if (std::error_code ignored; !fs::equivalent(first->second, log.path, ignored)) {
-      warn(log.path.string() + ": skipped, because it is a copy of " + first->second.string());
-    }
+    auto& parts = by_writer[{header.start, header.host, header.pid, header.identity.run,
+                             header.identity.rank}];
+    parts.push_back(std::move(log));
   }
+  std::vector<LogOutline> logs;
+  logs.reserve(by_writer.size());
+  for (auto& [writer, parts] : by_writer) logs.push_back(Joined(std::move(parts), warn));
+  if (!std::ranges::all_of(logs, &LogOutline::superseded))
+    std::erase_if(logs, [](const LogOutline& log) { return log.superseded; });
   return logs;
 }
 
@@ -113,11 +142,11 @@ std::vector<LogOutline> FindLogs(const std::vector<fs::path>& paths, const Warn&
       for (const Extent& extent : ExtentsOf(path)) found.push_back(ReadOutline(extent));
     }
   }
-  return WithoutCopies(std::move(found), warn);
+  return WholeLogs(std::move(found), warn);
 }
 
 Writer WriterOf(const LogOutline& log) {
-  struct flock lock{.l_type = F_RDLCK, .l_whence = SEEK_SET, .l_start = kLockedByte, .l_len = 1};
+  struct flock lock{.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = kLockedByte, .l_len = 1};
   const int file =
       log.spool != nullptr ? -1 : open(log.path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   const bool locked = file >= 0 && fcntl(file, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;

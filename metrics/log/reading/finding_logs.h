@@ -9,11 +9,16 @@
 namespace steptare::internal {
 
 // The *.jsonl and *.jsonl.gz in a folder and in those below it that are neither hidden nor links,
-// in order. Throws BadLog if the folder itself cannot be read.
-std::vector<std::filesystem::path> LogFilesIn(const std::filesystem::path& folder);
+// in order. Throws BadLog if the folder itself cannot be read, and tells `unreadable` of any below
+// it.
+using Unreadable =
+    std::function<void(const std::filesystem::path& folder, const std::string& fault)>;
+std::vector<std::filesystem::path> LogFilesIn(const std::filesystem::path& folder,
+                                              const Unreadable& unreadable);
 
-// A log that is named twice, or was copied, counts once: the copy that reaches furthest.
-std::vector<LogOutline> WithoutCopies(std::vector<LogOutline> found, const Warn& warn);
+// Makes one log of the parts that a writer left. A part that is named twice, or was copied, counts
+// once: the copy that reaches furthest. Logs that were superseded are left out, unless all are.
+std::vector<LogOutline> WholeLogs(std::vector<LogOutline> found, const Warn& warn);
 
 // The logs that `paths` name. A folder's file with a bad header is skipped with a warning. Throws
 // BadLog, also for none.

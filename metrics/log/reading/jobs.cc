@@ -270,9 +270,9 @@ void MarkRunning(Attempt& attempt, UnixTime now) {
     const bool replaced = i + 1 < logs.size() && RankOf(logs[i + 1]) == RankOf(log);
     const Writer writer = replaced || log.finished ? Writer::kGone : WriterOf(log);
     log.stopped = writer == Writer::kStopped;
-    log.running = writer == Writer::kUnknown
-                      ? std::chrono::abs(now - log.last_write) <= kLongestSilence
-                      : writer != Writer::kGone;
+    log.running = writer == Writer::kUnknown ? std::chrono::abs(now - log.last_write) <=
+                                                   kLongestSilence + 2 * log.header.next_part
+                                             : writer != Writer::kGone;
   }
 }
 

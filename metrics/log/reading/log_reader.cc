@@ -181,7 +181,8 @@ LogHeader ParseHeader(const Value& record) {
           .parent_pid = record["parent_pid"].Integer(),
           .job_id = std::string(record["job_id"].Text()),
           .master_port = std::string(record["master_port"].Text()),
-          .restart_count = record["restart_count"].Integer()};
+          .restart_count = record["restart_count"].Integer(),
+          .next_part = record["next_part_ns"].Time()};
 }
 
 LogHeader ReadHeader(LineReader& lines) {
@@ -364,6 +365,18 @@ bool ClosesItsObject(std::string_view line) {
   return false;
 }
 
+std::optional<std::pair<Duration, UnixTime>> FirstSnapshot(LineReader lines) {
+  while (const std::optional<std::string_view> line = lines.Next()) {
+    try {
+      const Value record = Parse(*line);
+      if (record["wall_ns"]) return std::pair(record["wall_ns"].Time(), record["unix_ns"].Date());
+    } catch (const BadRecord&) {
+      // Ignored, as below.
+    }
+  }
+  return std::nullopt;
+}
+
 // Returns whether the lines have a snapshot.
 bool ReadLastSnapshot(LineReader& lines, LogOutline& log) {
   bool found = false;
@@ -381,6 +394,11 @@ bool ReadLastSnapshot(LineReader& lines, LogOutline& log) {
       log.made_steps =
           snapshot.global_step != snapshot.first_step || snapshot.last_step_age < snapshot.wall;
       log.finished = snapshot.finished;
+      log.superseded = snapshot.finished &&
+                       snapshot.gauges.contains(std::string(kSupersededGauge)) &&
+                       std::ranges::all_of(snapshot.prefixes, [](const PrefixTotals& prefix) {
+                         return prefix.steps == 0 && prefix.work == WorkTotals{};
+                       });
       found = true;
     } catch (const BadRecord&) {
       // Damage is ignored here: LogReader knows the line's number.
@@ -398,6 +416,7 @@ LogOutline ReadOutline(const Extent& extent) {
   log.header = ReadHeader(lines);
   log.last_write = log.header.start;
   try {
+    log.first_snapshot = FirstSnapshot(lines);
     for (std::int64_t tail = kBlock;; tail *= 4) {
       LineReader last_lines = lines;
       if (tail < log.size - log.begin) last_lines.SkipTo(log.size - tail);
@@ -409,14 +428,41 @@ LogOutline ReadOutline(const Extent& extent) {
 }
 
 LogReader::LogReader(const LogOutline& log, Warn warn, std::size_t block)
-    : lines_(log, block), warn_(std::move(warn)), written_(log.header.start) {
+    : lines_(log.earlier_parts.empty() ? log : log.earlier_parts.front(), block),
+      block_(block),
+      following_(log.running),
+      warn_(std::move(warn)),
+      written_(log.header.start) {
   snapshot_.identity = ReadHeader(lines_).identity;
   if (snapshot_.identity != log.header.identity) lines_.Fail("the file changed while being read");
-  if (log.running) lines_.Follow(log.size);
+  if (!log.earlier_parts.empty()) {
+    later_parts_.assign(log.earlier_parts.begin() + 1, log.earlier_parts.end());
+    later_parts_.push_back(log);
+  }
+  if (following_) Follow(log.size);
+}
+
+void LogReader::Follow(std::int64_t size) {
+  if (later_parts_.empty()) return lines_.Follow(size);
+  later_parts_.back().size = size;
+}
+
+std::optional<std::string_view> LogReader::NextLine() {
+  std::optional<std::string_view> line = lines_.Next();
+  for (; !line && !later_parts_.empty(); line = lines_.Next()) {
+    const Extent part = later_parts_.front();
+    later_parts_.pop_front();
+    lines_ = LineReader(part, block_);
+    if (ReadHeader(lines_).identity != snapshot_.identity)
+      lines_.Fail("the file changed while being read");
+    if (following_ && later_parts_.empty()) lines_.Follow(part.size);
+    snapshot_.finished = false;  // A part may give the end again, with another outcome.
+  }
+  return line;
 }
 
 LogReader::Record LogReader::Next() {
-  while (const std::optional<std::string_view> line = lines_.Next()) {
+  while (const std::optional<std::string_view> line = NextLine()) {
     try {
       const Value record = Parse(*line);
       const std::string_view type = record.Required("type").Text();
@@ -447,6 +493,10 @@ LogReader::Record LogReader::Next() {
       written_ = ParseSnapshot(record, type == "end", snapshot_);
       if (snapshot_.wall < before) throw BadRecord("\"wall_ns\" goes back: lines are out of order");
       CheckTimesAddUp(snapshot_);
+      // A part repeats the latest events, in case the one before is gone.
+      std::erase_if(snapshot_.events,
+                    [&](const Event& event) { return event.number <= last_event_; });
+      if (!snapshot_.events.empty()) last_event_ = snapshot_.events.back().number;
       if (snapshot_.finished) WarnOfMissingTare();
       return Record::kSnapshot;
     } catch (const BadSyntax& error) {

@@ -1,6 +1,7 @@
 // Reads one run log, record by record, in bounded memory. One thread at a time.
 #pragma once
 
+#include <deque>
 #include <functional>
 
 #include "metrics/log/reading/line_reader.h"
@@ -20,7 +21,11 @@ class ForeignFile : public BadLog {
 
 // What the first and the last lines of a log tell.
 struct LogOutline : Extent {
+  // Where a log went on in new files, the extent is its latest part, and these came before.
+  std::vector<Extent> earlier_parts;
   LogHeader header;
+  // The wall time and the date of the part's first snapshot, by which parts are put in order.
+  std::optional<std::pair<Duration, UnixTime>> first_snapshot;
   // The rest is of the last snapshot.
   UnixTime last_write{};
   Duration wall{};
@@ -28,6 +33,7 @@ struct LogOutline : Extent {
   std::int64_t global_step = 0;
   bool made_steps = false;
   bool finished = false;
+  bool superseded = false;  // See kSupersededGauge.
   // Whether its process seems to be writing still: see MarkRunning.
   bool running = false;
   bool stopped = false;  // By a signal.
@@ -45,8 +51,10 @@ class LogReader {
   // Gives kNone at the end of the file. Throws BadLog.
   Record Next();
 
-  // As LineReader's.
-  void Follow(std::int64_t size) { lines_.Follow(size); }
+  // As LineReader's, for the latest part.
+  void Follow(std::int64_t size);
+  // Goes on in another file, which is being written, once those before are read.
+  void AddPart(const Extent& part) { later_parts_.push_back(part); }
 
   // The latest of each. The snapshot is at zero before the first is read, and whole, but that it
   // has only the events since the one before.
@@ -56,11 +64,16 @@ class LogReader {
   UnixTime last_sign() const { return std::max(written_, alive_); }
 
  private:
+  std::optional<std::string_view> NextLine();
   void SkipTornLine(std::string_view line, const std::string& fault);
   void SkipUnknownRecord(std::string_view type);
   void WarnOfMissingTare() const;
 
   LineReader lines_;
+  std::deque<Extent> later_parts_;
+  std::size_t block_;
+  bool following_;
+  std::int64_t last_event_ = 0;
   Warn warn_;
   TareRecord tare_;
   Snapshot snapshot_;

@@ -64,7 +64,9 @@ std::optional<Snapshot> Player::PlayOn(UnixTime now) {
       LogOutline& log = attempt_.logs[i];
       std::error_code error;
       const auto size = static_cast<std::int64_t>(std::filesystem::file_size(log.path, error));
-      if (error || size == log.size || !log.running) continue;
+      if (error || !log.running ||
+          (!std::exchange(tracks_[i].has_new_part, false) && size == log.size))
+        continue;
       if (size < log.size) throw BadLog(log.path.string() + ": the file was cut while being read");
       LogReader& reader = tracks_[i].reader;
       reader.Follow(log.size = size);
@@ -96,6 +98,22 @@ std::optional<Snapshot> Player::PlayOn(UnixTime now) {
   Snapshot job = JobSoFar(/*last=*/true);
   if (options_.on_job) options_.on_job(job);
   return job;
+}
+
+void Player::TakeNewParts(const Attempt& longer) {
+  for (std::size_t i = 0; i < tracks_.size(); ++i) {
+    LogOutline& log = attempt_.logs[i];
+    const LogOutline& now = longer.logs[i];
+    for (std::size_t part = log.earlier_parts.size(); part < now.earlier_parts.size(); ++part) {
+      tracks_[i].reader.Follow(now.earlier_parts[part].size);
+      log.earlier_parts.push_back(now.earlier_parts[part]);
+      static_cast<Extent&>(log) =
+          part + 1 < now.earlier_parts.size() ? now.earlier_parts[part + 1] : now;
+      log.header = now.header;
+      tracks_[i].reader.AddPart(log);
+      tracks_[i].has_new_part = true;
+    }
+  }
 }
 
 Snapshot Player::OfLog(std::size_t log) const {
@@ -143,11 +161,21 @@ void Player::Merge(std::size_t log) {
 }
 
 Snapshot Player::JobSoFar(bool last) {
+  for (std::size_t log = 0; log < tracks_.size(); ++log) {
+    std::optional<Wait>& place = tracks_[log].stopped_at;
+    if (!attempt_.logs[log].stopped) place.reset();
+    if (attempt_.logs[log].stopped && !place && last && options_.locate_stopped)
+      place = options_.locate_stopped(log);
+  }
   if (!merger_) return OfLog(0);
   const bool over = last && std::ranges::none_of(attempt_.logs, &LogOutline::running);
   auto world = std::make_shared<WorldView>(over ? merger_->FinalView() : merger_->View());
-  for (const LogOutline& log : attempt_.logs)
-    world->ranks[log.header.identity.rank].stopped = log.stopped;
+  for (std::size_t log = 0; log < tracks_.size(); ++log) {
+    RankView& rank = world->ranks[attempt_.logs[log].header.identity.rank];
+    rank.stopped = attempt_.logs[log].stopped;
+    // What it last wrote may be long past.
+    if (rank.stopped) rank.wait = tracks_[log].stopped_at;
+  }
   Snapshot job = world->job;
   job.world = std::move(world);
   return job;

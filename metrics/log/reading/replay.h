@@ -21,6 +21,8 @@ struct ReplayOptions {
   std::function<void(std::size_t log, const Event&)> on_event;
   // A reading of one rank.
   std::function<void(std::size_t log, const Snapshot&)> on_rank;
+  // Where the writer of a log stands, while a signal has it stopped. Asked once for each stop.
+  std::function<Wait(std::size_t log)> locate_stopped;
   // A reading of the job, after those of its ranks. With several ranks, `world` is set in it.
   std::function<void(const Snapshot&)> on_job;
 };
@@ -36,6 +38,10 @@ class Player {
   // if anything has changed. Throws BadLog, also if a log has shrunk.
   std::optional<Snapshot> PlayOn(UnixTime now);
 
+  // Takes the parts in which running logs have gone on, for PlayOn to play. `longer` is the same
+  // attempt as it is now.
+  void TakeNewParts(const Attempt& longer);
+
   const Attempt& attempt() const { return attempt_; }
   // The latest reading of one log, with the outcome `killed` if its writer is gone.
   Snapshot OfLog(std::size_t log) const;
@@ -45,6 +51,8 @@ class Player {
     LogReader reader;
     bool started = false;
     bool done = false;
+    bool has_new_part = false;
+    std::optional<Wait> stopped_at;
   };
 
   void Advance(std::size_t log, UnixTime now);

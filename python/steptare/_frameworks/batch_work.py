@@ -1,10 +1,10 @@
-"""Reads the work in a batch from its shapes and masks. It never waits for a device."""
+"""Reads the work in a batch from its shapes and masks. It never waits for a device, and runs none of the batch's code."""
 
-import dataclasses
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from steptare._hooks import stored
 from steptare._hooks.interception import report_fault, warn
 
 # Keyword arguments for `Run.add`: numbers, or one-element tensors where the count is made on a device.
@@ -29,44 +29,40 @@ def work_of(batch: object, pad_token_id: int | None = None, share: Share | None 
     work: dict[str, Any] = {}
     if (samples := samples_in(batch)) is not None:
         work["samples"] = samples
-    if isinstance(batch, Mapping) and _rank(batch.get("input_ids")) >= 2:
-        work.update(_text_work(batch, pad_token_id, share))
+    fields = stored.given_fields(batch)
+    if stored.rank(fields.get("input_ids")) >= 2:
+        work.update(_text_work(fields, pad_token_id, share))
     return work
 
 
 def samples_in(batch: object) -> int | None:
-    if isinstance(batch, Mapping):
-        for name in _LEADING_FIELDS:
-            if _rank(batch.get(name)) >= 2:
-                return int(batch[name].shape[0])
+    fields = stored.fields(batch) or {}
+    for name in _LEADING_FIELDS:
+        if stored.rank(fields.get(name)) >= 2:
+            return int(fields[name].shape[0])
     sizes = _possible_sizes(batch, 0)
     return sizes[0] if sizes else None
 
 
-def _rank(value: object) -> int:
-    rank = getattr(value, "ndim", 0)
-    return rank if isinstance(rank, int) else 0
-
-
 def _possible_sizes(value: Any, depth: int) -> list[int] | None:
     """The batch sizes that fit, the likeliest first; None if the value says nothing."""
-    if _rank(value) > 0:
-        return [int(value.size(0) if getattr(value, "is_nested", False) else value.shape[0])]
+    if stored.rank(value) > 0:
+        return [int(value.size(0) if hasattr(type(value), "is_nested") and value.is_nested else value.shape[0])]
     if depth > _MAX_DEPTH:
         return None
-    if isinstance(value, Mapping):
-        return _agreed_sizes(value.values(), depth)
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return _agreed_sizes((getattr(value, field.name) for field in dataclasses.fields(value)), depth)
-    if not isinstance(value, list | tuple) or not value:
+    if (fields := stored.fields(value)) is not None:
+        return _agreed_sizes(fields.values(), depth)
+    if not (items := stored.items(value)):
         return None
     # A list holds either the fields of a batch, or one field of each sample.
-    if all(isinstance(item, str | bytes | int | float) for item in value):
-        return [len(value)]
-    if depth == 0 and all(isinstance(item, Mapping) and item.keys() == value[0].keys() for item in value):
-        return [len(value)]
-    sizes = _agreed_sizes(value, depth)
-    return sizes if depth == 0 else [*(sizes or []), len(value)]
+    if all(issubclass(type(item), str | bytes | int | float) for item in items):
+        return [len(items)]
+    if depth == 0 and all(issubclass(type(item), Mapping) for item in items):
+        first, *others = ((stored.fields(item) or {}).keys() for item in items)
+        if all(keys == first for keys in others):
+            return [len(items)]
+    sizes = _agreed_sizes(items, depth)
+    return sizes if depth == 0 else [*(sizes or []), len(items)]
 
 
 def _agreed_sizes(fields: Any, depth: int) -> list[int] | None:
@@ -94,7 +90,7 @@ def _text_work(batch: Mapping[str, Any], pad_token_id: int | None, share: Share 
     else:
         work["tokens"] = positions
     labels = batch.get("labels", batch.get("shift_labels"))
-    if _rank(labels) >= 2 and "int" in str(labels.dtype):
+    if stored.rank(labels) >= 2 and "int" in str(labels.dtype):
         work["loss_tokens"] = (labels != _IGNORED_LABEL).sum()
     elif getattr(completions, "shape", None) == ids.shape:
         work["loss_tokens"] = (batch["completion_mask"] != 0).sum()

@@ -3,6 +3,8 @@
 import contextlib
 import inspect
 import os
+import re
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -15,6 +17,19 @@ _OPTIONS = [
     *(name for name, each in inspect.signature(Run).parameters.items() if each.kind is not each.VAR_KEYWORD),
     *ExporterOptions.__annotations__,
 ]
+
+
+def fit_to_pickle(options: dict[str, Any]) -> dict[str, Any]:
+    """A pickle may be saved and passed around, so it has no password. One that starts a worker goes only there."""
+    context = sys.modules.get("multiprocessing.context")
+    if context is not None and context.get_spawning_popen() is not None:
+        return options
+    options = dict(options)
+    if options.pop("serve_auth", None) is not None:
+        options["serve"] = False  # It must not be served without.
+    if isinstance(push := options.get("push"), str | bytes):
+        options["push"] = re.sub(r"^(\s*https?://)?.*@", r"\1", os.fsdecode(push), flags=re.DOTALL)
+    return options
 
 
 class Place(NamedTuple):
@@ -85,7 +100,10 @@ class RunHolder:
             self._run.finish()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (None, self._options_for_another_process())
+        return type(self), (None, fit_to_pickle(self._options_for_another_process()))
+
+    def __deepcopy__(self, memo: object) -> "RunHolder":
+        return type(self)(None, self._options_for_another_process())
 
     def _options_for_another_process(self) -> dict[str, Any]:
         """A run stays in its process, so a copy of the holder makes its own."""

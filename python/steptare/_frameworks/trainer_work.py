@@ -1,12 +1,12 @@
 """The work in a Hugging Face Trainer's batches, where its subclasses and its kinds of parallelism reshape them."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import torch
 from transformers import Trainer
 
 from steptare._frameworks.batch_work import Share, Work, WorkReader
+from steptare._hooks import stored
 
 _OF_PAIRS = ("DPOTrainer", "RewardTrainer", "DataCollatorForPreference", "DataCollatorForVisionPreference")
 
@@ -50,13 +50,15 @@ class TrainerWork:
         # Where one token both pads and ends a text, it does not tell padding from text.
         pad = None if pad == getattr(tokenizer, "eos_token_id", None) else pad
         work = self._reader(batch, pad, self._share if training else None)
+        batch = stored.given_fields(batch)
         if not self._reader.is_given and self._stacks_pairs(batch, training):
             return {**work, "samples": len(batch["input_ids"]) // 2}
         return work
 
-    def of_generated(self, inputs: object) -> Work | None:
+    def of_generated(self, inputs: Any) -> Work | None:
         """GRPO and RLOO fetch prompts, each many times. What reaches the loss is a slice of their completions."""
-        if not isinstance(inputs, Mapping) or not {"prompt_ids", "completion_ids", "completion_mask"} <= inputs.keys():
+        inputs = stored.given_fields(inputs)
+        if not {"prompt_ids", "completion_ids", "completion_mask"} <= inputs.keys():
             return None
         completions = inputs["completion_ids"]
         self._positions, self._generated = inputs["prompt_ids"].numel() + completions.numel(), True
@@ -80,11 +82,12 @@ class TrainerWork:
 
     def _positions_in(self, batch: object) -> int:
         name = getattr(self._trainer.model, "main_input_name", "input_ids")
-        return int(batch[name].numel()) if isinstance(batch, Mapping) and torch.is_tensor(batch.get(name)) else 0
+        field = (stored.fields(batch) or {}).get(name)
+        return int(field.numel()) if isinstance(field, torch.Tensor) else 0
 
     def _stacks_pairs(self, batch: Any, training: bool) -> bool:
         """Preference training puts the rejected rows under the chosen, and has no labels."""
-        if not isinstance(batch, Mapping) or "labels" in batch or getattr(batch.get("input_ids"), "ndim", 0) != 2:
+        if "labels" in batch or stored.rank(batch.get("input_ids")) != 2:
             return False
         if training not in self._has_pairs:
             kinds = (*type(self._trainer).__mro__, *type(self._trainer.data_collator).__mro__)

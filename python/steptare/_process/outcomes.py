@@ -38,6 +38,20 @@ def uncaught() -> BaseException | None:
     return None if hasattr(sys, "ps1") else getattr(sys, "last_exc", None)
 
 
+class EarlierErrors:
+    """The exceptions that were being handled, or had been shown, when a run began. They are not its failure.
+
+    Each is known by its dictionary. Its address is used again, and to keep the exception itself would keep all that its
+    frames hold, such as the tensors of a step that ran out of memory.
+    """
+
+    def __init__(self) -> None:
+        self._known = [vars(error) for error in (sys.exception(), uncaught()) if error is not None]
+
+    def unless_among(self, error: BaseException | None) -> BaseException | None:
+        return None if error is None or any(vars(error) is known for known in self._known) else error
+
+
 def _text(error: BaseException) -> str:
     try:
         return str(error)

@@ -15,12 +15,11 @@ import select
 import socket
 import struct
 import sys
-import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 from steptare import _arguments
-from steptare._process import lifetime
+from steptare._process import lifetime, threads
 
 _LENGTH = struct.Struct("=I")
 _TIMEOUT_SECONDS = 5
@@ -29,7 +28,8 @@ _ON = ("1", "true", "yes", "on")
 # As merge_ranks: for `steptare run`, which must not import torch before the script does.
 ONCE_IMPORTED: Any = "once torch.distributed has been imported"
 
-_relays: dict[threading.Thread, socket.socket] = {}
+# Each relay's end of its link, and what waits for its thread.
+_relays: dict[_Link, Callable[[float], object]] = {}
 
 
 class Store(Protocol):
@@ -40,6 +40,22 @@ class Store(Protocol):
 
 class _NotReady(Exception):
     pass
+
+
+class _Link(socket.socket):
+    """The job may close it, and get its number for a file of its own. It is then given up, and never closed."""
+
+    def __init__(self, descriptor: int) -> None:
+        super().__init__(fileno=descriptor)
+        self.settimeout(None)  # Whatever socket.setdefaulttimeout says.
+        self._opened = os.fstat(descriptor)
+
+    def checked(self) -> socket.socket:
+        with contextlib.suppress(OSError):
+            if os.path.samestat(os.fstat(self.fileno()), self._opened):
+                return self
+        self.detach()
+        return self
 
 
 class _JobStore:
@@ -126,20 +142,20 @@ def _parts(message: bytes) -> Iterator[bytes]:
         yield message[start:end]
 
 
-def _receive(link: socket.socket, size: int) -> bytes:
+def _receive(link: _Link, size: int) -> bytes:
     received = bytearray()
     while len(received) < size:
-        if not (more := link.recv(size - len(received))):
+        if not (more := link.checked().recv(size - len(received))):
             raise EOFError
         received += more
     return bytes(received)
 
 
-def _relay(link: socket.socket, store: _JobStore) -> None:
+def _relay(link: _Link, store: _JobStore) -> None:
     requests = select.poll()
     requests.register(link, select.POLLIN)
     try:
-        with link, contextlib.suppress(EOFError, OSError):
+        with contextlib.suppress(EOFError, OSError):
             while True:
                 # A process group may come and go between two requests. A fault shows in the next answer.
                 with contextlib.suppress(Exception):
@@ -147,21 +163,20 @@ def _relay(link: socket.socket, store: _JobStore) -> None:
                         pass
                 (size,) = _LENGTH.unpack(_receive(link, _LENGTH.size))
                 verb, *arguments = _parts(_receive(link, size))
-                link.sendall(_sized(b"".join(map(_sized, store.answer(verb, arguments)))))
+                link.checked().sendall(_sized(b"".join(map(_sized, store.answer(verb, arguments)))))
     finally:
-        del store
-        del _relays[threading.current_thread()]
+        link.checked().close()
 
 
 @atexit.register
 def _end_relays() -> None:
-    if _relays:
+    if any(link.fileno() >= 0 for link in _relays):
         lifetime.finish_all()  # Their last reports need the relays.
     # A thread that comes back from torch while the interpreter shuts down can abort the process.
-    for thread, link in list(_relays.items()):
+    for link, join in list(_relays.items()):
         with contextlib.suppress(OSError):
-            link.shutdown(socket.SHUT_RDWR)
-        thread.join(1)
+            link.checked().shutdown(socket.SHUT_RDWR)
+        join(1)
 
 
 os.register_at_fork(after_in_child=_relays.clear)
@@ -205,8 +220,8 @@ def _store(given: object) -> _JobStore:
 def _serve(store: _JobStore) -> int:
     store.find()
     ours, theirs = socket.socketpair()
-    ours.settimeout(None)  # Whatever socket.setdefaulttimeout says.
-    thread = threading.Thread(target=_relay, args=(ours, store), name="steptare-store", daemon=True)
-    _relays[thread] = ours
-    thread.start()
+    link = _Link(ours.detach())
+    for ended in [each for each in _relays if each.fileno() < 0]:
+        del _relays[ended]
+    _relays[link] = threads.start(lambda: _relay(link, store))
     return theirs.detach()

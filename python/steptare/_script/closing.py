@@ -1,7 +1,6 @@
 """What `steptare run` leaves at its end: the table, the JSON and the logs of the whole job."""
 
 import contextlib
-import glob
 import json
 import os
 import sys
@@ -65,25 +64,11 @@ def say(text: str) -> None:
 
 
 @guarded
-def log_workers(folder: str | None, job: Snapshot, own: Snapshot | None) -> None:
-    """Ranks have logged for themselves. Other workers get one log, which holds the starter's account too."""
-    if not folder:
+def log_workers(folder: str | None, job: Snapshot, workers: Snapshot, own: Snapshot | None, start_ns: int) -> None:
+    """Ranks have logged for themselves. Other workers get one log, which is a run of its own if the starter is one."""
+    if not folder or _SUMMED not in workers.gauges:
         return
-    is_summed = _SUMMED in job.gauges
-    if own is not None and (is_summed or not has_steps(own)):
-        remove_log(folder, own)
-    if is_summed:
-        _core.write_log(os.fsencode(folder), job)
-
-
-@guarded
-def remove_log(folder: str | None, snapshot: Snapshot) -> None:
-    """Only a log that this process wrote, and that ends with this very snapshot."""
-    for path in glob.glob(os.path.join(glob.escape(folder), "*.jsonl")) if folder else ():
-        with contextlib.suppress(OSError, ValueError, KeyError, TypeError), open(path, "rb") as file:
-            header = json.loads(file.readline(1 << 16))
-            if (header["pid"], header["host"]) != (os.getpid(), os.uname().nodename):
-                continue
-            *_, last = file
-            if abs(json.loads(last)["wall_ns"] - snapshot.wall * 1e9) < 100:
-                os.remove(path)
+    if own is not None and has_steps(own):
+        _core.write_log(os.fsencode(folder), workers, f"{own.run}.workers", start_ns)
+    else:
+        _core.write_log(os.fsencode(folder), job, job.run, start_ns)

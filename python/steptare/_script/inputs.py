@@ -1,13 +1,12 @@
 """Reads a model's input: its samples and tokens, and whether it is a batch that was seen before."""
 
-import dataclasses
 import itertools
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from steptare._frameworks.batch_work import Work, work_of
-from steptare._hooks import faults
+from steptare._hooks import faults, stored
 from steptare._script.models import Model
 from steptare._script.observer import AXIS_GUESSED, DERIVED, TOKENS_GUESSED
 
@@ -30,17 +29,12 @@ class Inputs:
         self.shape: tuple[int, ...] = ()
 
     def tensors_in(self, value: Any, depth: int = 0) -> Iterator[Any]:
-        if isinstance(value, self._tensor):
+        if issubclass(type(value), self._tensor):
             if type(value) is not self._parameter:
                 yield value
         elif depth < 4:
-            if isinstance(value, Mapping):
-                value = value.values()
-            elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-                value = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
-            elif not isinstance(value, list | tuple):
-                return
-            for each in itertools.islice(value, 16):
+            fields = stored.fields(value)
+            for each in itertools.islice(stored.items(value) or () if fields is None else fields.values(), 16):
                 yield from self.tensors_in(each, depth + 1)
 
     def note_output(self, output: Any) -> None:
@@ -54,8 +48,8 @@ class Inputs:
         if len(args) == 1 and not kwargs and type(first := args[0]) is self._tensor:
             traits = DERIVED if first.requires_grad else 0
         else:
-            named = kwargs if "input_ids" in kwargs else args[0] if args and isinstance(args[0], Mapping) else None
-            named = named if named is not None and getattr(named.get("input_ids"), "ndim", 0) > 1 else None
+            fields = kwargs if "input_ids" in kwargs or not args else stored.given_fields(args[0])
+            named = fields if stored.rank(fields.get("input_ids")) > 1 else None
             tensors = [each for each in self.tensors_in((*args, *kwargs.values())) if each.ndim]
             if not tensors:
                 return 0, 0, 0, 0, 0, None
@@ -102,7 +96,7 @@ class Inputs:
     def _listed_samples(self, args: tuple[Any, ...]) -> int:
         """A list of images, as detectors take."""
         first = args[0] if args else None
-        is_images = type(first) is list and all(getattr(each, "ndim", 0) == 3 and len(each) in (1, 3) for each in first)
+        is_images = type(first) is list and all(stored.rank(each) == 3 and len(each) in (1, 3) for each in first)
         return len(first) if is_images and first else 0
 
     def _number(self, tensor: Any, rows: int) -> int:

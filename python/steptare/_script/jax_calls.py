@@ -4,6 +4,7 @@ A function trains if its result has the shapes of one of its arguments, the stat
 An update shows in that a later call is given another state.
 """
 
+import functools
 import importlib
 import threading
 import time
@@ -11,9 +12,10 @@ import weakref
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from steptare._hooks import faults
+from steptare._hooks import faults, stored
 from steptare._hooks.by_identity import ByIdentity
 from steptare._hooks.taps import make_tap, take_up
+from steptare._process import threads
 from steptare._script.observer import (
     AXIS_GUESSED,
     EVAL_MODE,
@@ -82,7 +84,7 @@ class JaxCalls:
             self._calls.attach(jitted)
 
     def _read(self, value: object) -> _Argument:
-        arrays = [each for each in self._jax.tree_util.tree_leaves(value) if getattr(each, "shape", ())]
+        arrays = [each for each in self._jax.tree_util.tree_leaves(value) if stored.rank(each)]
         for dtype in {each.dtype for each in arrays} - self._is_float.keys():
             self._is_float[dtype] = self._jax.dtypes.issubdtype(dtype, self._jax.numpy.floating)
         weights = [each for each in arrays if self._is_float[each.dtype]]
@@ -239,7 +241,7 @@ class _Queued:
         self._count += 1
         if self._count == 2:
             self._began = time.monotonic()
-            threading.Thread(target=_Queued._watch, args=(weakref.ref(self),), name="steptare-jax", daemon=True).start()
+            threads.start(functools.partial(_Queued._watch, weakref.ref(self)))
 
     def wait(self) -> float | None:
         """How long ago the device was done, if it was seen at work after the last call."""

@@ -1,19 +1,24 @@
 """Reports the passes over torch's loaders, their fetches, and waits for a thread that fetches."""
 
+import collections
 import itertools
 import queue
 import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass
 from threading import get_ident
+from types import GeneratorType
 from typing import Any
 
 from steptare._frameworks.batch_work import work_of
-from steptare._hooks.taps import make_tap
+from steptare._hooks import stored
+from steptare._hooks.by_identity import ByIdentity
+from steptare._hooks.taps import make_tap, take_up
 from steptare._script.observer import IN_OTHER, observer
 
 _SHUFFLED, _GRADIENTS_OFF = 1, 2
 _QUEUE = 0
+_MOST_AHEAD = 1 << 16
 
 
 @dataclass(slots=True)
@@ -22,7 +27,7 @@ class _Pass:
     iterator: weakref.ref[Any] | None = None
     batch_size: int = 0
     # Where the loader cuts a sized dataset into batches itself, its count holds whatever their layout.
-    samples_left: int | None = None
+    is_counted: bool = False
 
 
 class Loaders:
@@ -36,6 +41,10 @@ class Loaders:
         self.gave_tokens = False
         make_tap(self._before_iter, self._after_iter, self._data.DataLoader.__iter__)
         make_tap(self._before_fetch, self._after_fetch, self._data.dataloader._BaseDataLoaderIter.__next__)
+        # By iterator: its pass over the sampler, and the sizes of the batches that it has drawn and not yet given out.
+        # Asking the sampler for its length would run the job's code once more.
+        self._drawn = ByIdentity[tuple[weakref.ref[Any], collections.deque[int]]]()
+        make_tap(take_up, self._after_drawing, self._data.dataloader._BaseDataLoaderIter._next_index)
         self._waits = make_tap(self._before_wait, self._after_wait)
         observer.resets.append(self.open.clear)
 
@@ -90,7 +99,7 @@ class Loaders:
         if error is None:
             begun.iterator, begun.batch_size = weakref.ref(iterator), loader.batch_size or 0
             self.open[id(iterator)] = begun
-            begun.samples_left = self._planned_samples(loader)
+            begun.is_counted = self._cuts_batches_itself(loader)
 
     def _before_fetch(self, function: object, args: tuple[Any, ...], kwargs: object) -> _Pass | None:
         if (get_ident() != observer.thread or observer.inside is not None) and not self._is_the_loops():
@@ -112,23 +121,32 @@ class Loaders:
             return
         if error is not None:
             observer.loop.end_fetch(None, None)
-            current.samples_left = None
+            current.is_counted = False
             if isinstance(error, StopIteration):
                 self._end(current, dropped=False)
             return
         samples, more = 0, None
         try:
-            if current.samples_left is None or (type(batch) is not list and isinstance(batch, Mapping)):
+            if not current.is_counted or (type(batch) is not list and issubclass(type(batch), Mapping)):
                 more = dict(work_of(batch))
                 self.gave_tokens = "padded_tokens" in more
                 told = more.get("samples")
-                if current.samples_left is not None or (isinstance(told, int) and 0 < current.batch_size < told):
+                if current.is_counted or (isinstance(told, int) and 0 < current.batch_size < told):
                     more.pop("samples", None)
-            if current.samples_left is not None:
-                samples = min(current.batch_size, current.samples_left)
-                current.samples_left -= samples
+            drawn = self._drawn.get(current.iterator()) if current.is_counted and current.iterator else None
+            if drawn is not None and drawn[1]:
+                samples = drawn[1].popleft()
         finally:
             observer.loop.end_fetch(samples, more)
+
+    def _after_drawing(self, args: tuple[Any, ...], indices: object, error: object) -> None:
+        if type(indices) is list:
+            drawn, sampling = self._drawn.get(args[0]), args[0]._sampler_iter
+            if drawn is None or drawn[0]() is not sampling:
+                if type(sampling) is not GeneratorType:
+                    return
+                drawn = self._drawn.put(args[0], (weakref.ref(sampling), collections.deque(maxlen=_MOST_AHEAD)))
+            drawn[1].append(len(indices))
 
     def _before_wait(self, function: object, args: object, kwargs: object) -> bool | None:
         if get_ident() != observer.thread or observer.inside is not None:
@@ -145,13 +163,11 @@ class Loaders:
         data = self._data
         if isinstance(loader.dataset, data.IterableDataset):
             return True
-        batches = getattr(loader.batch_sampler, "batch_sampler", loader.batch_sampler)
-        sampler = getattr(batches, "sampler", loader.sampler)
+        batches = stored.attributes(loader.batch_sampler).get("batch_sampler", loader.batch_sampler)
+        sampler = stored.attributes(batches).get("sampler", loader.sampler)
         shuffling = (data.RandomSampler, data.SubsetRandomSampler, data.WeightedRandomSampler)
-        return isinstance(sampler, shuffling) or getattr(sampler, "shuffle", False) is True
+        return isinstance(sampler, shuffling) or stored.attributes(sampler).get("shuffle") is True
 
-    def _planned_samples(self, loader: Any) -> int | None:
+    def _cuts_batches_itself(self, loader: Any) -> bool:
         regular = type(loader.batch_sampler) is self._data.BatchSampler and getattr(loader, "in_order", True)
-        if not regular or not loader.batch_size or isinstance(loader.dataset, self._data.IterableDataset):
-            return None
-        return len(loader.sampler) if hasattr(loader.sampler, "__len__") else None
+        return bool(regular and loader.batch_size) and not isinstance(loader.dataset, self._data.IterableDataset)

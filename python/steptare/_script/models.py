@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from steptare._hooks import stored
 from steptare._hooks.by_identity import ByIdentity
 
 
@@ -79,9 +80,9 @@ class Models:
             if (function := inner) is None:
                 break
         holders = [
-            each for each in near if type(each).__module__ != "builtins" and not isinstance(each, self._nn.Module)
+            each for each in near if type(each).__module__ != "builtins" and not issubclass(type(each), self._nn.Module)
         ]
-        near += [value for each in holders for value in getattr(each, "__dict__", {}).values()]
+        near += [value for each in holders for value in stored.attributes(each).values()]
         return [each for each in near if issubclass(type(each), self._nn.Module)]
 
     def _optimized(self) -> Iterator[Any]:

@@ -13,7 +13,7 @@ from steptare._script.script_hooks import install_hooks
 from steptare._script.script_run import ScriptRun
 
 _EXPORTERS = ("serve", "log_dir", "push", "textfile", "progress")
-_RUN_OPTIONS = ("name", *_EXPORTERS, "total_steps", "flops", "stall_after", "abort_after")
+_RUN_OPTIONS = ("name", *_EXPORTERS, "total_steps", "flops", "stall_after", "abort_after", "keep_arguments")
 _PER_STEP = ("samples", "tokens")
 _CHILD_FLAG = "--started-by-lightning"
 
@@ -52,6 +52,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--flops", choices=["auto"], help="count the FLOPs of each training step, for MFU")
     parser.add_argument("--stall-after", metavar="SECONDS", type=_amount, help="a longer wait is a stall")
     parser.add_argument("--abort-after", metavar="SECONDS", type=_amount, help="end a job that has hung so long")
+    parser.add_argument(
+        "--keep-arguments", action="store_true", default=None, help="record the values of the script's arguments"
+    )
     for kind in _PER_STEP:
         help_text = f"the {kind} in each training step of each process, in place of the inferred count"
         parser.add_argument(f"--{kind}-per-step", metavar="N", type=_amount, help=help_text)
@@ -95,7 +98,9 @@ def main(argv: list[str]) -> int:
         except (ValueError, OSError) as error:
             parser.error(str(error))
     again = [sys.executable, "-m", "steptare", "run", _CHILD_FLAG]
-    again += [f"--{name.replace('_', '-')}={value}" for name, value in options.items() if name != "progress"]
+    for name, value in options.items():
+        flag = f"--{name.replace('_', '-')}"
+        again += [] if name == "progress" else [flag if value is True else f"{flag}={value}"]
     again += [f"--{kind}-per-step={amount}" for kind, amount in per_step.items()]
     again += ["-m", target] if arguments.module else [os.path.abspath(target)]
     install_hooks(command_for_children=again)

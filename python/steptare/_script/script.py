@@ -1,12 +1,12 @@
 """Runs a script in this interpreter as `python SCRIPT` would."""
 
 import builtins
-import importlib.machinery
 import os
 import pkgutil
 import runpy
 import sys
 import types
+from importlib.machinery import FrozenImporter, PathFinder, SourceFileLoader
 
 from steptare._process import lifetime
 
@@ -18,18 +18,25 @@ def run_as_main(target: str, arguments: list[str], *, as_module: bool) -> None:
     sys.argv = [target, *arguments]
     # Unlike with `runpy.run_path`, it stays `__main__` to the end: exit handlers and threads may still pickle.
     main = types.ModuleType("__main__")
-    vars(main)["__builtins__"] = builtins
+    vars(main).update(__builtins__=builtins, **({"__annotations__": {}} if sys.version_info < (3, 14) else {}))
+    # The interpreter imports `site` last. Whatever follows is here only because of us.
+    names = list(sys.modules)
+    ours = names[max(names.index(name) for name in ("__main__", "site") if name in names) + 1 :]
     sys.modules["__main__"] = main
     try:
         if as_module:
+            make_way_for_own_modules(ours, [] if sys.flags.safe_path else sys.path[:1])
             runpy._run_module_as_main(target)  # type: ignore[attr-defined]
         elif pkgutil.get_importer(target) is not None:
             _put_first_on_path(os.path.abspath(target), always=True)
+            make_way_for_own_modules(ours, sys.path[:1])
             runpy._run_module_as_main("__main__", alter_argv=False)  # type: ignore[attr-defined]
         else:
             _put_first_on_path(os.path.dirname(os.path.realpath(target)), always=False)
+            make_way_for_own_modules(ours, [] if sys.flags.safe_path else sys.path[:1])
             main.__file__ = os.path.abspath(target)
-            main.__loader__ = importlib.machinery.SourceFileLoader("__main__", main.__file__)
+            vars(main)["__cached__"] = None
+            main.__loader__ = SourceFileLoader("__main__", main.__file__)
             with open(target, "rb") as file:
                 source = file.read()
             exec(compile(source, main.__file__, "exec", dont_inherit=True), vars(main))
@@ -38,6 +45,19 @@ def run_as_main(target: str, arguments: list[str], *, as_module: bool) -> None:
         if not isinstance(error, SystemExit):
             _start_tracebacks_at_the_script()
         raise
+
+
+def make_way_for_own_modules(loaded: list[str], folders: list[str]) -> None:
+    """Forgets those of our imports, such as `html`, for which the job has a module of its own. We keep ours."""
+    for name in loaded:
+        package = name.partition(".")[0]
+        if package == "steptare" or package in sys.builtin_module_names or FrozenImporter.find_spec(package):
+            continue
+        own = PathFinder.find_spec(package, folders)
+        spec = getattr(sys.modules.get(package), "__spec__", None)
+        # A bare folder is imported only if nothing else has its name.
+        if own is not None and own.origin is not None and own.origin != getattr(spec, "origin", None):
+            sys.modules.pop(name, None)
 
 
 def _put_first_on_path(folder: str, *, always: bool) -> None:

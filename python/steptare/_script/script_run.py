@@ -1,15 +1,15 @@
 """The one account of a process under `steptare run`: the command's run, or the script's own in its place."""
 
-import contextlib
 import dataclasses
 import os
 import shutil
 import sys
 import tempfile
+import time
 from typing import Any
 
 from steptare import Run, Snapshot, _core
-from steptare._frameworks.run_holder import Place, RunHolder
+from steptare._frameworks.run_holder import Place, RunHolder, fit_to_pickle
 from steptare._hooks import tracing
 from steptare._hooks.interception import guarded
 from steptare._process import lifetime, ranks
@@ -36,6 +36,7 @@ class ScriptRun(RunHolder):
     ) -> None:
         super().__init__(None, options)
         self._json_path = json_path
+        self._start_ns = time.time_ns()
         self._per_step = per_step or {}
         self._worker: WorkerSettings | None = None
         self._folder: str | None = None  # Of the workers' reports.
@@ -53,7 +54,10 @@ class ScriptRun(RunHolder):
         return holder
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _of_this_process, (self._options, self._json_path)
+        return _of_this_process, (fit_to_pickle(self._options), self._json_path)
+
+    def __deepcopy__(self, memo: object) -> "ScriptRun":
+        return _of_this_process(self._options, self._json_path)
 
     def take_process(self) -> None:
         lifetime.script = self
@@ -119,16 +123,16 @@ class ScriptRun(RunHolder):
                 observer.follow(None)
 
     def _retire(self) -> None:
-        """Ends the run for another to take its place. If it saw nothing, it leaves nothing."""
+        """Ends the run for another to take its place. If it saw nothing, readers pass over its log."""
         run, self._run = self._run, None
         if run is None:
             return
+        if not self._is_the_scripts and not closing.has_steps(run.snapshot()):
+            run._give_way()
         run.finish()
         run._stop_serving()
         if closing.has_steps(snapshot := run.snapshot()):
             self._earlier.append(snapshot)
-        elif not self._is_the_scripts:
-            closing.remove_log(self._log_dir(), snapshot)
 
     def _log_dir(self) -> str | None:
         path, is_remote = _core.local_path(
@@ -172,7 +176,9 @@ class ScriptRun(RunHolder):
 
     def settings_for_worker(self) -> WorkerSettings:
         if self._folder is None:
+            chosen = tempfile.tempdir
             self._folder = tempfile.mkdtemp(prefix="steptare-")
+            tempfile.tempdir = chosen  # The job may yet set TMPDIR.
             if observer.run is not None:
                 observer.run._report_to(os.fsencode(self._folder), True)
         return WorkerSettings(self._options, self._per_step, self._folder, self._left_to_workers)
@@ -193,19 +199,24 @@ class ScriptRun(RunHolder):
         if self._process != os.getpid():
             return
         observer.prepare = None
+        folder = os.fsencode(self._folder) if self._folder is not None and self._worker is None else None
+        workers = folder and _core.merge_workers(folder, False)
         own = None
         if self._run is not None:
+            if workers and not closing.has_steps(self._run.snapshot()):
+                self._run._give_way()
             self._run._finalize()
             own = self._run.snapshot()
         if self._worker is not None:
             return
         snapshots = [*self._earlier, *([own] if own is not None else [])]
-        with contextlib.ExitStack() as cleanup:
-            if self._folder is not None:
-                cleanup.callback(shutil.rmtree, self._folder, ignore_errors=True)
-                if (job := _core.merge_workers(os.fsencode(self._folder))) is not None:
+        if folder is not None:
+            try:
+                if workers and (job := _core.merge_workers(folder, True)) is not None:
                     snapshots = [job]
-                    closing.log_workers(self._log_dir(), job, own)
+                    closing.log_workers(self._log_dir(), job, workers, own, self._start_ns)
+            finally:
+                shutil.rmtree(folder, ignore_errors=True)
         closing.report(snapshots, self._json_path)
 
 

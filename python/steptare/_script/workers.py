@@ -17,11 +17,15 @@ from steptare._process import lifetime
 _BEGIN = """
 try:
     import sys
-    sys.path.append(folder)
+    loaded, path = set(sys.modules), sys.path[:]
+    # Without the working folder, where the job may have modules that are named like those we need.
+    sys.path[:] = [*filter(None, path), folder]
     try:
+        from steptare._script.script import make_way_for_own_modules
         from steptare._script.script_hooks import begin_in_worker
     finally:
-        sys.path.pop()
+        sys.path[:] = path
+    make_way_for_own_modules([name for name in sys.modules if name not in loaded], script_folder)
     begin_in_worker(settings)
 except Exception as error:
     print(f"steptare: this worker is not measured: {error!r}", file=sys.stderr)
@@ -34,7 +38,7 @@ class _Request:
 
     def __reduce__(self) -> tuple[Any, ...]:
         folder = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
-        return exec, (_BEGIN, {"folder": folder, "settings": self._settings})
+        return exec, (_BEGIN, {"folder": folder, "script_folder": sys.path[:1], "settings": self._settings})
 
 
 def _target_module(process: object) -> str:

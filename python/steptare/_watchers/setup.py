@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from steptare import _core
+from steptare._hooks import stored
 from steptare._hooks.imports import when_imported
 from steptare._hooks.taps import make_tap, never_called, take_up
 from steptare._hooks.watchers import Watchers
@@ -25,7 +26,7 @@ _told = weakref.WeakKeyDictionary[Any, set[str]]()
 def describe_process(run: _core.Run) -> None:
     """It hooks nothing. A package that is imported later is noted at the first update."""
     arguments = getattr(sys, "argv", None) or [""]
-    run._describe("arguments", _core.masked_arguments([os.path.basename(str(arguments[0])), *arguments[1:]]))
+    run._describe_arguments(list(map(str, arguments)))
     run._describe("python", sys.version.partition(" ")[0])
     for name in _PACKAGES:
         if isinstance(version := getattr(sys.modules.get(name), "__dict__", {}).get("__version__"), str):
@@ -100,5 +101,9 @@ class _Taps:
         for run in _watchers.on_this_thread():
             prefix = run._loader_prefix(self._torch.is_grad_enabled())
             _tell(run, f"{prefix}.num_workers", loader.num_workers)
-            _tell(run, f"{prefix}.batch_size", loader.batch_size or getattr(loader.batch_sampler, "batch_size", None))
+            _tell(
+                run,
+                f"{prefix}.batch_size",
+                loader.batch_size or stored.attributes(loader.batch_sampler).get("batch_size"),
+            )
             _tell(run, "threads", self._torch.get_num_threads())

@@ -1,6 +1,5 @@
-"""What the native watchdog needs of Python: its stacks, its prompts, and word of a signal's action that was reset."""
+"""What the native watchdog needs of Python: a test of its stack reader, its prompts, and word of a signal's action."""
 
-import atexit
 import faulthandler
 import functools
 import os
@@ -14,9 +13,8 @@ from steptare._hooks.taps import make_tap, take_up
 
 
 def watch(run: _core.Run) -> Callable[[], object]:
-    if _core.stack_signal() > 0 and _core.stack_file() >= 0:
-        _lend_stacks(os.getpid())
-        _watch_signals()
+    _test_stack_reader()
+    _watch_signals()
     if (shell := getattr(sys.modules.get("IPython"), "get_ipython", bool)()) and hasattr(shell, "events"):
         _watch_cells(shell)
     return lambda: None
@@ -28,19 +26,17 @@ def is_at_a_prompt() -> bool:
 
 
 @functools.cache
-def _lend_stacks(process: int) -> None:
-    """faulthandler writes them with no GIL. Only the watchdog ever calls its handler."""
-    number = _core.stack_signal()
-    faulthandler.unregister(number)  # That of a parent.
-    faulthandler.register(number, _core.stack_file(), all_threads=True)
-    _core.adopt_dumper()
-    atexit.register(_core.forget_dumper)
+def _test_stack_reader() -> None:
+    """If it does not find this very line, a stall says so and gives no Python frames."""
+    here = sys._getframe()
+    _core.test_stack_reader(here.f_code.co_name, os.fsencode(here.f_code.co_filename), here.f_lineno)
+    del here
 
 
 @functools.cache
 def _watch_signals() -> None:
-    """A handler that has done its work often sets the default action, and sends the signal again."""
-    make_tap(take_up, lambda *_: _core.catch_signals(), signal.signal)
+    """A handler that has done its work often sets the default action, and sends the signal again. So does disable()."""
+    make_tap(take_up, lambda *_: _core.catch_signals(), signal.signal, faulthandler.disable)
 
 
 @functools.cache

@@ -33,3 +33,10 @@ steptare_test(
     tags = ["nosanitize"],
     deps = [":scratch"],
 )
+
+# It replaces open(), so it is a program of its own.
+steptare_test(
+    name = "parts_test",
+    srcs = ["parts_test.cc"],
+    deps = [":scratch"],
+)

@@ -1,5 +1,6 @@
 """What is read from a batch."""
 
+import collections.abc
 import dataclasses
 
 import numpy
@@ -67,3 +68,35 @@ def test_counts_stay_on_the_device():
     ids = torch.ones(2, 3, dtype=torch.long, device="meta")
     work = work_of({"input_ids": ids, "attention_mask": ids, "labels": ids})
     assert (work["tokens"].device.type, work["loss_tokens"].device.type, work["padded_tokens"]) == ("meta", "meta", 6)
+
+
+class Lazy(collections.abc.Mapping):
+    """Whatever is asked of it fails."""
+
+    def __init__(self, **fields):
+        self.fields = fields
+
+    def fail(self, *arguments):
+        raise AssertionError("the batch's own code was run")
+
+    __getitem__ = __iter__ = __len__ = __getattr__ = fail
+
+
+class LazyDict(dict):
+    __getitem__ = __iter__ = __getattr__ = get = keys = values = items = Lazy.fail
+
+
+class LazyList(list):
+    __getitem__ = __iter__ = __len__ = __getattr__ = Lazy.fail
+
+
+class Plain(Lazy):
+    def __getitem__(self, key):
+        return self.fields[key]
+
+
+def test_none_of_a_batchs_own_code_is_run_and_lazy_fields_give_no_tokens():
+    ids = ones(5, 3)
+    for batch in (Lazy(input_ids=ids), LazyDict(input_ids=ids), LazyList([ids]), [Lazy(x=ids)] * 5, (Lazy(x=ids), ids)):
+        assert work_of(batch) == {"samples": 5}
+    assert work_of(Plain(input_ids=ids)) == {"samples": 5, "tokens": 15, "padded_tokens": 15}

@@ -224,6 +224,21 @@ def test_workers_that_are_not_in_lockstep_are_summed_and_said_to_be(tmp_path, st
     assert json.loads(reported(tmp_path, "--json"))["train_samples_per_second"] == summary["train_samples_per_second"]
 
 
+def test_a_script_keeps_its_log_when_a_worker_evaluates(tmp_path):
+    more = """
+    train(0)
+    torch.save({}, "state.pt")
+    (worker := torch.multiprocessing.get_context("fork").Process(target=train, args=(0,))).start()
+    worker.join()
+    """
+    write(tmp_path / "job.py", TRAINING + more)
+    _, summary = measured(tmp_path, RUN, "--log-dir", "logs", "job.py")
+    latest = json.loads(execute("steptare", "report", "logs", "--json", folder=tmp_path).stdout)
+    workers = json.loads(reported(tmp_path, "--json", "--run", "job.workers"))
+    assert [each["train_steps"] for each in (summary, latest, workers)] == [10, 5, 5]
+    assert '"category":"checkpoint"' in next((tmp_path / "logs").glob("job.*")).read_text()
+
+
 def test_a_mark_is_in_the_log_and_all_that_is_made_of_it(tmp_path):
     source = """
         import torch
@@ -256,7 +271,7 @@ def test_a_mark_is_in_the_log_and_all_that_is_made_of_it(tmp_path):
     assert 'figure="samples",guess="several inputs' in (tmp_path / "job.prom").read_text()
 
 
-def test_a_scripts_own_run_gets_the_commands_exporters_and_there_is_one_log(tmp_path):
+def test_a_scripts_own_run_gets_the_commands_exporters_and_there_is_one_run(tmp_path):
     source = """
         import steptare
         with steptare.Run("mine", log_dir="own") as run:
@@ -266,7 +281,8 @@ def test_a_scripts_own_run_gets_the_commands_exporters_and_there_is_one_log(tmp_
     write(tmp_path / "job.py", source)
     done, summary = measured(tmp_path, RUN, "--log-dir", "logs", "job.py")
     assert (summary["train_samples"], done.stderr[:9]) == (6, "run mine:")
-    assert [len(list((tmp_path / folder).iterdir())) for folder in ("logs", "own")] == [1, 1]
+    # The command's own run had begun a log. That stays, and readers pass over it.
+    assert [len(list((tmp_path / folder).iterdir())) for folder in ("logs", "own")] == [2, 1]
     assert json.loads(reported(tmp_path, "--json"))["train_samples"] == 6
 
 

@@ -27,8 +27,10 @@ int Train(steptare::Run& run, std::string_view how) {
     if (how == "crash") std::raise(SIGSEGV);
     if (how == "interrupt") std::raise(SIGINT);
     if (how == "terminate" || how == "chained") std::raise(SIGTERM);
-    if (how == "sleep")
+    if (how == "sleep") {
+      std::signal(SIGCHLD, [](int) { std::puts("a child has ended"); });
       std::printf("poll gave %d\n", poll(nullptr, 0, 1200));  // The line of the stall.
+    }
   }
   return 0;
 }

@@ -44,7 +44,7 @@ def test_the_outcome_is_in_the_log_and_the_metrics_and_the_status_is_the_jobs(tm
     assert (f"outcome: {outcome} ({cause}" in done.stderr) == (status < 0)
 
 
-def test_a_stall_names_its_line_and_does_not_cut_a_sleep_short(tmp_path):
+def test_a_stall_names_its_line_and_neither_cuts_a_sleep_short_nor_shows_the_job_a_child(tmp_path):
     done = end(tmp_path, "sleep", STEPTARE_STALL_AFTER="0.3")
     line = logged.line_of(Path(__file__).with_name("ending.cc").read_text(), "The line of the stall")
     assert (done.returncode, done.stdout) == (0, "poll gave 0\n")

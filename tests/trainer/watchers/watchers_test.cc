@@ -1,18 +1,13 @@
-// The rules of the watchers, and cgroups on trees as the kernel lays them out.
+// Cgroups on trees as the kernel lays them out, and sums over processes.
 #include <filesystem>
 #include <fstream>
 
+#include "metrics/process/proc.h"
 #include "tests/support/manual_run.h"
 #include "trainer/watchers/cgroup.h"
-#include "trainer/watchers/flight_recorder.h"
-#include "trainer/watchers/proc.h"
-#include "trainer/watchers/setup.h"
-#include "trainer/watchers/stall_rule.h"
 
 namespace steptare::internal {
 namespace {
-
-using namespace std::chrono_literals;
 
 struct Cgroups : testing::Test {
   void Write(const std::string& name, const std::string& text) const {
@@ -77,55 +72,6 @@ TEST(Tally, KeepsWhatMembersDidBeforeTheyWent) {
   EXPECT_EQ(tally.Close(), 7);
   tally.Note(1, 104);
   EXPECT_EQ(tally.Close(), 8);
-}
-
-TEST(Arguments, ThoseThatLookLikeSecretsAreMasked) {
-  const std::vector<std::pair<std::vector<std::string>, std::string>> cases = {
-      {{"--max_tokens", "512", "--tokenizer", "gpt2", "lr=3e-4", "/data/run_2024/x.json"},
-       "--max_tokens 512 --tokenizer gpt2 lr=3e-4 /data/run_2024/x.json"},
-      {{"--hub_token", "abc", "--steps", "5"}, "--hub_token *** --steps 5"},
-      {{"--API-Key=abc", "wandb.apiKey=abc", "DB_PASSWORD=a=b"},
-       "--API-Key=*** wandb.apiKey=*** DB_PASSWORD=***"},
-      {{"--use_auth_token", "--steps"}, "--use_auth_token --steps"},
-      {{"--data", "https://me:pw@host/x?sig=abc"}, "--data https://***@host/x?***"},
-      {{"--push=me:pw@host:9091"}, "--push=***"},
-      {{"hf_abcdefghijklmnop", "--id", "0123456789abcdef0123456789abcdef"}, "*** --id ***"},
-      {{"--config", R"({"secret": "abc"})"}, "--config ***"}};
-  for (const auto& [arguments, masked] : cases) EXPECT_EQ(MaskedArguments(arguments), masked);
-}
-
-TEST(StallRule, LearnsALimitForEachCategoryAndNeverOneUnderAMinute) {
-  StallRule rule(std::nullopt, std::nullopt);
-  const auto limit = [&](const char* category, std::int64_t steps = 100) {
-    return rule.Limit({"train", category}, steps, false);
-  };
-  EXPECT_EQ(limit("step"), 1min);
-  EXPECT_EQ(limit("step", 0), 15min);
-  EXPECT_EQ(limit("checkpoint"), 15min);
-  EXPECT_EQ(limit("other"), 15min);
-  EXPECT_EQ(rule.Limit({"train", "step"}, 100, /*vague=*/true), 15min);
-  EXPECT_EQ(rule.Limit({.prefix = "train", .category = "step", .in_collective = true}, 100, false),
-            8min);
-  rule.Learn("", "checkpoint", 1s, /*is_tare=*/true);
-  rule.Learn("train", "data_wait", 30s, /*is_tare=*/false);
-  EXPECT_EQ(limit("checkpoint"), 1min);
-  EXPECT_EQ(limit("data_wait"), 5min);
-  EXPECT_EQ(limit("step"), 1min);
-  EXPECT_EQ(StallRule(5s, std::nullopt).Limit({"train", "other"}, 0, false), 5s);
-  EXPECT_EQ(StallRule(std::nullopt, 40s).Limit({"train", "other"}, 0, false), 20s);
-}
-
-TEST(FlightRecorder, TheFirstOpenCollectiveIsNamed) {
-  const auto entry = [](const char* name, int id, const char* retired) {
-    return R"({"pg_id":0,"profiling_name":"nccl:)" + std::string(name) + R"(","record_id":)" +
-           std::to_string(id) + R"(,"retired":)" + retired + R"(,"state":"scheduled"},)";
-  };
-  const Collective open =
-      CollectiveIn(entry("broadcast", 6, "true") + entry("all_reduce", 7, "false") +
-                   entry("barrier", 8, "false"))
-          .value_or(Collective());
-  EXPECT_EQ(std::tuple(open.name, open.number, open.open), std::tuple("all_reduce", 9, true));
-  EXPECT_FALSE(CollectiveIn(R"({"entries":[]})"));
 }
 
 }  // namespace

@@ -61,6 +61,9 @@ struct RunOptions {
   std::optional<Duration> stall_after;
   // A wait this long ends the process with status 124. By default STEPTARE_ABORT_AFTER, or never.
   std::optional<Duration> abort_after;
+  // Whether the log records the values of the program's arguments, and not only short marks for
+  // them. By default STEPTARE_KEEP_ARGUMENTS.
+  std::optional<bool> keep_arguments;
 };
 
 struct LoopOptions {

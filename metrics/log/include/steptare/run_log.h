@@ -10,6 +10,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "steptare/exporter.h"
@@ -19,7 +20,9 @@ namespace steptare {
 class RunLog final : public Exporter {
  public:
   // The folder is made when it is first needed. Throws std::invalid_argument if its name is empty.
-  explicit RunLog(std::filesystem::path folder);
+  // `start` is for a run that began before its log.
+  explicit RunLog(std::filesystem::path folder,
+                  std::optional<std::chrono::sys_time<Duration>> start = {});
   ~RunLog() override;
 
   ExporterOptions options() const;

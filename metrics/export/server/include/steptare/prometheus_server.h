@@ -19,7 +19,8 @@ struct BasicAuth {
 };
 
 struct ServerOptions {
-  // Sent in the clear: there is no TLS.
+  // Sent in the clear: there is no TLS. Without it, an address that is not loopback serves only
+  // /metrics, unless STEPTARE_SERVE_AUTH is `none`.
   std::optional<BasicAuth> auth;
 };
 

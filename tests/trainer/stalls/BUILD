@@ -1,0 +1,7 @@
+load("//tools/bazel:defs.bzl", "steptare_test")
+
+steptare_test(
+    name = "stalls_test",
+    srcs = ["stalls_test.cc"],
+    deps = ["//tests/support:manual_run"],
+)

@@ -1,0 +1,125 @@
+#include "trainer/stacks/python_stacks.h"
+
+#include <algorithm>
+#include <atomic>
+
+namespace steptare::internal {
+namespace {
+
+constexpr int kPythonTries = 32;
+constexpr std::size_t kMaxPythonDepth = 1 << 17;
+constexpr std::size_t kMaxPythonThreads = 1 << 16;
+
+std::atomic<Address> version_that_failed{0};
+
+bool IsTheProgramsFile(const std::string& file) {
+  return std::ranges::none_of(std::array{"-packages/", "/lib/python3", "/lib64/python3", "<frozen",
+                                         "/steptare/_", "/torchinductor_", "<eval_with_key>"},
+                              [&](const char* part) { return file.find(part) != file.npos; });
+}
+
+}  // namespace
+
+PythonStacks::PythonStacks(const Memory& memory, Binaries& binaries)
+    : memory_(memory), runtime_(binaries.Find("_PyRuntime", "libpython")) {
+  if (!present()) return;
+  const auto find = [&](const char* symbol) { return binaries.Find(symbol, "libpython"); };
+  Pages pages(memory);
+  types_ = {find("PyCode_Type"), find("PyUnicode_Type"), find("PyBytes_Type")};
+  version_ = pages.Read(find("Py_Version")).value_or(0);
+  const Address series = version_ >> 16;
+  if (series == 0x30C) layout_ = LayoutOfPython312(pages, runtime_);
+  if (series == 0x30D) layout_ = LayoutOfPython313(pages, runtime_);
+  if (series == 0x30E) layout_ = LayoutOfPython314(pages, runtime_);
+  if (!layout_) {
+    gap_ = "only Python 3.12 to 3.14 with the GIL can be read";
+  } else if (version_ == version_that_failed) {
+    gap_ = "the stack reader failed its self-test on this Python";
+  }
+}
+
+bool PythonStacks::TryToListThreads() {
+  const PythonLayout& layout = *layout_;
+  Pages pages(memory_);
+  states_.clear();
+  std::size_t steps = 0;
+  std::optional<Address> interpreter = pages.Read(runtime_ + layout.runtime_interpreters);
+  for (; interpreter && *interpreter != 0 && ++steps < kMaxPythonThreads;
+       interpreter = pages.Read(*interpreter + layout.interpreter_next)) {
+    Address before = 0;
+    for (Address state = pages.Read(*interpreter + layout.interpreter_threads).value_or(0);
+         state != 0; state = pages.Read(state + layout.thread_next).value_or(0)) {
+      // A thread that has just ended leads nowhere, or into the middle of another list.
+      if (++steps >= kMaxPythonThreads ||
+          pages.Read(state + layout.thread_interpreter) != interpreter ||
+          (before != 0 && pages.Read(state + layout.thread_previous) != before)) {
+        return false;
+      }
+      states_.emplace(pages.Read<pid_t>(state + layout.thread_id).value_or(0), state);
+      before = state;
+    }
+  }
+  // New threads go to the front, so a list that ends before the first thread was cut short.
+  return interpreter == 0 && (states_.size() > 1 || states_.contains(memory_.process()));
+}
+
+void PythonStacks::ListThreads() {
+  listed_ = false;
+  for (int i = 0; i < kPythonTries && layout_ && !listed_; ++i) listed_ = TryToListThreads();
+}
+
+std::optional<std::vector<Frame>> PythonStacks::TryToRead(Address state, pid_t thread) const {
+  const PythonLayout& layout = *layout_;
+  Pages pages(memory_);
+  if (pages.Read<pid_t>(state + layout.thread_id) != thread) return std::vector<Frame>();  // Ended.
+  std::optional<Address> frame = pages.Read(state + layout.thread_frame);
+  if (frame && layout.frame_is_indirect) frame = pages.Read(*frame);
+  // The chain first, and quickly, since it is what moves.
+  std::vector<std::pair<Address, Address>> calls;  // The code, and the instruction.
+  bool at_entry = true;
+  for (std::size_t depth = 0; frame != 0; frame = pages.Read(*frame + layout.frame_previous)) {
+    if (!frame || ++depth > kMaxPythonDepth) return std::nullopt;
+    at_entry = pages.Read<char>(*frame + layout.frame_owner) >= layout.entry_owner;
+    if (at_entry) continue;
+    calls.emplace_back(pages.Read(*frame + layout.frame_code).value_or(0) & ~layout.code_tag_bits,
+                       pages.Read(*frame + layout.frame_instruction).value_or(0));
+  }
+  if (!at_entry) return std::nullopt;
+  std::vector<Frame> frames;
+  std::map<Address, std::optional<PythonCode>> codes;
+  for (const auto& [address, instruction] : calls) {
+    std::optional<PythonCode>& code = codes[address];
+    if (!code) code = ReadCode(pages, layout, types_, address);
+    // In 3.12 a frame that has not begun points just before its first instruction.
+    const auto index =
+        static_cast<std::int64_t>(instruction - address - layout.code_instructions) / 2;
+    if (!code || index < -1 || index >= code->instructions) return std::nullopt;
+    // The interpreter's own shims have no line.
+    if (const int line = code->LineAt(index); line > 0)
+      frames.push_back({code->function, code->file, line, IsTheProgramsFile(code->file)});
+  }
+  return frames;
+}
+
+Frames PythonStacks::Read(pid_t thread) const {
+  if (!present() || !gap_.empty()) return {.gap = gap_};
+  if (!listed_) return {.gap = "the interpreter's list of threads could not be read"};
+  for (auto [state, end] = states_.equal_range(thread); state != end; ++state) {
+    std::optional<std::vector<Frame>> frames;
+    for (int i = 0; i < kPythonTries && !frames; ++i) frames = TryToRead(state->second, thread);
+    if (!frames) return {.gap = "they changed faster than they could be read"};
+    if (!frames->empty()) return {std::move(*frames)};
+  }
+  return {};
+}
+
+bool PythonStacks::Test(const Frame& expected) {
+  ListThreads();
+  const std::vector<Frame> frames = Read(gettid()).frames;
+  const bool passed = !frames.empty() && frames[0].function == expected.function &&
+                      frames[0].file == expected.file && frames[0].line == expected.line;
+  if (!passed) version_that_failed = version_;
+  return passed;
+}
+
+}  // namespace steptare::internal

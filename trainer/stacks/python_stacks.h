@@ -1,0 +1,48 @@
+// The Python frames of a process's threads, read while the interpreter runs on.
+//
+// It takes no GIL, so what it reads may be changing. Each object is checked for its type, and a
+// stack that does not hold together is read again. The frames of a thread that is running Python
+// may be some microseconds apart. One thread at a time.
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "trainer/stacks/binaries.h"
+#include "trainer/stacks/frame.h"
+#include "trainer/stacks/python_code.h"
+
+namespace steptare::internal {
+
+class PythonStacks {
+ public:
+  PythonStacks(const Memory& memory, Binaries& binaries);
+
+  // Whether the process has an interpreter, be it one that cannot be read.
+  bool present() const { return runtime_ != 0; }
+
+  // Finds the interpreter's threads anew.
+  void ListThreads();
+  // No frames and no gap for a thread that is in no Python code, or began after ListThreads.
+  Frames Read(pid_t thread) const;
+
+  // The self-test, on a thread that is in Python code: its innermost frame must be `expected`.
+  // After one that fails, no reader of this process gives frames of that version of Python.
+  bool Test(const Frame& expected);
+
+ private:
+  bool TryToListThreads();
+  // Empty if the frames changed under the reader.
+  std::optional<std::vector<Frame>> TryToRead(Address state, pid_t thread) const;
+
+  const Memory& memory_;
+  Address runtime_;
+  Address version_ = 0;
+  std::optional<PythonLayout> layout_;
+  PythonTypes types_;
+  std::string gap_;  // That of every thread.
+  bool listed_ = false;
+  std::multimap<pid_t, Address> states_;  // A thread has one for each interpreter that it is in.
+};
+
+}  // namespace steptare::internal

@@ -1,0 +1,40 @@
+// The latest collective, from torch's Flight Recorder. It needs no GIL, and links no libtorch.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "metrics/process/own_thread.h"
+
+namespace steptare::internal {
+
+struct Collective {
+  std::string name;
+  std::int64_t number = 0;  // Of all that this rank has entered, from 1.
+  bool open = false;
+
+  bool operator==(const Collective&) const = default;
+};
+
+// The first that has not ended, or else the last.
+std::optional<Collective> CollectiveIn(std::string_view dump);
+
+// One thread at a time.
+class FlightRecorder {
+ public:
+  // Empty if torch has no recorder, nothing is in it, or it does not answer within two seconds.
+  // While an earlier question has no answer, it is not asked again.
+  std::optional<Collective> Latest();
+
+  // torch's dump_fr_trace_json, and its twin for NCCL.
+  using Dump = std::string (*)(bool collectives, bool only_active);
+  std::optional<Collective> LatestOf(std::vector<Dump> (*find_dumps)());
+
+ private:
+  Errands questions_;
+};
+
+}  // namespace steptare::internal
