@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
+#include <utility>
 
 #include "metrics/process/environment.h"
 #include "metrics/process/proc.h"

@@ -139,7 +139,8 @@ class Run(_core.Run):
             device.choose(fence),
             "resources" in watched and not in_worker,
             "stalls" in watched and not in_worker and not stalls.is_at_a_prompt(),
-            *((None, None) if in_worker else seconds),
+            None if in_worker else seconds[0],
+            None if in_worker else seconds[1],
             None if keep_arguments is None else _arguments.flag("keep_arguments", keep_arguments),
         )
         self._finished = False

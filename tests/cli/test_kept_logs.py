@@ -59,12 +59,16 @@ def test_jobs_of_one_name_that_overlap_are_not_mixed(logs, command):
     assert command.summary(logs.folder, "--run", "resumed")["train_samples"] == 10
 
 
+def replace(path):
+    os.replace(shutil.copy(path, f"{path}~"), path)
+
+
 @pytest.mark.parametrize(
     "harm",
     [
         lambda path: shutil.rmtree(path.parent),
         lambda path: os.truncate(path, 0),
-        lambda path: os.replace(shutil.copy(path, f"{path}~"), path),
+        replace,
     ],
     ids=["removed", "cut", "replaced"],
 )
@@ -75,7 +79,8 @@ def test_a_log_that_is_lost_in_mid_run_is_begun_again(logs, command, capfd, harm
             if step == 5:
                 harm(wait_for(lambda: next((path for path in logs.folder.glob("*") if path.stat().st_size), None)))
     assert command.summary(logs.folder) == run.summary()
-    assert "is begun again" in capfd.readouterr().err
+    # A whole copy in its place is written on.
+    assert ("goes on in a new file" in capfd.readouterr().err) == (harm is not replace)
 
 
 def test_a_job_is_alive_while_its_writer_is_however_long_it_is_silent(logs, command):

@@ -110,7 +110,9 @@ def test_the_library_exports_only_our_own_names(unpacked, tmp_path):
     names = output(nm, "-DC", "--defined-only", "-j", unpacked / "lib/libsteptare.so", cwd=tmp_path).splitlines()
     assert "steptare::Run::Finish()" in names
     assert [
-        name for name in names if not re.match(r"([\w -]+ (for|to) |void |auto )?steptare::|_ZZN8steptare", name)
+        name
+        for name in names
+        if not re.match(r"([\w -]+ (for|to) |void |auto |std::thread )?steptare::|_ZZN8steptare", name)
     ] == []
 
 

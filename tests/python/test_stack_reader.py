@@ -43,7 +43,8 @@ def test_every_kind_of_frame_is_as_the_interpreter_has_it(script, python):
                 wait(),
             )
         far = {"wait": wait}
-        exec(compile("def größe():\\n" + "    x = 1\\n" * 9000 + "\\n" * 70000 + "    wait()", "数据/🐍.py", "exec"), far)
+        text = "def größe():\\n" + "    x = 1\\n" * 9000 + "\\n" * 70000 + "    wait()"
+        exec(compile(text, "数据/🐍.py", "exec"), far)
         works = [lambda: deep(900), lambda: next(generator()), lambda: asyncio.run(coroutine()), specialised, spread]
         works += [far["größe"], lambda: sorted([1], key=lambda _: wait()), *[wait] * 300]
         threads = [threading.Thread(target=work, daemon=True) for work in works]

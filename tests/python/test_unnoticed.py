@@ -53,7 +53,7 @@ def test_output_weights_random_state_and_exit_status_are_the_same(tmp_path, prog
 def test_the_jobs_own_modules_are_its_own_whatever_their_names(tmp_path, folder, as_module):
     (tmp_path / folder).mkdir(exist_ok=True)
     for name in ("html", "argparse", "dataclasses", "json"):
-        (tmp_path / folder / f"{name}.py").write_text(f"print('own {name}')")
+        (tmp_path / folder / f"{name}.py").write_text(f"import os; os.write(1, b'{name} ')")
     (tmp_path / folder / "job.py").write_text(
         "import html, json, multiprocessing\n"
         "if __name__ == '__main__':\n"
@@ -65,7 +65,9 @@ def test_the_jobs_own_modules_are_its_own_whatever_their_names(tmp_path, folder,
         execute(where, [*command, *words], {"PYTHONUNBUFFERED": "1"})
         for command in ([sys.executable], ["steptare", "run"])
     )
-    assert watched == alone == (0, "own html\nown json\n" * 2 + "\n", "")
+    # multiprocessing's own helper may import one too, at any time.
+    assert sorted(watched[1].split()) == sorted(alone[1].split()) and alone[1].count("html") == 2
+    assert watched[::2] == alone[::2] == (0, "")
 
 
 class Listed:

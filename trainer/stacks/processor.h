@@ -11,6 +11,8 @@ namespace steptare::internal::processor {
 // The file of libunwind that unwinds other threads, and its number for the frame pointer.
 extern const char* const kUnwindLibrary;
 extern const int kFramePointer;
+// How far below its function's return address it may point, the likeliest first.
+extern const std::array<Address, 2> kFramePointerBelowReturn;
 
 // The lowest value that the frame pointer can have in the function that begins at `function`.
 Address LowestFramePointer(Pages& code, Address function, Address stack_pointer);

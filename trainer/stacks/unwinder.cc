@@ -13,6 +13,7 @@ namespace {
 
 constexpr std::size_t kMaxNativeDepth = 1024;
 constexpr int kUnwindTries = 4;
+constexpr const char* kCutShort = "the outer ones could not be unwound";
 // Above the lowest that it can be: saved registers, arguments, and arrays of variable length.
 constexpr Address kFramePointerSearchBytes = 64 << 10;
 
@@ -137,22 +138,25 @@ Unwound Unwinder::UnwindFrom(Address stack_pointer, Address program_counter) {
   // taken only if the whole stack unwinds from there.
   const Address lowest =
       processor::LowestFramePointer(code_, first.last_function, first.last_stack_pointer);
-  for (Address guess = lowest;
-       first.lacked_frame_pointer && guess < lowest + kFramePointerSearchBytes;
-       guess += sizeof(Address)) {
-    const std::optional<Address> caller = stack.Read(guess + sizeof(Address));
+  for (Address slot = lowest + sizeof(Address);
+       first.lacked_frame_pointer && slot < lowest + kFramePointerSearchBytes;
+       slot += sizeof(Address)) {
+    const std::optional<Address> caller = stack.Read(slot);
     if (!caller) break;
     if (binaries_.At(*caller) == nullptr || !processor::FollowsCall(code_, *caller)) continue;
-    Walk again{*this, stack, stack_pointer, program_counter, guess};
-    again.Run();
-    if (again.reached_the_start || again.code.size() == kMaxNativeDepth) {
-      first.code = std::move(again.code);
-      first.reached_the_start = again.reached_the_start;
-      break;
+    for (const Address below : processor::kFramePointerBelowReturn) {
+      Walk again{*this, stack, stack_pointer, program_counter, slot - below};
+      again.Run();
+      if (again.code.size() == kMaxNativeDepth) return {std::move(again.code), kCutShort};
+      // A wrong guess can lead to a zero, which ends a stack too. Every thread is started by libc.
+      const Binary* starter =
+          again.code.size() > first.code.size() + 1 ? binaries_.At(again.code.end()[-2]) : nullptr;
+      if (again.reached_the_start && starter != nullptr &&
+          starter->path().find("/libc.") != std::string::npos)
+        return {std::move(again.code)};
     }
   }
-  return {std::move(first.code),
-          first.reached_the_start ? "" : "the outer ones could not be unwound"};
+  return {std::move(first.code), kCutShort};
 }
 
 Unwound Unwinder::Unwind(pid_t thread) {

@@ -9,6 +9,7 @@ namespace steptare::internal::processor {
 
 const char* const kUnwindLibrary = "libunwind-x86_64.so.8";
 const int kFramePointer = UNW_X86_64_RBP;
+const std::array<Address, 2> kFramePointerBelowReturn = {8, 24};  // The second is libffi's.
 
 // The prologue makes room for the locals with `sub $N, %rsp`. They lie below the frame pointer, and
 // may hold return addresses of earlier calls.

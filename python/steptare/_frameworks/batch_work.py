@@ -1,4 +1,4 @@
-"""Reads the work in a batch from its shapes and masks. It never waits for a device, and runs none of the batch's code."""
+"""Reads the work in a batch from its shapes and masks. It waits for no device, and runs none of the batch's code."""
 
 import math
 from collections.abc import Callable, Mapping

@@ -89,6 +89,7 @@ def main(argv: list[str]) -> int:
     stem = target if arguments.module else os.path.splitext(os.path.basename(os.path.abspath(target)))[0]
     options.setdefault("name", stem)
     per_step = {kind: amount for kind in _PER_STEP if (amount := getattr(arguments, f"{kind}_per_step")) is not None}
+    sys.argv = command  # The run records it.
     holder = ScriptRun(options, arguments.json, per_step)
     holder.take_process()
     # A process that Lightning starts learns its rank only later, and must not report under another meanwhile.
@@ -106,7 +107,7 @@ def main(argv: list[str]) -> int:
     install_hooks(command_for_children=again)
     # Registered first, so it runs last: after the script's traceback, threads and own exit handlers.
     atexit.register(holder.finish)
-    run_as_main(target, command[1:], as_module=arguments.module)
+    run_as_main(target, as_module=arguments.module)
     return 0
 
 

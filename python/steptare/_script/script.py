@@ -13,9 +13,8 @@ from steptare._process import lifetime
 _OWN_FILES = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
-def run_as_main(target: str, arguments: list[str], *, as_module: bool) -> None:
+def run_as_main(target: str, *, as_module: bool) -> None:
     """Whatever the script raises passes through, so the interpreter ends as it would have: by status or by signal."""
-    sys.argv = [target, *arguments]
     # Unlike with `runpy.run_path`, it stays `__main__` to the end: exit handlers and threads may still pickle.
     main = types.ModuleType("__main__")
     vars(main).update(__builtins__=builtins, **({"__annotations__": {}} if sys.version_info < (3, 14) else {}))

@@ -5,6 +5,7 @@ request for them in the data that its parent sends first.
 """
 
 import os
+import pickle
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +17,7 @@ from steptare._process import lifetime
 # A failure here would end the worker, as when it has another Python.
 _BEGIN = """
 try:
-    import sys
+    import pickle, sys
     loaded, path = set(sys.modules), sys.path[:]
     # Without the working folder, where the job may have modules that are named like those we need.
     sys.path[:] = [*filter(None, path), folder]
@@ -26,7 +27,7 @@ try:
     finally:
         sys.path[:] = path
     make_way_for_own_modules([name for name in sys.modules if name not in loaded], script_folder)
-    begin_in_worker(settings)
+    begin_in_worker(pickle.loads(settings))
 except Exception as error:
     print(f"steptare: this worker is not measured: {error!r}", file=sys.stderr)
 """
@@ -38,7 +39,9 @@ class _Request:
 
     def __reduce__(self) -> tuple[Any, ...]:
         folder = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
-        return exec, (_BEGIN, {"folder": folder, "script_folder": sys.path[:1], "settings": self._settings})
+        # Unpickling the settings imports us, so it waits until the path is safe.
+        settings = pickle.dumps(self._settings)
+        return exec, (_BEGIN, {"folder": folder, "script_folder": sys.path[:1], "settings": settings})
 
 
 def _target_module(process: object) -> str:

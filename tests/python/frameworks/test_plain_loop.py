@@ -473,8 +473,9 @@ def test_exceptions_pass_through_with_their_own_frames(job):
 
 
 def test_a_handlers_exception_inside_a_hook_reaches_the_script(job):
-    class Odd(dict):
-        def values(self):
+    class Odd(torch.Tensor):
+        @property
+        def shape(self):
             signal.raise_signal(signal.SIGUSR1)
 
     def handler(number, frame):
@@ -483,7 +484,7 @@ def test_a_handlers_exception_inside_a_hook_reaches_the_script(job):
     before = signal.signal(signal.SIGUSR1, handler)
     try:
         with pytest.raises(TimeoutError):
-            job.model(Odd())
+            job.model(torch.ones(2, 3).as_subclass(Odd))
     finally:
         signal.signal(signal.SIGUSR1, before)
     job.train(job.optimizer(), torch.ones(2, 3))

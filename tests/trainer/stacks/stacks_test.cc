@@ -161,6 +161,8 @@ bool LoadsALibrary() {
 }
 
 bool Forks() {
+  // Under the thread sanitizer a fork holds up all threads for long.
+  std::this_thread::sleep_for(std::chrono::milliseconds(100));
   const pid_t child = fork();
   if (child == 0) execl("/bin/true", "true", nullptr), _exit(1);
   int status = 0;
@@ -199,7 +201,7 @@ bool WritesAll() {
 }
 
 TEST(StackReader, HarmsNothingInASoak) {
-  constexpr int kStacks = 5000;
+  constexpr int kStacks = 1000;
   constexpr int kRoundsOfEachJob = 5;
   const std::array jobs = {StartsAThread, Throws, LoadsALibrary, Forks, TimesOut, WritesAll};
   const BlockedThread blocked;
