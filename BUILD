@@ -11,22 +11,22 @@ alias(
 
 alias(
     name = "server",
-    actual = "//metrics/export/server",
+    actual = "//metrics/server",
 )
 
 alias(
     name = "log",
-    actual = "//metrics/log",
+    actual = "//job/log",
 )
 
 alias(
     name = "push",
-    actual = "//metrics/export/push",
+    actual = "//metrics/push",
 )
 
 alias(
     name = "textfile",
-    actual = "//metrics/export/textfile",
+    actual = "//metrics/textfile",
 )
 
 # The live merge of ranks, over any store.

@@ -8,10 +8,10 @@ steptare_library(
     ],
     without = ["main.cc"],
     deps = [
-        "//metrics:account",
-        "//metrics:page",
-        "//metrics/log/reading",
+        "//job/log/reading",
+        "//metrics",
         "//trainer/stacks",
+        "//views/page",
     ],
 )
 

@@ -5,9 +5,9 @@
 #include <map>
 #include <sstream>
 
-#include "metrics/log/reading/replay.h"
-#include "steptare/metric_families.h"
-#include "steptare/text.h"
+#include "base/text/text.h"
+#include "job/log/reading/replay.h"
+#include "metrics/metric_families.h"
 
 namespace steptare::reports {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "metrics/text/wording.h"
+#include "base/text/wording.h"
 
 namespace steptare::reports {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "metrics/log/reading/jobs.h"
+#include "job/log/reading/runs.h"
 
 namespace steptare::reports {
 

@@ -12,7 +12,7 @@
 #include <string>
 #include <system_error>
 #include <vector>
-#include "metrics/process/environment.h"
+#include "base/process/environment.h"
 
 namespace steptare::reports {
 namespace {

@@ -6,20 +6,20 @@
 #include <iostream>
 #include <string_view>
 
+#include "base/text/text.h"
 #include "cli/backfill.h"
-#include "cli/compare.h"
 #include "cli/hand_over.h"
 #include "cli/output.h"
 #include "cli/read_figures.h"
 #include "cli/service/serve.h"
 #include "cli/service/top.h"
 #include "cli/trace.h"
-#include "metrics/page/page.h"
-#include "metrics/page/report.h"
-#include "metrics/snapshot/endings.h"
-#include "metrics/snapshot/table.h"
-#include "steptare/text.h"
+#include "job/endings.h"
 #include "steptare/version.h"
+#include "views/compare_text.h"
+#include "views/page/page.h"
+#include "views/report.h"
+#include "views/table.h"
 
 namespace steptare::reports {
 namespace {

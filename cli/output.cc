@@ -10,8 +10,8 @@
 #include <iostream>
 #include <system_error>
 
-#include "metrics/log/records.h"
-#include "metrics/process/replace_file.h"
+#include "base/process/replace_file.h"
+#include "job/log/records.h"
 
 namespace steptare::reports {
 namespace {

@@ -1,6 +1,6 @@
 #include "cli/read_figures.h"
 
-#include "metrics/findings/join_attempts.h"
+#include "job/join_attempts.h"
 #include "trainer/stacks/locate.h"
 
 namespace steptare::reports {

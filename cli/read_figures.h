@@ -5,8 +5,8 @@
 #include <optional>
 
 #include "cli/choose_job.h"
-#include "metrics/findings/chronicle.h"
-#include "metrics/log/reading/replay.h"
+#include "job/chronicle.h"
+#include "job/log/reading/replay.h"
 
 namespace steptare::reports {
 

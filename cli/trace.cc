@@ -4,8 +4,8 @@
 #include <map>
 #include <ostream>
 
-#include "metrics/snapshot/headline.h"
-#include "metrics/text/json_writer.h"
+#include "account/snapshot/headline.h"
+#include "account/snapshot/json_writer.h"
 
 namespace steptare::reports {
 namespace {

@@ -6,7 +6,7 @@ steptare_library(
     name = "spans",
     srcs = ["compile_sink.cc"],
     hdrs = ["include/steptare/compile_sink.h"],
-    deps = ["//metrics:account"],
+    deps = ["//account"],
 )
 
 steptare_library(
@@ -19,12 +19,12 @@ steptare_library(
 steptare_library(
     name = "torchscript_exact",
     srcs = [
+        "listeners.cc",
         "torchscript_hooks.cc",
-        "watchers.cc",
     ],
     hdrs = [
         "include/steptare/torchscript_hooks.h",
-        "watchers.h",
+        "listeners.h",
     ],
     deps = [
         ":got_patch",

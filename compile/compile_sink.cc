@@ -5,7 +5,7 @@
 #include <array>
 #include <utility>
 
-#include "metrics/account/account.h"
+#include "account/account.h"
 
 namespace steptare {
 namespace {

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "compile/got_patch.h"
-#include "compile/watchers.h"
+#include "compile/listeners.h"
 
 namespace steptare {
 namespace {

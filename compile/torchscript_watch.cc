@@ -13,7 +13,7 @@
 #include <atomic>
 #include <ctime>
 
-#include "compile/watchers.h"
+#include "compile/listeners.h"
 #include "steptare/logging.h"
 
 namespace steptare {

@@ -25,7 +25,7 @@ steptare_library(
     ],
     copts = ["-Og"],
     implementation_deps = [
-        "//metrics/world",
+        "//views",
         "@steptare_cli11",
     ],
 )
@@ -57,11 +57,11 @@ steptare_binary(
         ":demo_ranks",
         ":demo_text",
         "//compile:torchscript",
-        "//metrics/world",
         "//toolkit/state",
         "//trainer:run",
         "//trainer/device",
         "//trainer/exporters",
         "//trainer/ranks:torch_store",
+        "//views",
     ],
 )

@@ -11,8 +11,6 @@
 #include <stdexcept>
 #include <system_error>
 
-#include "steptare/text.h"
-
 namespace demo {
 namespace {
 
@@ -113,7 +111,7 @@ int WithFlags(int argc, char** argv, void (*main)(const Flags&)) {
   try {
     app.parse(argc, argv);
     if (!(flags.hold >= 0 && flags.hold <= 1e9)) {
-      throw std::invalid_argument("--hold is " + steptare::Shortest(flags.hold) +
+      throw std::invalid_argument("--hold is " + std::to_string(flags.hold) +
                                   ": give seconds, from 0 to 1e9");
     }
     flags.text = has_data->empty() ? BuiltInText() : ReadText(data);
@@ -131,7 +129,7 @@ int WithFlags(int argc, char** argv, void (*main)(const Flags&)) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   } catch (const std::invalid_argument& error) {
-    std::cerr << "demo: " << steptare::Printable(error.what()) << '\n';
+    std::cerr << "demo: " << error.what() << '\n';
     return 2;
   } catch (const std::exception& error) {
     std::cerr << "demo: " << error.what() << '\n';

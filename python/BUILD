@@ -19,8 +19,7 @@ steptare_binary(
     deps = [
         "//compile:got_patch",
         "//compile:torchscript_exact",
-        "//metrics/log",
-        "//metrics/world",
+        "//job/log",
         "//toolkit/bench:cases",
         "//toolkit/state:bytes",
         "//trainer:run",
@@ -28,6 +27,7 @@ steptare_binary(
         "//trainer/inference",
         "//trainer/ranks",
         "//trainer/ranks:workers",
+        "//views",
         "@steptare_python//:nanobind",
     ],
 )

@@ -7,19 +7,22 @@ steptare_library(
     srcs = glob([
         "*.cc",
         "stalls/*.cc",
-        "watchers/*.cc",
+        "endings/*.cc",
+        "resources/*.cc",
     ]),
     hdrs = glob([
         "*.h",
         "include/steptare/*.h",
         "stalls/*.h",
-        "watchers/*.h",
+        "endings/*.h",
+        "resources/*.h",
     ]),
     deps = [
+        "//account",
         "//compile:got_patch",
         "//compile:spans",
-        "//metrics:account",
-        "//metrics:exposition",
+        "//metrics",
         "//trainer/stacks",
+        "//views",
     ],
 )

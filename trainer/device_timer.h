@@ -5,7 +5,7 @@
 #include <atomic>
 #include <memory>
 
-#include "metrics/account/account.h"
+#include "account/account.h"
 #include "steptare/device.h"
 
 namespace steptare::internal {

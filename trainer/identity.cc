@@ -5,8 +5,8 @@
 #include <fstream>
 #include <stdexcept>
 
-#include "metrics/account/names.h"
-#include "metrics/process/environment.h"
+#include "account/names.h"
+#include "base/process/environment.h"
 #include "steptare/logging.h"
 
 namespace steptare::internal {

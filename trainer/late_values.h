@@ -9,7 +9,7 @@
 #include <string_view>
 #include <variant>
 
-#include "metrics/account/account.h"
+#include "account/account.h"
 #include "steptare/device.h"
 
 namespace steptare::internal {

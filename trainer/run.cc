@@ -4,16 +4,16 @@
 #include <exception>
 #include <stdexcept>
 
-#include "metrics/export/compile_logger.h"
-#include "metrics/export/progress.h"
-#include "metrics/process/secrets.h"
-#include "metrics/process/settings.h"
-#include "steptare/metrics_text.h"
+#include "base/process/secrets.h"
+#include "base/process/settings.h"
+#include "metrics/metrics_text.h"
 #include "trainer/identity.h"
+#include "trainer/resources/sampler.h"
+#include "trainer/resources/setup.h"
 #include "trainer/run_core.h"
 #include "trainer/stalls/watchdog.h"
-#include "trainer/watchers/sampler.h"
-#include "trainer/watchers/setup.h"
+#include "views/compile_logger.h"
+#include "views/progress.h"
 
 namespace steptare {
 namespace {

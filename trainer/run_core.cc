@@ -2,12 +2,12 @@
 
 #include <utility>
 
-#include "metrics/process/secrets.h"
-#include "metrics/snapshot/table.h"
+#include "base/process/secrets.h"
+#include "base/text/text.h"
 #include "steptare/logging.h"
-#include "steptare/text.h"
+#include "trainer/resources/sampler.h"
 #include "trainer/stalls/watchdog.h"
-#include "trainer/watchers/sampler.h"
+#include "views/table.h"
 
 namespace steptare::internal {
 namespace {

@@ -4,12 +4,12 @@
 #include <memory>
 #include <optional>
 
-#include "metrics/account/account.h"
-#include "metrics/export/reporter.h"
+#include "account/account.h"
 #include "steptare/run.h"
 #include "trainer/device_timer.h"
+#include "trainer/endings/exits.h"
 #include "trainer/late_values.h"
-#include "trainer/watchers/exits.h"
+#include "trainer/reporter.h"
 
 namespace steptare::internal {
 

@@ -6,7 +6,7 @@ steptare_library(
     visibility = ["//cli:__pkg__"],
     deps = [
         "//cli:commands",
-        "//metrics/export/push",
-        "//metrics/export/server",
+        "//metrics/push",
+        "//metrics/server",
     ],
 )

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "metrics/findings/join_attempts.h"
+#include "job/join_attempts.h"
 
 namespace steptare::reports {
 namespace {

@@ -6,8 +6,8 @@
 #include <string>
 
 #include "cli/read_figures.h"
-#include "metrics/findings/overview.h"
-#include "steptare/metric_families.h"
+#include "job/overview.h"
+#include "metrics/metric_families.h"
 
 namespace steptare::reports {
 

@@ -2,8 +2,8 @@
 
 #include <simdjson.h>
 
-#include "metrics/export/push/http_client.h"
-#include "metrics/export/server/web_server.h"
+#include "metrics/push/http_client.h"
+#include "metrics/server/web_server.h"
 
 namespace steptare::reports {
 namespace {

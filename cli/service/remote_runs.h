@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "metrics/findings/overview.h"
+#include "job/overview.h"
 
 namespace steptare::reports {
 

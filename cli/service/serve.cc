@@ -3,14 +3,14 @@
 #include <csignal>
 #include <future>
 
+#include "base/process/environment.h"
+#include "base/process/settings.h"
 #include "cli/service/runs.h"
 #include "cli/service/webhook.h"
-#include "metrics/export/server/routes.h"
-#include "metrics/export/server/web_server.h"
-#include "metrics/page/page.h"
-#include "metrics/process/environment.h"
-#include "metrics/process/settings.h"
-#include "steptare/metrics_text.h"
+#include "metrics/metrics_text.h"
+#include "metrics/server/routes.h"
+#include "metrics/server/web_server.h"
+#include "views/page/page.h"
 
 namespace steptare::reports {
 namespace {

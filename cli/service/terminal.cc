@@ -8,7 +8,7 @@
 #include <array>
 #include <csignal>
 
-#include "metrics/process/environment.h"
+#include "base/process/environment.h"
 
 namespace steptare::reports {
 namespace {

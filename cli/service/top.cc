@@ -6,13 +6,13 @@
 #include <iostream>
 #include <sstream>
 
+#include "base/process/environment.h"
 #include "cli/service/remote_runs.h"
 #include "cli/service/runs.h"
 #include "cli/service/serve.h"
 #include "cli/service/terminal.h"
-#include "metrics/page/page.h"
-#include "metrics/process/environment.h"
-#include "metrics/snapshot/table.h"
+#include "views/page/page.h"
+#include "views/table.h"
 
 namespace steptare::reports {
 namespace {

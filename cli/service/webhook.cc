@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "metrics/export/push/http_client.h"
-#include "metrics/snapshot/endings.h"
-#include "metrics/text/json_writer.h"
+#include "account/snapshot/json_writer.h"
+#include "job/endings.h"
+#include "metrics/push/http_client.h"
 
 namespace steptare::reports {
 namespace {

@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "cli/choose_job.h"
-#include "metrics/findings/overview.h"
+#include "job/overview.h"
 
 namespace steptare::reports {
 

@@ -8,9 +8,9 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "base/text/text.h"
 #include "python/binding/binding.h"
 #include "python/binding/callbacks.h"
-#include "steptare/text.h"
 #include "toolkit/bench/driver.h"
 #include "toolkit/bench/job.h"
 #include "toolkit/bench/plan.h"

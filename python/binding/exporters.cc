@@ -3,11 +3,11 @@
 
 #include <cmath>
 
-#include "metrics/log/records.h"
+#include "base/text/text.h"
+#include "job/log/records.h"
 #include "python/binding/binding.h"
 #include "steptare/run_log.h"
-#include "steptare/socket_store.h"
-#include "steptare/text.h"
+#include "trainer/ranks/socket_store.h"
 #include "trainer/ranks/workers.h"
 
 namespace steptare::python {

@@ -6,8 +6,8 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "metrics/findings/rules/rules.h"
-#include "metrics/snapshot/fields.h"
+#include "account/snapshot/fields.h"
+#include "job/findings/rules.h"
 #include "python/binding/binding.h"
 #include "steptare/world_table.h"
 

@@ -8,9 +8,9 @@
 #include <cmath>
 #include <stdexcept>
 
+#include "base/text/text.h"
 #include "python/binding/binding.h"
 #include "python/binding/callbacks.h"
-#include "steptare/text.h"
 
 namespace steptare::python {
 namespace {

@@ -10,7 +10,7 @@
 #include <system_error>
 #include <thread>
 
-#include "metrics/process/replace_file.h"
+#include "base/process/replace_file.h"
 #include "python/binding/binding.h"
 #include "python/binding/dlpack.h"
 #include "toolkit/state/host_copy.h"

@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <fstream>
 
-#include "metrics/process/settings.h"
-#include "metrics/snapshot/headline.h"
-#include "metrics/text/json_writer.h"
+#include "account/snapshot/headline.h"
+#include "account/snapshot/json_writer.h"
+#include "base/process/settings.h"
+#include "base/text/text.h"
 #include "python/binding/binding.h"
-#include "steptare/text.h"
 #include "trainer/stacks/stack_reader.h"
 #include "trainer/stalls/watchdog.h"
 

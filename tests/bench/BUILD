@@ -30,7 +30,7 @@ steptare_benchmark(
         ":targets",
         "//compile:torchscript",
         "//examples:demo_model",
-        "//metrics/export/server",
+        "//metrics/server",
         "//trainer/exporters",
     ],
 )
@@ -43,7 +43,7 @@ steptare_benchmark(
     ],
     deps = [
         ":targets",
-        "//metrics/export/server",
+        "//metrics/server",
         "//trainer:run",
         "@steptare_benchmark",
         "@steptare_prometheus_pull",

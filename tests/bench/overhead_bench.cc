@@ -9,7 +9,7 @@
 #include <sstream>
 
 #include "examples/demo_model.h"
-#include "metrics/export/server/listen_address.h"
+#include "metrics/server/listen_address.h"
 #include "steptare/exporters.h"
 #include "steptare/torchscript_watch.h"
 #include "tests/bench/scraper.h"

@@ -11,7 +11,7 @@
 #include <map>
 #include <ranges>
 
-#include "metrics/export/server/listen_address.h"
+#include "metrics/server/listen_address.h"
 #include "steptare/prometheus_server.h"
 #include "steptare/run.h"
 #include "tests/bench/scraper.h"

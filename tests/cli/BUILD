@@ -4,7 +4,7 @@ load("//tools/bazel:defs.bzl", "steptare_binary", "steptare_test")
 filegroup(
     name = "version1",
     srcs = glob(["version1/*.jsonl"]),
-    visibility = ["//tests/metrics/log:__pkg__"],
+    visibility = ["//tests/job/log:__pkg__"],
 )
 
 steptare_binary(
@@ -12,7 +12,7 @@ steptare_binary(
     testonly = True,
     srcs = ["scripted_run.cc"],
     deps = [
-        "//metrics/log",
+        "//job/log",
         "//trainer:run",
     ],
 )
@@ -24,6 +24,6 @@ steptare_test(
     tags = ["notsan"],  # It has one thread.
     deps = [
         "//cli:commands",
-        "//tests/metrics/log:scratch",
+        "//tests/job/log:scratch",
     ],
 )

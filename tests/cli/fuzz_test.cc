@@ -4,12 +4,12 @@
 #include <random>
 
 #include "cli/backfill.h"
-#include "cli/compare.h"
 #include "cli/read_figures.h"
 #include "cli/trace.h"
-#include "metrics/page/page.h"
-#include "metrics/page/report.h"
-#include "tests/metrics/log/scratch.h"
+#include "tests/job/log/scratch.h"
+#include "views/compare_text.h"
+#include "views/page/page.h"
+#include "views/report.h"
 
 namespace steptare::test {
 namespace {

@@ -46,7 +46,7 @@ def test_the_manual_has_every_key_of_the_log_and_an_example_that_opens(logs, com
     records = logs.records(VERSION_1 / "every_key.jsonl")
     keys = {key for record in [*records, *records[-1]["prefixes"]] for key in record} - {"type"}
     keys |= {"lean", "parent_pid", "next_part_ns"}  # The sample is older than these.
-    fields = (Path(__file__).parents[2] / "metrics/snapshot/fields.h").read_text()
+    fields = (Path(__file__).parents[2] / "account/snapshot/fields.h").read_text()
     keys |= set(re.findall(r'Field{&(?:Snapshot|PrefixTotals)::\w+, "(\w+)"', fields)) - {"finished"}  # It is `end`.
     tables = manual.partition("### `header`")[2].partition("\n## ")[0]
     assert set(re.findall(r"`(\w+)`", "".join(re.findall(r"^\| [^|]+", tables, re.M)))) == keys

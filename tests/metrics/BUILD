@@ -9,5 +9,5 @@ steptare_test(
 steptare_binary(
     name = "list_metrics",
     srcs = ["list_metrics.cc"],
-    deps = ["//metrics:account"],
+    deps = ["//metrics"],
 )

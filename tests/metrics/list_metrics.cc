@@ -2,7 +2,7 @@
 #include <array>
 #include <iostream>
 
-#include "steptare/metric_families.h"
+#include "metrics/metric_families.h"
 
 int main() {
   constexpr std::array kTypes = {"counter", "gauge", "histogram"};

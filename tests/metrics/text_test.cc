@@ -3,8 +3,8 @@
 #include <locale>
 #include <sstream>
 
-#include "steptare/metric_families.h"
-#include "steptare/text.h"
+#include "base/text/text.h"
+#include "metrics/metric_families.h"
 #include "tests/support/manual_run.h"
 
 namespace steptare {

@@ -1,4 +1,4 @@
-"""What is recorded, served or pickled by default holds no secret. The rules are in tests/metrics/process."""
+"""What is recorded, served or pickled by default holds no secret. The rules are in tests/base."""
 
 import base64
 import copy

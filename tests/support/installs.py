@@ -13,7 +13,7 @@ from servers import get, running
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLES = ROOT / "examples/install"
 PREFIX = Path(os.environ["STEPTARE_PREFIX"])
-VERSION = re.search(r'kVersion = "(.*)"', (ROOT / "metrics/include/steptare/version.h").read_text())[1]
+VERSION = re.search(r'kVersion = "(.*)"', (ROOT / "base/include/steptare/version.h").read_text())[1]
 BARE = {"PATH": "/usr/bin:/bin", "PIP_CONFIG_FILE": os.devnull}
 
 

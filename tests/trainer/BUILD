@@ -7,7 +7,7 @@ steptare_test(
         exclude = ["allocation_test.cc"],
     ),
     deps = [
-        "//metrics:account",
+        "//account",
         "//tests/support:manual_run",
         "//trainer/inference",
     ],

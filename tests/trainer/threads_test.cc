@@ -6,8 +6,8 @@
 #include <future>
 #include <thread>
 
-#include "metrics/export/progress.h"
 #include "tests/support/manual_run.h"
+#include "views/progress.h"
 
 namespace steptare {
 namespace {

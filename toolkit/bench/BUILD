@@ -13,7 +13,7 @@ steptare_library(
     name = "cases",
     without = _WITH_TORCH + ["include/steptare/module_bench.h"],
     deps = [
-        "//metrics:snapshot",
+        "//account:snapshot",
         "//trainer:run",
     ],
 )
@@ -27,7 +27,7 @@ steptare_library(
     deps = [
         ":cases",
         "//compile:torchscript",
-        "//metrics/log",
+        "//job/log",
         "//trainer/device",
         "@steptare_libtorch",
     ],

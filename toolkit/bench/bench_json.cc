@@ -1,7 +1,7 @@
 // The report as JSON, which users store: docs/benchmark.md.
 #include <ranges>
 
-#include "metrics/text/json_writer.h"
+#include "account/snapshot/json_writer.h"
 #include "steptare/bench_report.h"
 
 namespace steptare {

@@ -4,8 +4,8 @@
 #include <ostream>
 #include <set>
 
-#include "metrics/snapshot/table.h"
-#include "metrics/text/wording.h"
+#include "base/text/wording.h"
+#include "views/table.h"
 
 namespace steptare {
 namespace {

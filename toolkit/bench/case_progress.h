@@ -8,8 +8,8 @@
 #include <sstream>
 #include <string>
 
+#include "base/text/text.h"
 #include "steptare/bench_report.h"
-#include "steptare/text.h"
 
 namespace steptare::internal {
 

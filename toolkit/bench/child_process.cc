@@ -10,7 +10,7 @@
 #include <cstring>
 #include <system_error>
 
-#include "metrics/process/environment.h"
+#include "base/process/environment.h"
 
 namespace steptare::internal {
 namespace {

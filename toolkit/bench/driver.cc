@@ -12,7 +12,7 @@
 #include <system_error>
 #include <thread>
 
-#include "steptare/text.h"
+#include "base/text/text.h"
 #include "toolkit/bench/case_progress.h"
 #include "toolkit/bench/figures.h"
 #include "toolkit/bench/job.h"

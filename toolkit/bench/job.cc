@@ -6,9 +6,9 @@
 #include <sstream>
 #include <stdexcept>
 
-#include "metrics/process/replace_file.h"
-#include "metrics/text/wire.h"
-#include "steptare/text.h"
+#include "account/snapshot/wire.h"
+#include "base/process/replace_file.h"
+#include "base/text/text.h"
 
 namespace steptare {
 

@@ -13,7 +13,7 @@ steptare_library(
         "include/steptare/census.h",
         "name_pattern.h",
     ],
-    deps = ["//metrics:snapshot"],
+    deps = ["//account:snapshot"],
 )
 
 steptare_library(
@@ -26,7 +26,7 @@ steptare_library(
     torch = True,
     deps = [
         ":text",
-        "//metrics:snapshot",
+        "//account:snapshot",
         "//trainer:run",
         "@steptare_libtorch",
     ],

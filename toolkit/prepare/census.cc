@@ -4,7 +4,7 @@
 #include <array>
 #include <ostream>
 
-#include "steptare/text.h"
+#include "base/text/text.h"
 
 namespace steptare {
 namespace {

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <tuple>
 
-#include "steptare/text.h"
+#include "base/text/text.h"
 
 namespace steptare {
 namespace {

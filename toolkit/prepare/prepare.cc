@@ -12,8 +12,8 @@
 #include <ostream>
 #include <stdexcept>
 
+#include "base/text/text.h"
 #include "steptare/run.h"
-#include "steptare/text.h"
 #include "toolkit/prepare/name_pattern.h"
 
 namespace steptare {

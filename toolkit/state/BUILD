@@ -15,7 +15,7 @@ steptare_library(
         "host_copy.h",
         "slabs.h",
     ],
-    deps = ["//metrics:snapshot"],
+    deps = ["//account:snapshot"],
 )
 
 steptare_library(
@@ -30,7 +30,7 @@ steptare_library(
     torch = True,
     deps = [
         ":bytes",
-        "//metrics:snapshot",
+        "//account:snapshot",
         "//trainer:run",
         "@steptare_libtorch",
     ],

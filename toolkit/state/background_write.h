@@ -9,7 +9,7 @@
 #include <future>
 #include <thread>
 
-#include "metrics/process/blocked_signals.h"
+#include "base/process/blocked_signals.h"
 
 namespace steptare::internal {
 

@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "metrics/process/replace_file.h"
+#include "base/process/replace_file.h"
 #include "steptare/logging.h"
 #include "steptare/run.h"
 #include "toolkit/state/background_write.h"

@@ -1,4 +1,5 @@
-# The layers: cli, python -> toolkit -> trainer -> compile -> metrics. Users depend on the root's aliases.
+# The layers: cli, python -> toolkit -> trainer -> metrics -> views -> job -> account -> base, with compile beside job.
+# Users depend on the root's aliases.
 
 package_group(
     name = "above_toolkit",
@@ -27,13 +28,40 @@ package_group(
 
 package_group(
     name = "above_metrics",
-    includes = [":above_compile"],
+    includes = [":above_trainer"],
     packages = ["//metrics/..."],
+)
+
+package_group(
+    name = "above_views",
+    includes = [":above_metrics"],
+    packages = ["//views/..."],
+)
+
+package_group(
+    name = "above_job",
+    includes = [":above_views"],
+    packages = ["//job/..."],
+)
+
+package_group(
+    name = "above_account",
+    includes = [
+        ":above_compile",
+        ":above_job",
+    ],
+    packages = ["//account/..."],
+)
+
+package_group(
+    name = "above_base",
+    includes = [":above_account"],
+    packages = ["//base/..."],
 )
 
 # .bazelrc sets this, so no other workspace has it.
 config_setting(
     name = "checkout",
     define_values = {"steptare_checkout": "1"},
-    visibility = [":above_metrics"],
+    visibility = [":above_base"],
 )

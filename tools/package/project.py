@@ -10,7 +10,7 @@ HERE = ROOT / "tools/package"
 
 
 def version() -> str:
-    header = ROOT / "metrics/include/steptare/version.h"
+    header = ROOT / "base/include/steptare/version.h"
     found = re.search(r'kVersion = "(\d+\.\d+\.\d+)"', header.read_text(encoding="utf-8"))
     if not found:
         raise ValueError(f"{header} holds no kVersion of the form 1.2.3")

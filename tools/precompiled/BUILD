@@ -4,5 +4,5 @@ precompiled_header(
     name = "libtorch",
     src = "libtorch.h",
     dep = "@steptare_libtorch",
-    visibility = ["//tools/bazel:above_metrics"],
+    visibility = ["//tools/bazel:above_base"],
 )

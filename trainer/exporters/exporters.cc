@@ -2,14 +2,14 @@
 
 #include <stdexcept>
 
-#include "metrics/export/server/web_server.h"
-#include "metrics/process/settings.h"
+#include "base/process/settings.h"
+#include "base/text/text.h"
+#include "metrics/server/web_server.h"
 #include "steptare/logging.h"
 #include "steptare/pushgateway.h"
-#include "steptare/rank_merge.h"
 #include "steptare/run_log.h"
-#include "steptare/text.h"
 #include "steptare/textfile.h"
+#include "trainer/ranks/rank_merge.h"
 
 namespace steptare {
 namespace {

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "metrics/account/account.h"
+#include "account/account.h"
 
 namespace steptare::internal {
 

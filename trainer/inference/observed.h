@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "metrics/account/ledger.h"
+#include "account/ledger/ledger.h"
 #include "steptare/device.h"
 
 namespace steptare::internal {

@@ -11,8 +11,8 @@ steptare_library(
         "workers.h",
     ],
     deps = [
-        "//metrics:account",
-        "//metrics/world",
+        "//account",
+        "//job",
     ],
 )
 
@@ -21,8 +21,8 @@ steptare_library(
     srcs = ["workers.cc"],
     hdrs = ["workers.h"],
     deps = [
-        "//metrics/world",
         "//trainer:run",
+        "//views",
     ],
 )
 

@@ -4,7 +4,7 @@
 #include <iterator>
 #include <utility>
 
-#include "metrics/process/environment.h"
+#include "base/process/environment.h"
 
 namespace steptare::internal {
 namespace {

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "job/ranks/world_merger.h"
 #include "steptare/store.h"
-#include "steptare/world_merger.h"
 #include "trainer/ranks/report.h"
 
 namespace steptare::internal {

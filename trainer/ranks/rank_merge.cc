@@ -1,4 +1,4 @@
-#include "steptare/rank_merge.h"
+#include "trainer/ranks/rank_merge.h"
 
 #include <algorithm>
 #include <exception>
@@ -9,10 +9,10 @@
 #include <thread>
 #include <utility>
 
-#include "metrics/process/environment.h"
-#include "metrics/process/replace_file.h"
+#include "base/process/environment.h"
+#include "base/process/replace_file.h"
+#include "base/text/text.h"
 #include "steptare/logging.h"
-#include "steptare/text.h"
 #include "trainer/ranks/collector.h"
 #include "trainer/ranks/targets_file.h"
 

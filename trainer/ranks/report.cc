@@ -5,8 +5,8 @@
 #include <stdexcept>
 #include <tuple>
 
-#include "metrics/account/limits.h"
-#include "metrics/text/wire.h"
+#include "account/ledger/limits.h"
+#include "account/snapshot/wire.h"
 
 namespace steptare::internal {
 namespace {

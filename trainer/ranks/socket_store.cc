@@ -1,4 +1,4 @@
-#include "steptare/socket_store.h"
+#include "trainer/ranks/socket_store.h"
 
 #include <poll.h>
 #include <sys/socket.h>
@@ -10,7 +10,7 @@
 #include <cstring>
 #include <utility>
 
-#include "metrics/process/descriptor.h"
+#include "base/process/descriptor.h"
 
 namespace steptare {
 namespace {

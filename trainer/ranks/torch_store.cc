@@ -7,8 +7,8 @@
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 #include <unordered_set>
 
-#include "metrics/process/environment.h"
-#include "steptare/text.h"
+#include "base/process/environment.h"
+#include "base/text/text.h"
 
 namespace steptare {
 namespace {

@@ -8,10 +8,10 @@
 #include <sstream>
 #include <tuple>
 
-#include "metrics/process/replace_file.h"
-#include "metrics/snapshot/table.h"
-#include "metrics/text/wire.h"
-#include "steptare/world_merger.h"
+#include "account/snapshot/headline.h"
+#include "account/snapshot/wire.h"
+#include "base/process/replace_file.h"
+#include "job/ranks/world_merger.h"
 
 namespace steptare::internal {
 namespace {
@@ -181,7 +181,7 @@ WorldView Sum(const std::vector<Group>& groups, Duration wall) {
   const auto trains = [](const Group& group) {
     return group.view.job.global_step > group.view.job.first_step;
   };
-  job.gauges[std::string(kWorkersSummed)] =
+  job.gauges[std::string(reports::kWorkersSummed)] =
       static_cast<double>(std::ranges::count_if(groups, trains));
   job.wall = std::max(wall, booked);
   job.prefixes[0].gross = job.prefixes[0].time[Category::kOther] = job.wall - booked;

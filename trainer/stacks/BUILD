@@ -6,5 +6,5 @@ steptare_library(
     implementation_deps = ["@steptare_libunwind"],
     linkopts = ["-ldl"],
     visibility = ["//tools/bazel:above_trainer"],
-    deps = ["//metrics:snapshot"],
+    deps = ["//account:snapshot"],
 )

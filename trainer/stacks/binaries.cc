@@ -5,8 +5,8 @@
 #include <filesystem>
 #include <utility>
 
-#include "metrics/process/environment.h"
-#include "metrics/process/proc.h"
+#include "base/process/environment.h"
+#include "base/process/proc.h"
 
 namespace steptare::internal {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "metrics/process/secrets.h"
-#include "steptare/text.h"
+#include "base/process/secrets.h"
+#include "base/text/text.h"
 #include "trainer/stacks/stack_reader.h"
 
 namespace steptare::internal {

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <system_error>
 
-#include "metrics/process/proc.h"
+#include "base/process/proc.h"
 
 namespace steptare::internal {
 

@@ -10,7 +10,7 @@
 #include <string>
 #include <unordered_map>
 
-#include "metrics/process/descriptor.h"
+#include "base/process/descriptor.h"
 
 namespace steptare::internal {
 

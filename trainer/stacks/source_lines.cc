@@ -8,9 +8,9 @@
 
 #include <csignal>
 
-#include "metrics/process/blocked_signals.h"
-#include "metrics/process/environment.h"
-#include "metrics/process/proc.h"
+#include "base/process/blocked_signals.h"
+#include "base/process/environment.h"
+#include "base/process/proc.h"
 
 namespace steptare::internal {
 namespace {

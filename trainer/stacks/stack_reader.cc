@@ -4,8 +4,8 @@
 
 #include <memory>
 
-#include "metrics/process/own_thread.h"
-#include "metrics/process/proc.h"
+#include "base/process/own_thread.h"
+#include "base/process/proc.h"
 #include "trainer/stacks/source_lines.h"
 
 namespace steptare::internal {

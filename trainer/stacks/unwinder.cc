@@ -3,9 +3,9 @@
 #include <dlfcn.h>
 #include <libunwind.h>
 
-#include "metrics/process/environment.h"
-#include "metrics/process/fork_guard.h"
-#include "metrics/process/proc.h"
+#include "base/process/environment.h"
+#include "base/process/fork_guard.h"
+#include "base/process/proc.h"
 #include "trainer/stacks/processor.h"
 
 namespace steptare::internal {

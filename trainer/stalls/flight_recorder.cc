@@ -2,9 +2,9 @@
 
 #include <memory>
 
+#include "base/process/fork_guard.h"
+#include "base/process/proc.h"
 #include "compile/got_patch.h"
-#include "metrics/process/fork_guard.h"
-#include "metrics/process/proc.h"
 
 namespace steptare::internal {
 

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "metrics/process/own_thread.h"
+#include "base/process/own_thread.h"
 
 namespace steptare::internal {
 

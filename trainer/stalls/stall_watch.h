@@ -8,7 +8,7 @@
 
 #include <optional>
 
-#include "metrics/account/ledger.h"
+#include "account/ledger/ledger.h"
 #include "trainer/stalls/flight_recorder.h"
 #include "trainer/stalls/stall_rule.h"
 

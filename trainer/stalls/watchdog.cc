@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "metrics/snapshot/endings.h"
-#include "metrics/text/wording.h"
+#include "base/text/wording.h"
+#include "job/endings.h"
 #include "steptare/logging.h"
 #include "steptare/snapshot_source.h"
+#include "trainer/endings/exits.h"
 #include "trainer/stacks/locate.h"
 #include "trainer/stacks/stack_reader.h"
-#include "trainer/watchers/exits.h"
 
 namespace steptare::internal {
 namespace {

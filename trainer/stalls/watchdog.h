@@ -5,9 +5,9 @@
 #include <atomic>
 #include <memory>
 
-#include "metrics/account/account.h"
-#include "metrics/process/own_thread.h"
-#include "metrics/process/proc.h"
+#include "account/account.h"
+#include "base/process/own_thread.h"
+#include "base/process/proc.h"
 #include "steptare/exporter.h"
 #include "trainer/stalls/stall_watch.h"
 

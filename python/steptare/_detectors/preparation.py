@@ -7,9 +7,9 @@ from typing import Any
 
 from steptare import _core
 from steptare._hooks import faults, imports, tracing
-from steptare._hooks.watchers import Watchers
+from steptare._hooks.listeners import Listeners
 
-_watchers = Watchers()
+_listeners = Listeners()
 _wrapped: dict[tuple[object, str], Any] = {}
 # For each line that calls torch.compile, how many steps had ended by its last call. None once it has recurred.
 _lines: dict[tuple[CodeType, int], int | None] = {}
@@ -29,13 +29,13 @@ def _recurs(runs: list[_core.Run]) -> bool:
 
 
 def _wrap(owner: object, name: str) -> None:
-    if not _watchers.runs() or (owner, name) in _wrapped:
+    if not _listeners.runs() or (owner, name) in _wrapped:
         return
     original = getattr(owner, name)
 
     @faults.wraps(original)
     def wrapper(*arguments: Any, **options: Any) -> Any:
-        if tracing.active() or not (runs := _watchers.on_this_thread()) or (name == "compile" and _recurs(runs)):
+        if tracing.active() or not (runs := _listeners.on_this_thread()) or (name == "compile" and _recurs(runs)):
             return original(*arguments, **options)
         scopes = [run._preparing() for run in runs]
         try:
@@ -59,7 +59,7 @@ def _wrap_prepare_model(module: Any) -> None:
 def watch(run: _core.Run) -> Callable[[], object]:
     def stop() -> None:
         remove()
-        if _watchers.runs():
+        if _listeners.runs():
             return
         _lines.clear()
         for (owner, name), wrapper in tuple(_wrapped.items()):
@@ -68,7 +68,7 @@ def watch(run: _core.Run) -> Callable[[], object]:
                 _wrapped.pop((owner, name), None)
                 setattr(owner, name, wrapper.__wrapped__)
 
-    remove = _watchers.add(run)
+    remove = _listeners.add(run)
     imports.when_imported("torch", _wrap_compile)
     imports.when_imported("accelerate.accelerator", _wrap_prepare_model)
     return stop

@@ -15,14 +15,14 @@ from steptare._flops.shapes import Shapes, describe
 from steptare._hooks import compiled_functions, faults, imports
 from steptare._hooks.by_identity import ByIdentity
 from steptare._hooks.interception import warn
+from steptare._hooks.listeners import Listeners
 from steptare._hooks.taps import make_tap, never_called, take_up
-from steptare._hooks.watchers import Watchers
 
 # Counting stops once it has taken this many seconds, and this share of the time.
 _LEAST_BUDGET, _MOST_SHARE = 60, 0.05
 _REMEDY = "give the FLOPs with run.add(flops=n)"
 
-_watchers = Watchers()
+_listeners = Listeners()
 
 
 @dataclass(eq=False)
@@ -50,10 +50,10 @@ class _Calls:
         self._hidden: list[_Call] = []
         self._began = time.monotonic()
         self._spent = 0.0
-        calls = _watchers.control(make_tap(self._before, self._after, torch.nn.Module._wrapped_call_impl))
+        calls = _listeners.control(make_tap(self._before, self._after, torch.nn.Module._wrapped_call_impl))
         compiled_functions.watch(calls)
-        _watchers.control(make_tap(self._before_backward, never_called, torch.autograd.backward, torch.autograd.grad))
-        _watchers.control(make_tap(take_up, self._after_making, torch.optim.Optimizer.__init__))
+        _listeners.control(make_tap(self._before_backward, never_called, torch.autograd.backward, torch.autograd.grad))
+        _listeners.control(make_tap(take_up, self._after_making, torch.optim.Optimizer.__init__))
 
     def _after_making(self, token: object, result: object, error: object) -> None:
         """A new training may have another model in the same object."""
@@ -68,7 +68,7 @@ class _Calls:
     def _before(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call | bool | None:
         torch = self._torch
         is_module = function is torch.nn.Module._wrapped_call_impl
-        if not (runs := _watchers.on_this_thread()) or torch._C._is_tracing() or torch.compiler.is_compiling():
+        if not (runs := _listeners.on_this_thread()) or torch._C._is_tracing() or torch.compiler.is_compiling():
             return None
         # Checkpointing calls layers again inside backward.
         if torch._C._current_graph_task_id() != -1 or torch.is_inference_mode_enabled():
@@ -141,7 +141,7 @@ class _Calls:
         return value is None or isinstance(value, self._torch.Tensor | int | float | str)
 
     def _before_backward(self, function: object, args: object, kwargs: object) -> None:
-        if not (runs := _watchers.on_this_thread()):
+        if not (runs := _listeners.on_this_thread()):
             return
         calls = [*filter(None, (each() for each in self._open)), *self._hidden]
         self._open, self._hidden = [], []
@@ -165,4 +165,4 @@ def _install(torch: Any) -> None:
 
 def watch(run: _core.Run) -> Callable[[], object]:
     imports.when_imported("torch", _install)
-    return _watchers.add(run)
+    return _listeners.add(run)

@@ -10,14 +10,14 @@ from typing import Any
 
 from steptare import _core
 from steptare._hooks import imports
+from steptare._hooks.listeners import Listeners
 from steptare._hooks.taps import make_tap, never_called
-from steptare._hooks.watchers import Watchers
 
 _MOST_NODES = 50_000
 _PRODUCTS = ("Mm", "Addmm", "Bmm", "Baddbmm", "Linear", "ScaledDotProduct")
 _OF_CUDNN = ("Convolution", "CudnnRnn")
 
-_waiting = Watchers()
+_waiting = Listeners()
 
 
 def device_name(torch: Any, device: Any) -> str | None:

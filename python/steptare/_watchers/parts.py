@@ -9,8 +9,8 @@ from typing import Any
 from steptare import _core
 from steptare._hooks import compiled_functions
 from steptare._hooks.imports import when_imported
+from steptare._hooks.listeners import Listeners
 from steptare._hooks.taps import make_tap, never_called, take_up
-from steptare._hooks.watchers import Watchers
 
 _COLLECTIVES = [
     "all_reduce",
@@ -37,11 +37,11 @@ _COLLECTIVES = [
     "send",
 ]
 
-_watchers = Watchers()
+_listeners = Listeners()
 
 
 def watch(run: _core.Run) -> Callable[[], None]:
-    remove = _watchers.add(run)
+    remove = _listeners.add(run)
     run._find_parts(True)
     if _core.on_collection not in gc.callbacks:
         gc.callbacks.append(_core.on_collection)
@@ -49,7 +49,7 @@ def watch(run: _core.Run) -> Callable[[], None]:
 
     def stop() -> None:
         remove()
-        if not _watchers.runs() and _core.on_collection in gc.callbacks:
+        if not _listeners.runs() and _core.on_collection in gc.callbacks:
             gc.callbacks.remove(_core.on_collection)
 
     return stop
@@ -65,7 +65,7 @@ def optimizer_steps(kind: type) -> Iterator[object]:
 
 @functools.cache
 def _watch_torch(torch: Any) -> None:
-    taps = {name: _watchers.control(tap) for name, tap in _core.make_part_taps().items()}
+    taps = {name: _listeners.control(tap) for name, tap in _core.make_part_taps().items()}
     taps["model"].attach(torch.nn.Module._wrapped_call_impl)
     compiled_functions.watch(taps["model"])
     taps["backward"].attach(torch.autograd.backward)

@@ -12,13 +12,13 @@ from typing import Any
 from steptare import _core
 from steptare._hooks import stored
 from steptare._hooks.imports import when_imported
+from steptare._hooks.listeners import Listeners
 from steptare._hooks.taps import make_tap, never_called, take_up
-from steptare._hooks.watchers import Watchers
 from steptare._watchers.parts import optimizer_steps
 
 _PACKAGES = ("torch", "jax", "keras", "transformers", "lightning", "pytorch_lightning", "triton")
 
-_watchers = Watchers()
+_listeners = Listeners()
 # The keys that each run has been told, since the first of a kind holds.
 _told = weakref.WeakKeyDictionary[Any, set[str]]()
 
@@ -44,7 +44,7 @@ def _checksum(path: str) -> str | None:
 
 
 def watch(run: _core.Run) -> Callable[[], None]:
-    remove = _watchers.add(run)
+    remove = _listeners.add(run)
     when_imported("torch", _watch_torch)
     return remove
 
@@ -67,7 +67,7 @@ class _Taps:
         optimizer = torch.optim.Optimizer
         self._watch_steps(optimizer)
         make_tap(take_up, lambda args, *_: self._watch_steps(type(args[0])), optimizer.__init__)
-        _watchers.control(make_tap(self._before_pass, never_called, torch.utils.data.DataLoader.__iter__))
+        _listeners.control(make_tap(self._before_pass, never_called, torch.utils.data.DataLoader.__iter__))
 
     @staticmethod
     @functools.cache
@@ -90,7 +90,7 @@ class _Taps:
         device = weights[0].device if weights else None
         if device is not None and device.type in ("cuda", "xpu"):
             device = getattr(self._torch, device.type).get_device_name(device)
-        for run in _watchers.runs():
+        for run in _listeners.runs():
             describe_process(run)
             _tell(run, "optimizer", f"{type(optimizer).__name__}({options})")
             _tell(run, "device", device)
@@ -98,7 +98,7 @@ class _Taps:
 
     def _before_pass(self, function: object, args: tuple[Any, ...], kwargs: object) -> None:
         loader = args[0]
-        for run in _watchers.on_this_thread():
+        for run in _listeners.on_this_thread():
             prefix = run._loader_prefix(self._torch.is_grad_enabled())
             _tell(run, f"{prefix}.num_workers", loader.num_workers)
             _tell(

@@ -2,13 +2,13 @@
 // each round every rank does 1,000 steps, evaluates and saves, and one of them compiles.
 #include <malloc.h>
 
-#include "steptare/metric_families.h"
-#include "steptare/rank_merge.h"
+#include "metrics/metric_families.h"
 #include "steptare/run.h"
 #include "steptare/torch_store.h"
 #include "tests/bench/ranks/store_server.h"
 #include "tests/bench/targets.h"
 #include "trainer/ranks/collector.h"
+#include "trainer/ranks/rank_merge.h"
 
 namespace steptare::bench {
 namespace {

@@ -4,5 +4,5 @@ steptare_binary(
     name = "every_series",
     srcs = ["every_series.cc"],
     tags = ["exec"],
-    deps = ["//metrics:exposition"],
+    deps = ["//metrics"],
 )

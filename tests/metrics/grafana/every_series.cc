@@ -1,7 +1,7 @@
 // Prints a scrape page on which every metric has a series, for test_names.py.
 #include <iostream>
 
-#include "steptare/metrics_text.h"
+#include "metrics/metrics_text.h"
 #include "steptare/world_view.h"
 
 int main() {

@@ -4,7 +4,7 @@ steptare_test(
     name = "server_test",
     srcs = ["server_test.cc"],
     deps = [
-        "//metrics/export/server",
+        "//metrics/server",
         "//tests/support:manual_run",
         "@steptare_prometheus_pull",
     ],

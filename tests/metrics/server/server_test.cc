@@ -10,7 +10,7 @@
 #include <random>
 #include <thread>
 
-#include "metrics/export/server/listen_address.h"
+#include "metrics/server/listen_address.h"
 #include "steptare/prometheus_adapter.h"
 #include "steptare/prometheus_server.h"
 #include "tests/support/manual_run.h"

@@ -10,7 +10,7 @@
 #include <thread>
 #include <vector>
 
-#include "metrics/process/replace_file.h"
+#include "base/process/replace_file.h"
 #include "tests/support/full_disk.h"
 #include "tests/toolkit/state/scratch.h"
 #include "toolkit/state/background_write.h"

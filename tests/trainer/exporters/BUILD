@@ -4,8 +4,8 @@ steptare_test(
     name = "exporters_test",
     srcs = glob(["*_test.cc"]),
     deps = [
-        "//metrics/export/push",
-        "//metrics/export/textfile",
+        "//metrics/push",
+        "//metrics/textfile",
         "//tests/support:full_disk",
         "//tests/support:manual_run",
         "//trainer/exporters",

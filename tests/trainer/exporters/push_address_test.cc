@@ -1,4 +1,4 @@
-#include "metrics/export/push/push_address.h"
+#include "metrics/push/push_address.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

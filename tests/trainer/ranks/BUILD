@@ -4,7 +4,7 @@ steptare_test(
     name = "ranks_test",
     srcs = ["ranks_test.cc"],
     deps = [
-        "//tests/metrics/world:manual_job",
+        "//tests/job/ranks:manual_job",
         "//trainer/exporters",
         "//trainer/ranks",
     ],

@@ -8,10 +8,10 @@
 #include <thread>
 
 #include "steptare/exporters.h"
-#include "steptare/rank_merge.h"
-#include "steptare/socket_store.h"
-#include "tests/metrics/world/manual_job.h"
+#include "tests/job/ranks/manual_job.h"
+#include "trainer/ranks/rank_merge.h"
 #include "trainer/ranks/report.h"
+#include "trainer/ranks/socket_store.h"
 #include "trainer/ranks/targets_file.h"
 
 namespace steptare::test {

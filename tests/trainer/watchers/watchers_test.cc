@@ -2,9 +2,9 @@
 #include <filesystem>
 #include <fstream>
 
-#include "metrics/process/proc.h"
+#include "base/process/proc.h"
 #include "tests/support/manual_run.h"
-#include "trainer/watchers/cgroup.h"
+#include "trainer/resources/cgroup.h"
 
 namespace steptare::internal {
 namespace {

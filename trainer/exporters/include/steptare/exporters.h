@@ -35,7 +35,7 @@ struct ExportersOptions {
   std::optional<Duration> textfile_interval;
   std::optional<bool> textfile_delete;
 
-  // See steptare/rank_merge.h. The store has no variable: by default it is DefaultStore().
+  // See trainer/ranks/rank_merge.h. The store has no variable: by default it is DefaultStore().
   std::optional<bool> merge_ranks;
   std::optional<Duration> merge_interval;
   std::optional<std::string> targets_file;

@@ -1,0 +1,252 @@
+// Recording: the owner's side of the account.
+#include "account/account.h"
+
+#include <utility>
+
+#include "account/snapshot/summary_keys.h"
+#include "steptare/logging.h"
+
+namespace steptare::internal {
+namespace {
+
+constexpr std::string_view kOverflowPrefix = "overflow";
+
+}  // namespace
+
+Account::Account(AccountOptions options)
+    : clock_(options.clock.get()), start_(ReadClock()), options_(std::move(options)) {
+  prefixes_.Add(kNoPrefix);
+  summary_names_.emplace_back(kNoPrefix);
+  ledger_.AddPrefix(/*advances_global_step=*/false);
+  ledger_.SetGlobalStep(options_.first_step);
+  backends_.Add("manual");
+  for (const char* part : kPartNames) part_names_.Add(part);
+  copy_.CopyFrom(ledger_);
+  latest_ = Describe();
+}
+
+void Account::Count(ErrorKind kind, std::int64_t times) noexcept {
+  errors_[static_cast<std::size_t>(kind)] += times;
+}
+
+void Account::LogFault(ErrorKind kind, const std::string& message) {
+  Log(LogLevel::kWarning, message + " (said once; counted as " + std::string(Name(kind)) + ")");
+}
+
+void Account::Take(const Piece& piece) {
+  QueuedPiece queued{piece, nullptr};
+  if (piece.category == static_cast<int>(Category::kCompile)) queued.details = std::move(details_);
+  if (pieces_.Room() > 0) {
+    pieces_.Push(std::move(queued));
+  } else {
+    Count(ErrorKind::kQueueOverflow);
+  }
+}
+
+int Account::PrefixIndex(std::string_view name) noexcept {
+  try {
+    if (name.empty()) {
+      Fault(ErrorKind::kBadName, [] { return "an empty prefix is booked as 'unnamed'"; });
+    }
+    if (const auto found = prefixes_.Find(name)) return *found;
+    const std::string& training = options_.global_step_prefix;
+    // The prefix that advances the global step has its room, however late it comes.
+    if (prefixes_.size() >= kMaxPrefixes - 2 && CleanName(name) != training) {
+      Fault(ErrorKind::kLimit, [&] {
+        return "prefix '" + CleanName(name) + "' is over the limit of " +
+               std::to_string(kMaxPrefixes - 3) + " prefixes, and is booked as 'overflow'";
+      });
+      name = kOverflowPrefix;
+      if (const auto found = prefixes_.Find(name)) return *found;
+    }
+    const std::string clean = CleanName(name);
+    std::string in_summary = clean;
+    int index = 0;
+    Change([&] {
+      if (const auto found = prefixes_.Find(name); found || prefixes_.size() == kMaxPrefixes) {
+        index = found.value_or(0);  // Another thread has just added one.
+        return;
+      }
+      in_summary = summary_names_.emplace_back(SummaryName(clean, summary_names_));
+      index = prefixes_.Add(name);
+      ledger_.AddPrefix(clean == options_.global_step_prefix);
+    });
+    if (in_summary != clean) {
+      Fault(ErrorKind::kSummaryKey, [&] {
+        return "the summary keys of prefix '" + clean +
+               "' would collide with another's, so it is '" + in_summary + "' there";
+      });
+    }
+    return index;
+  } catch (const std::bad_alloc&) {
+    Count(ErrorKind::kLimit);
+    return 0;
+  }
+}
+
+template <typename Opener>
+ScopeId Account::Open(Opener opener) noexcept {
+  ScopeId id = 0;
+  const bool allowed = Change([&] {
+    if (!ledger_.InLoopOrStep()) opener_ = ThisThread();
+    id = opener();
+  });
+  if (allowed && id == 0) {
+    Fault(ErrorKind::kLimit, [] {
+      return "a scope was ignored: at most " + std::to_string(kMaxDepth) + " can be open at once";
+    });
+  }
+  return id;
+}
+
+ScopeId Account::OpenPhase(std::string_view prefix) noexcept {
+  if (!Recording()) return 0;
+  const int index = PrefixIndex(prefix);
+  return Open([&] { return ledger_.OpenPhase(index, *this); });
+}
+
+ScopeId Account::OpenLoop(std::string_view prefix, std::int64_t batches_per_step) noexcept {
+  if (!Recording()) return 0;
+  const int index = PrefixIndex(prefix);
+  return Open([&] { return ledger_.OpenLoop(index, batches_per_step, *this); });
+}
+
+ScopeId Account::OpenStep() noexcept {
+  return Open([&] { return ledger_.OpenStep(*this); });
+}
+
+ScopeId Account::OpenCategory(Category category) noexcept {
+  return Open([&] { return ledger_.OpenCategory(category, *this); });
+}
+
+// Runs `action` with `id` as the innermost scope, unless that was closed with its parent.
+template <typename Action>
+void Account::Within(ScopeId id, Action action) noexcept {
+  if (!ledger_.IsOpen(id)) return;
+  bool left_open = false;
+  const auto change = [&] {
+    if (!ledger_.IsOpen(id)) return;
+    left_open = ledger_.CloseInside(id, *this);
+    action();
+  };
+  Change(change, id);
+  if (left_open) {
+    Fault(ErrorKind::kScopeOrder, [] {
+      return "a scope or loop was still open when the one around it ended, and was closed with it";
+    });
+  }
+}
+
+void Account::Close(ScopeId id, bool early) noexcept {
+  bool later = false;
+  if (!IsOwner() && !finished()) {
+    const Gate gate(*this);
+    later = gate && ledger_.IsOpen(id) && id != ledger_.Innermost();
+    if (later) ledger_.CloseLater(id);
+  }
+  if (!later) return Within(id, [&] { ledger_.CloseInnermost(early, *this); });
+  Fault(ErrorKind::kSecondThread, [] {
+    return "a scope or loop was closed while another thread had one open inside it, and lasts "
+           "until "
+           "that has ended";
+  });
+}
+
+void Account::BeginFetching(ScopeId loop) noexcept {
+  Within(loop, [&] { ledger_.BeginFetching(); });
+}
+
+void Account::BeginBodySlowly(ScopeId loop) noexcept {
+  Within(loop, [&] { ledger_.BeginBody(*this); });
+}
+
+void Account::EndBodySlowly(ScopeId loop) noexcept {
+  Within(loop, [&] { ledger_.EndBody(*this); });
+}
+
+void Account::AddSlowly(const Work& work) noexcept { AddTo({.prefix = -1}, work); }
+
+void Account::AddInferred(const Work& work) noexcept {
+  TryChange([&] {
+    const std::int64_t prefix = ledger_.prefix();
+    const bool has_steps = ledger_.InStep() || ledger_.inferring();
+    if (prefix != 0)
+      ledger_.AddTo({prefix, ledger_.Steps(prefix) + (has_steps ? 1 : 0), true}, AmountsOf(work));
+  });
+}
+
+std::optional<StepRef> Account::ClaimStep() noexcept {
+  std::optional<StepRef> step;
+  Change([&] { step = ledger_.ClaimStep(); });
+  return step;
+}
+
+// A negative prefix stands for the step that is current.
+void Account::AddTo(StepRef step, const Work& work) noexcept {
+  if (!Recording()) return;
+  const Amounts amounts = AmountsOf(work);
+  for (std::size_t kind = 0; kind < amounts.size(); ++kind) {
+    if (amounts[kind] >= 0 && amounts[kind] <= kMaxAmount) continue;
+    Fault(ErrorKind::kBadWork, [&] {
+      return "work with " + std::string(Name(kWorkKinds[kind])) + " = " + Shortest(amounts[kind]) +
+             " was dropped: amounts must be from 0 to " + Shortest(kMaxAmount);
+    });
+    return;
+  }
+  if (amounts == Amounts{}) return;
+  Change([&] {
+    if (step.prefix < 0) step = ledger_.ClaimStep();
+    ledger_.AddTo(step, amounts);
+  });
+  if (step.prefix == 0) {
+    Fault(ErrorKind::kWorkOutsidePhase, [] {
+      return "work was added outside every phase, so it has no rate: add it inside a loop or phase";
+    });
+  }
+}
+
+void Account::Record(std::string_view name, double value, std::optional<StepRef> of) noexcept {
+  if (!Recording()) return;
+  try {
+    if (name.empty()) {
+      Fault(ErrorKind::kBadName, [] { return "a scalar with no name is recorded as 'unnamed'"; });
+    }
+    const int group = of ? static_cast<int>(of->prefix) : prefix();
+    const bool stated = !of || !of->inferred;
+    if (const auto found = scalar_names_.Find(name, group)) {
+      if (!stated && scalars_stated_[*found]) return;
+      scalars_stated_[*found].store(stated, std::memory_order_relaxed);
+      scalars_[*found].store(value, std::memory_order_relaxed);
+    } else if (const int room = kMaxScalars + (name == "loss" ? kSpareScalars : 0);
+               scalar_names_.size() < room) {
+      Change([&] {
+        if (scalar_names_.size() >= room || scalar_names_.Find(name, group)) return;
+        scalars_[scalar_names_.size()] = value;
+        scalars_stated_[scalar_names_.size()] = stated;
+        scalar_names_.Add(name, group);
+      });
+    } else {
+      Fault(ErrorKind::kLimit, [&] {
+        return "scalar '" + CleanName(name) + "' was dropped: a run keeps at most " +
+               std::to_string(kMaxScalars);
+      });
+    }
+  } catch (const std::bad_alloc&) {
+    Count(ErrorKind::kLimit);
+  }
+}
+
+void Account::NoteDrain(Duration wait) noexcept {
+  if (IsOwner()) TryChange([&] { ledger_.NoteDrain(wait.count()); });
+}
+
+void Account::SetGlobalStep(std::int64_t step) noexcept {
+  Change([&] { ledger_.SetGlobalStep(step); });
+}
+
+void Account::AddDeviceTime(int prefix, Duration busy, Duration idle) {
+  device_time_[prefix].busy += busy.count();
+  device_time_[prefix].idle += idle.count();
+}
+
+}  // namespace steptare::internal

@@ -1,0 +1,81 @@
+// Turns: how the account passes from one thread to another.
+#include <pthread.h>
+
+#include <thread>
+
+#include "account/account.h"
+
+namespace steptare::internal {
+
+// A thread_local would expire before exit()'s handlers too.
+std::weak_ptr<void> Account::ThisThreadsLife() {
+  using Life = std::shared_ptr<char>;
+  static const pthread_key_t kKey = [] {
+    pthread_key_t key{};
+    pthread_key_create(&key, [](void* life) { delete static_cast<Life*>(life); });
+    return key;
+  }();
+  if (pthread_getspecific(kKey) == nullptr) pthread_setspecific(kKey, new Life(new char));
+  return *static_cast<Life*>(pthread_getspecific(kKey));
+}
+
+Account::Gate::Gate(Account& account) : account_(account) {
+  const void* holder = nullptr;
+  for (int tries = 0; passed_ && !account.gate_.compare_exchange_strong(holder, ThisThread());) {
+    passed_ =
+        std::exchange(holder, nullptr) != ThisThread() && !account.Forked() && ++tries < kPatience;
+    std::this_thread::sleep_for(kPause);
+  }
+}
+
+bool Account::Admit(ScopeId through) {
+  // Only the hot path locks without the gate, so this is a handler that has interrupted it.
+  if (sequence_.load(std::memory_order_relaxed) % 2 != 0) return false;
+  const bool unowned = owner_alive_.expired();
+  if (IsOwner() && !unowned) return true;
+  const bool invited = (through != 0 && through == ledger_.Innermost()) ||
+                       (serial_ && (through == kAnyScope || opener_ == ThisThread()));
+  if (!unowned && !invited && ledger_.InLoopOrStep()) return false;
+  try {
+    owner_alive_ = ThisThreadsLife();
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
+  owner_ = ThisThread();
+  owner_id_ =
+      gettid();  // Also for the same pointer, which a new thread takes over from an old one.
+  return true;
+}
+
+// Readers count the gate as locked, and taking it was a fence. So one that has extended the scope
+// that is about to end has seen the lock before the clock is read here.
+void Account::BeginChange() {
+  Lock();
+  const unsigned attention = attention_;
+  if ((attention & kSpansWaiting) != 0) DrainSpans();
+  ledger_.Advance(ReadClock() - start_);
+  if ((attention & kCopyWanted) != 0) {
+    handed_over_.CopyFrom(ledger_);
+    attention_ &= ~kCopyWanted;
+  }
+}
+
+bool Account::TakeOver(ScopeId through) noexcept {
+  const Gate gate(*this);
+  return gate && Admit(through);
+}
+
+bool Account::Refuse() noexcept {
+  if (finished()) return false;
+  Fault(ErrorKind::kSecondThread, [] {
+    return "a second thread tried to record while another was in a loop or step, and was ignored: "
+           "a run passes between threads only between those, or with its loop's iterator";
+  });
+  return false;
+}
+
+bool Account::OnLoopThread() const {
+  return IsOwner() || (creator_ == ThisThread() && ledger_.Innermost() == 0);
+}
+
+}  // namespace steptare::internal

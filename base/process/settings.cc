@@ -1,0 +1,100 @@
+#include "base/process/settings.h"
+
+#include <pwd.h>
+#include <unistd.h>
+
+#include <array>
+#include <stdexcept>
+#include <string_view>
+
+#include "base/process/environment.h"
+#include "base/text/text.h"
+
+namespace steptare::internal {
+namespace {
+
+std::string Lower(std::string text) {
+  for (char& character : text) {
+    if (character >= 'A' && character <= 'Z') character += 'a' - 'A';
+  }
+  return text;
+}
+
+std::string Trimmed(const std::string& text) {
+  constexpr const char* kSpace = " \t\r\n";
+  const std::size_t first = text.find_first_not_of(kSpace);
+  return first == text.npos ? "" : text.substr(first, text.find_last_not_of(kSpace) + 1 - first);
+}
+
+std::string WithHome(const std::string& path) {
+  if (!path.starts_with('~')) return path;
+  const std::size_t end = std::min(path.find('/'), path.size());
+  std::string home = end == 1 ? Variable("HOME") : "";
+  passwd entry{};
+  passwd* found = nullptr;
+  std::array<char, 4096> room{};
+  if (end > 1)
+    getpwnam_r(path.substr(1, end - 1).c_str(), &entry, room.data(), room.size(), &found);
+  if (end == 1 && home.empty()) getpwuid_r(getuid(), &entry, room.data(), room.size(), &found);
+  if (found != nullptr) home = found->pw_dir;
+  return home.empty() ? path : home + path.substr(end);
+}
+
+std::invalid_argument Refusal(const std::string& name, std::string_view value, const char* wanted) {
+  return std::invalid_argument(name + " is '" + Printable(ValidUtf8(value, 300)) + "': give " +
+                               wanted);
+}
+
+}  // namespace
+
+std::optional<std::string> TextSetting(const std::optional<std::string>& given,
+                                       const char* variable) {
+  if (given) return given;
+  std::string value = Trimmed(Variable(variable));
+  if (value.empty()) return std::nullopt;
+  return value;
+}
+
+std::string PlaceSetting(const std::optional<std::string>& given, const char* variable,
+                         bool is_path) {
+  std::string text = Trimmed(TextSetting(given, variable).value_or(""));
+  const std::string word = Lower(text);
+  // As an address, 0 is any free port.
+  if (word == "off" || word == "false" || word == "no" || word == "none" ||
+      (is_path && word == "0"))
+    return "";
+  if (!is_path) return text;
+  return WithHome(word.starts_with("file:///") ? text.substr(7) : text);
+}
+
+bool IsRemote(std::string_view path) {
+  // A path object has made one slash of the two.
+  const std::size_t colon = path.find(":/");
+  return colon != path.npos && colon > 1 && path.find('/') > colon;
+}
+
+std::optional<bool> FlagSetting(std::optional<bool> given, const char* variable) {
+  const std::optional<std::string> text = TextSetting({}, variable);
+  if (given || !text) return given;
+  const std::string word = Lower(*text);
+  if (word == "1" || word == "true" || word == "yes" || word == "on") return true;
+  if (word == "0" || word == "false" || word == "no" || word == "off") return false;
+  throw Refusal(variable, *text, "1 or 0");
+}
+
+std::optional<Duration> DurationSetting(std::optional<Duration> given, const char* variable) {
+  constexpr const char* kWanted = "a number of seconds from 0.001 to 86400";
+  const auto fits = [](double seconds) { return seconds >= 0.001 && seconds <= 86400; };
+  if (given) {
+    if (fits(Seconds(*given))) return given;
+    const std::string option = Lower(variable).substr(std::string_view("steptare_").size());
+    throw Refusal(option, Shortest(Seconds(*given)), kWanted);
+  }
+  const std::optional<std::string> text = TextSetting({}, variable);
+  if (!text) return std::nullopt;
+  const double seconds = ParseNumber<double>(*text).value_or(0);
+  if (!fits(seconds)) throw Refusal(variable, *text, kWanted);
+  return std::chrono::round<Duration>(std::chrono::duration<double>(seconds));
+}
+
+}  // namespace steptare::internal

@@ -1,0 +1,187 @@
+#include "job/compare.h"
+
+#include <algorithm>
+#include <cmath>
+#include <stdexcept>
+
+#include "job/endings.h"
+
+namespace steptare::reports {
+namespace {
+
+// Neighbouring steps are slow together, so the noise is taken between a few long batches of them.
+constexpr std::size_t kMaxBatches = 20;
+constexpr std::size_t kMinBatches = 4;
+
+// The standard error of a rate, as a share of it.
+struct Noise {
+  double error = 0;
+  double degrees_of_freedom = 0;
+  bool rough = false;
+};
+
+// By batch means, with the variance of a ratio of sums.
+Noise NoiseOfBatches(const std::vector<Stretch>& stretches) {
+  const std::size_t count = std::min(stretches.size(), kMaxBatches);
+  std::vector<double> amounts(count);
+  std::vector<double> seconds(count);
+  double all_amount = 0;
+  double all_seconds = 0;
+  for (std::size_t i = 0; i < stretches.size(); ++i) {
+    amounts[i * count / stretches.size()] += stretches[i].amount;
+    seconds[i * count / stretches.size()] += Seconds(stretches[i].net);
+    all_amount += stretches[i].amount;
+    all_seconds += Seconds(stretches[i].net);
+  }
+  double squares = 0;
+  for (std::size_t i = 0; i < count; ++i) {
+    squares += std::pow(amounts[i] / all_amount - seconds[i] / all_seconds, 2);
+  }
+  const auto n = static_cast<double>(count);
+  return {std::sqrt(squares * n / (n - 1)), n - 1};
+}
+
+// As if the steps were independent, and spread evenly within each bucket.
+std::optional<Noise> NoiseOfSteps(const PrefixTotals& prefix) {
+  double n = 0;
+  double sum = 0;
+  double squares = 0;
+  for (std::size_t i = 0; i < prefix.step_buckets.size(); ++i) {
+    const double low = i == 0 ? 0 : Seconds(kStepBounds[i - 1]);
+    const double high = i < kStepBounds.size() ? Seconds(kStepBounds[i]) : 2 * low;
+    const auto count = static_cast<double>(prefix.step_buckets[i]);
+    n += count;
+    sum += count * (low + high) / 2;
+    squares += count * (low * low + low * high + high * high) / 3;
+  }
+  if (n < 2) return std::nullopt;
+  const double mean = sum / n;
+  return Noise{std::sqrt((squares / n - mean * mean) / (n - 1)) / mean, n - 1, /*rough=*/true};
+}
+
+std::optional<Noise> NoiseOf(const JobFigures& job, const PrefixTotals& prefix,
+                             const Measure& measure) {
+  const std::vector<Stretch> stretches = job.Stretches(prefix.name, measure);
+  return stretches.size() >= kMinBatches ? NoiseOfBatches(stretches) : NoiseOfSteps(prefix);
+}
+
+// The 97.5 % point of Student's t. The series in 1/df is within 0.2 % from three degrees on.
+double StudentT(double df) {
+  if (df < 3) return df < 2 ? 12.706 : 4.303;
+  return 1.95996 + (2.37227 + (2.82250 + (2.55585 + 1.58953 / df) / df) / df) / df;
+}
+
+// On the logarithm of the ratio, with Welch's degrees of freedom.
+Interval IntervalOf(double ratio, const Noise& a, const Noise& b) {
+  const double variance = a.error * a.error + b.error * b.error;
+  if (variance < 1e-24) return {ratio, ratio};
+  const double df =
+      variance * variance /
+      (std::pow(a.error, 4) / a.degrees_of_freedom + std::pow(b.error, 4) / b.degrees_of_freedom);
+  const double factor = std::exp(StudentT(df + 1e-9) * std::sqrt(variance));
+  return {ratio / factor, ratio * factor};
+}
+
+const PrefixTotals& PrefixOf(const JobFigures& job, const char* which, const std::string& name) {
+  const PrefixTotals* prefix = job.total.Find(name);
+  if (prefix != nullptr && HeadlineMeasure(*prefix).Rate(*prefix)) return *prefix;
+  throw std::runtime_error(std::string("the ") + which + " run, '" + job.total.identity.run +
+                           "', has no rate for the prefix '" + name +
+                           "': a rate needs work or steps, and --prefix names another");
+}
+
+// The variance of the logarithm of a side's rates. Zero for one run.
+double Spread(const Side& side) {
+  double squares = 0;
+  for (const double rate : side.rates) squares += std::pow(std::log(rate / side.rate), 2);
+  return squares / std::max(static_cast<double>(side.rates.size()) - 1, 1.0);
+}
+
+Interval IntervalBetweenRuns(const Comparison& comparison) {
+  const auto base = static_cast<double>(comparison.base.rates.size());
+  const auto next = static_cast<double>(comparison.next.rates.size());
+  // A single run is taken to vary as those of the other side do.
+  if (std::min(base, next) == 1) {
+    const double variance =
+        (Spread(comparison.base) + Spread(comparison.next)) * (1 / base + 1 / next);
+    return IntervalOf(comparison.ratio, {std::sqrt(variance), base + next - 2}, {0, 1});
+  }
+  return IntervalOf(comparison.ratio, {std::sqrt(Spread(comparison.base) / base), base - 1},
+                    {std::sqrt(Spread(comparison.next) / next), next - 1});
+}
+
+Side SideOf(const std::vector<JobFigures>& jobs, const char* which, const std::string& prefix) {
+  Side side{.sum = {.name = prefix}, .setup = jobs.back().total.setup};
+  for (const JobFigures& job : jobs) {
+    side.sum += PrefixOf(job, which, prefix);
+    if (job.total.outcome != Outcome::kFinished)
+      side.unfinished.push_back(internal::OutcomeText(job.total.outcome, job.total.cause, ""));
+  }
+  return side;
+}
+
+// What repeats may differ in is left out.
+std::map<std::string, std::string> Essentials(const Snapshot& run) {
+  std::map<std::string, std::string> setup = run.setup;
+  std::string& arguments = setup["arguments"];
+  for (std::size_t at = 0; (at = arguments.find("seed", at)) != arguments.npos;) {
+    at += 4;
+    arguments.erase(
+        at, std::min(arguments.find_first_not_of(" =0123456789", at), arguments.size()) - at);
+  }
+  setup.erase("seed");
+  return setup;
+}
+
+}  // namespace
+
+bool AreRepeats(const Snapshot& one, const Snapshot& other) {
+  return one.identity == other.identity && Essentials(one) == Essentials(other);
+}
+
+Comparison Compare(const std::vector<JobFigures>& base, const std::vector<JobFigures>& next,
+                   std::string prefix, const std::string& unit) {
+  if (prefix.empty()) {
+    const PrefixTotals* main = MainPrefix(base.back().total);
+    prefix = main != nullptr ? main->name : base.back().total.global_step_prefix;
+  }
+  Comparison out{.base = SideOf(base, "base", prefix), .next = SideOf(next, "new", prefix)};
+  const std::vector<Measure> measures = Measures(out.base.sum);
+  const auto measure = std::ranges::find_if(measures, [&](const Measure& of) {
+    const auto has = [&](const JobFigures& job) {
+      return of.Rate(*job.total.Find(prefix)).has_value();
+    };
+    return (unit.empty() || unit == of.name()) && std::ranges::all_of(base, has) &&
+           std::ranges::all_of(next, has);
+  });
+  if (measure == measures.end()) {
+    std::string names;
+    for (const Measure& of : measures) names += (names.empty() ? "" : ", ") + of.name();
+    throw std::runtime_error("the two runs have no rate of " + (unit.empty() ? "any work" : unit) +
+                             " in common for the prefix '" + prefix +
+                             "'; for --unit, the base has " + names);
+  }
+  out.measure = *measure;
+  for (const auto& [side, jobs] : {std::pair(&out.base, &base), {&out.next, &next}}) {
+    double logarithms = 0;
+    for (const JobFigures& job : *jobs) {
+      side->rates.push_back(*measure->Rate(*job.total.Find(prefix)));
+      logarithms += std::log(side->rates.back() / side->rates.front());
+    }
+    side->rate = side->rates.front() * std::exp(logarithms / static_cast<double>(jobs->size()));
+  }
+  out.ratio = out.next.rate / out.base.rate;
+  if (out.HasRepeats()) {
+    out.interval = IntervalBetweenRuns(out);
+    return out;
+  }
+  const std::optional<Noise> base_noise = NoiseOf(base.back(), out.base.sum, *measure);
+  const std::optional<Noise> next_noise = NoiseOf(next.back(), out.next.sum, *measure);
+  if (base_noise && next_noise) {
+    out.interval = IntervalOf(out.ratio, *base_noise, *next_noise);
+    out.rough = base_noise->rough || next_noise->rough;
+  }
+  return out;
+}
+
+}  // namespace steptare::reports

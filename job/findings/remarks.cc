@@ -1,0 +1,175 @@
+#include "job/findings/remarks.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/text/wording.h"
+
+namespace steptare::reports {
+namespace {
+
+using Sentences = std::vector<std::string>;
+
+double Share(Duration part, Duration whole) {
+  return whole > Duration::zero() ? Seconds(part) / Seconds(whole) : 0;
+}
+
+Duration InAllPrefixes(const Snapshot& total, Category category) {
+  Duration time{};
+  for (const PrefixTotals& prefix : total.prefixes) time += prefix.time[category];
+  return time;
+}
+
+void OnCompiles(const JobFigures& job, Sentences& out) {
+  const Snapshot& total = job.total;
+  const Duration time = InAllPrefixes(total, Category::kCompile);
+  if (time > Duration::zero()) {
+    out.push_back("Compiling took " + ShortTime(time) + ", " + Percent(Share(time, total.wall)) +
+                  " of the wall time.");
+  }
+  const Recompiles recompiles = job.compiles.WorstRecompiles();
+  const std::string warm_up = " after warm-up (the first " + Count(kWarmUpSteps, "step") + ")";
+  if (recompiles.count > 0) {
+    const std::string reason = job.compiles.CommonestReason();
+    out.push_back(Count(recompiles.count, "recompile") + " came" + warm_up +
+                  (job.HasRanks() ? " on rank " + std::to_string(recompiles.rank) : "") +
+                  " and cost " + ShortTime(recompiles.time) + "." +
+                  (reason.empty() ? "" : " The commonest reason: " + ValidUtf8(reason, 240)));
+  } else if (time > Duration::zero() && !job.compiles.costliest().empty()) {
+    out.push_back("No recompile came" + warm_up + ".");
+  }
+  if (total.recompile_limit_reached) {
+    out.emplace_back("The recompile limit was reached, so some code ran uncompiled.");
+  }
+}
+
+void OnNetTime(const PrefixTotals& prefix, Sentences& out) {
+  const double other = Share(prefix.time[Category::kOther], prefix.Net());
+  if (other >= 0.1 && prefix.steps > 0 &&
+      prefix.time[Category::kOther] >= std::chrono::milliseconds(250)) {
+    out.push_back(prefix.name + " spent " + Percent(other) +
+                  " of its net time outside steps and fetches.");
+  }
+}
+
+void OnRate(const PrefixTotals& prefix, Sentences& out) {
+  const Measure measure = HeadlineMeasure(prefix);
+  const std::string unit = " " + measure.name() + "/s";
+  const double tare = Share(prefix.gross - prefix.Net(), prefix.gross);
+  if (tare >= 0.01) {
+    out.push_back(prefix.name + " ran at " + Rounded(*measure.Rate(prefix)) + unit +
+                  " net. A stopwatch shows " + Rounded(*measure.Rate(prefix, Basis::kGross)) +
+                  ", because " + Percent(tare) + " of its time was tare.");
+  }
+}
+
+// The kernel kills without a word, and the last reading is some seconds older than that.
+std::string MemoryHint(const JobFigures& job) {
+  const std::vector<Snapshot>& readings = job.attempts.back().readings;
+  const AmountByName& memory = readings.back().memory;
+  if (!memory.contains("available") || !memory.contains("limit")) return "";
+  const double left = memory.at("available");
+  double fall = 0;  // In 10 s.
+  if (readings.size() > 1 && readings.end()[-2].memory.contains("available")) {
+    const Snapshot& before = readings.end()[-2];
+    fall =
+        (before.memory.at("available") - left) * 10 / Seconds(readings.back().wall - before.wall);
+  }
+  if (left > std::max(memory.at("limit") / 10, fall)) return "";
+  return "Only " + Bytes(left) + " of its " + Bytes(memory.at("limit")) +
+         " of memory were left, so the kernel may have killed it for want of memory.";
+}
+
+void OnAttempts(const JobFigures& job, Sentences& out) {
+  if (job.attempts.size() > 1) {
+    out.push_back("The job had " + Count(std::ssize(job.attempts) - 1, "restart") +
+                  ": it was down for " + ShortTime(job.Downtime()) + " and repeated " +
+                  Count(job.RepeatedSteps(), "step") + ".");
+    const Goodput spent = job.Spent();
+    out.push_back("Of the " + ShortTime(spent.elapsed) + " that passed, " +
+                  Percent(Share(spent.lasting, spent.elapsed)) +
+                  " made lasting progress. Downtime cost " + ShortTime(spent.downtime) +
+                  ", start-up " + ShortTime(spent.startup) + " and repeated steps " +
+                  ShortTime(spent.repeated) + ".");
+  }
+  std::int64_t unlogged = std::max<std::int64_t>(0, job.total.first_step);
+  for (const AttemptFigures& attempt : job.attempts) unlogged += attempt.unlogged_steps;
+  if (unlogged > 0) {
+    out.push_back("The logs lack " + Count(unlogged, "step") +
+                  " from before a resume, which the totals leave out.");
+  }
+  const Snapshot& total = job.total;
+  if (total.outcome == Outcome::kRunning)
+    out.emplace_back("The log has no end: the job is still running.");
+  if (total.outcome == Outcome::kKilled) {
+    out.push_back("The log has no end, and its writer is gone: it was killed at global step " +
+                  Count(total.global_step) + " or soon after.");
+    if (const std::string hint = MemoryHint(job); !hint.empty()) out.push_back(hint);
+  }
+}
+
+void OnRanks(const JobFigures& job, Sentences& out) {
+  const WorldView* world = job.attempts.back().world.get();
+  if (world != nullptr && world->lagging_in_data_wait) {
+    out.push_back("Rank " + std::to_string(*world->lagging_in_data_wait) +
+                  " waits for data far longer than the others, and so holds them up.");
+  }
+  if (world != nullptr && world->lagging_in_compile) {
+    out.push_back("Rank " + std::to_string(*world->lagging_in_compile) +
+                  " compiles far longer than the others, and so holds them up.");
+  }
+  for (std::size_t i = 0; i < job.attempts.size(); ++i) {
+    world = job.attempts[i].world.get();
+    const int missing = world == nullptr ? 0 : world->Count(RankState::kMissing);
+    if (missing == 0) continue;
+    out.push_back("The logs of " + Count(missing) + " of " +
+                  Count(std::ssize(world->ranks), "rank") + " are missing" +
+                  (job.attempts.size() > 1 ? " in attempt " + std::to_string(i + 1) : "") +
+                  ", so the job's work and rates are too low.");
+  }
+}
+
+void OnTrust(const JobFigures& job, Sentences& out) {
+  const Snapshot& total = job.total;
+  for (const PrefixTotals& prefix : total.prefixes) {
+    for (const auto& [name, value] : prefix.scalars) {
+      if (!std::isfinite(value)) {
+        out.push_back("The last " + name + " of " + prefix.name + " is " + Shortest(value) + ".");
+      }
+    }
+  }
+  if (total.detectors.empty() && InAllPrefixes(total, Category::kCompile) == Duration::zero()) {
+    out.emplace_back("No compile detector was watching, so any compile counts as net time.");
+  }
+  for (const auto& [backend, quality] : total.detectors) {
+    if (quality == Quality::kExact) continue;
+    out.push_back("The detector " + backend + " was " + std::string(Name(quality)) +
+                  ", so compiles may be counted as net time.");
+  }
+  if (job.compiles.summed_pieces() > 0) {
+    out.push_back("The log has " + Count(job.compiles.summed_pieces(), "piece") +
+                  " of tare only as sums, having met its size limit or a full disk.");
+  }
+  if (const std::int64_t lost = total.errors[ErrorKind::kQueueOverflow]; lost > 0) {
+    out.push_back(
+        Count(lost, "event") +
+        " came too fast to be logged, so the list and the count of recompiles lack some.");
+  }
+}
+
+}  // namespace
+
+std::vector<std::string> Remarks(const JobFigures& job) {
+  Sentences out;
+  const Snapshot whole = Folded(job.total);
+  const PrefixTotals* main = MainPrefix(whole);
+  if (main != nullptr) OnRate(*main, out);
+  OnCompiles(job, out);
+  if (main != nullptr) OnNetTime(*main, out);
+  OnRanks(job, out);
+  OnAttempts(job, out);
+  OnTrust(job, out);
+  return out;
+}
+
+}  // namespace steptare::reports

@@ -1,0 +1,78 @@
+// All that the findings, the page and `compare` know of a job. A plain value.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "account/snapshot/headline.h"
+#include "job/compile_tally.h"
+#include "steptare/world_view.h"
+
+namespace steptare::reports {
+
+struct AttemptFigures {
+  internal::UnixTime start;
+  internal::UnixTime last_write;
+  // Since the attempt before fell silent.
+  Duration downtime{};
+  // Steps that an earlier attempt had done already, and those before it that no log shows.
+  std::int64_t repeated_steps = 0;
+  std::int64_t unlogged_steps = 0;
+  // The job's wall time at its start.
+  Duration offset{};
+  // Oldest first, a few hundred for the whole job, and never none.
+  std::vector<Snapshot> readings;
+  std::shared_ptr<const WorldView> world;  // Null for one rank.
+
+  const Snapshot& last() const { return readings.back(); }
+};
+
+// Between two readings, in the job's wall time.
+struct Stretch {
+  Duration start{};
+  Duration end{};
+  double amount = 0;
+  Duration net{};
+  Duration gross{};
+};
+
+// Compiles, checkpoints or stalls that began close together.
+struct Mark {
+  std::string kind;
+  Duration start{};
+  Duration longest{};
+  std::int64_t count = 1;
+};
+
+// The time from the first start to the last sign of life, over all attempts.
+struct Goodput {
+  Duration elapsed{};
+  Duration lasting{};  // The net time of the steps that were not done again.
+  Duration downtime{};
+  Duration startup{};  // Outside every phase, preparing, the first compiles and warm-up.
+  Duration repeated{};
+};
+
+struct JobFigures {
+  Snapshot total;
+  std::vector<AttemptFigures> attempts;
+  CompileTally compiles;
+  std::vector<Mark> marks;
+  // By rank: the text of its latest stall.
+  std::map<int, std::string> stacks;
+
+  bool HasRanks() const;
+  Duration Downtime() const;
+  std::int64_t RepeatedSteps() const;
+  Goodput Spent() const;
+  // What "now" means: the latest 30 s, less of a young job, and more where steps are long.
+  Duration RecentSpan() const;
+  // In order, and each with some work and net time: a reading that adds none is passed over.
+  std::vector<Stretch> Stretches(const std::string& prefix, const Measure& measure) const;
+};
+
+// With nested phases that are the work itself as parts of it: see Folded.
+JobFigures Folded(JobFigures job);
+
+}  // namespace steptare::reports

@@ -1,0 +1,68 @@
+// The records of a run log, and how each is written: docs/run-log.md. Pure functions, each of which
+// appends one line. Later releases may add keys and record types without a new format version.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "base/text/wording.h"
+#include "steptare/snapshot.h"
+#include "steptare/tare_event.h"
+
+namespace steptare::internal {
+
+inline constexpr std::string_view kLogFormat = "steptare-run-log";
+inline constexpr int kLogVersion = 1;
+// A gauge of a run that made way for another: the script's own, or its workers'. Without any work,
+// its log is no run of its own.
+inline constexpr std::string_view kSupersededGauge = "superseded";
+// The category of a nested phase.
+inline constexpr std::string_view kNestedCategory = "nested";
+// About nine years: longer times are damage, and sums of shorter ones cannot overflow.
+inline constexpr Duration kLongestTime{std::int64_t{1} << 58};
+
+struct LogHeader {
+  Identity identity;
+  std::string steptare_version;
+  // The rest tells one job's ranks and attempts from another's.
+  UnixTime start{};
+  std::string host;
+  std::int64_t pid = 0;
+  std::int64_t parent_pid = 0;
+  std::string job_id;
+  std::string master_port;
+  std::int64_t restart_count = 0;
+  // Of a part that will never grow: within how long the next one is due.
+  Duration next_part{};
+
+  bool operator==(const LogHeader&) const = default;
+};
+
+// One piece of tare or, where the size limit demands it, the sum of several of one kind.
+struct TareRecord {
+  TareEvent event;  // Of a sum: the steps of the last piece and the start of the first.
+  std::int64_t pieces = 1;
+
+  bool operator==(const TareRecord&) const = default;
+};
+
+void AppendHeader(std::string& out, const LogHeader& header);
+
+void AppendTare(std::string& out, const TareRecord& record);
+
+// Leaves out the events and details that `before` has and, unless the run has finished, the
+// prefixes. A lean record has only a few scalars and gauges, and the others stay as they were.
+void AppendSnapshot(std::string& out, Snapshot snapshot, const Snapshot& before, UnixTime now,
+                    bool lean = false);
+
+// What a reader knows after a lean record of `snapshot`.
+Snapshot Lean(Snapshot snapshot, const Snapshot& before);
+
+// A sign of life.
+void AppendAlive(std::string& out, UnixTime now);
+
+// After the end, where the process's exit status says that the run did not finish after all.
+void AppendOutcome(std::string& out, const Snapshot& snapshot);
+
+}  // namespace steptare::internal

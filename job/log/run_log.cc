@@ -1,0 +1,246 @@
+#include "steptare/run_log.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <optional>
+#include <stdexcept>
+#include <tuple>
+#include <utility>
+
+#include "base/process/environment.h"
+#include "base/text/text.h"
+#include "job/log/log_file.h"
+#include "job/log/records.h"
+#include "steptare/logging.h"
+#include "steptare/version.h"
+
+namespace steptare {
+namespace {
+
+using internal::LogHeader;
+using internal::TareRecord;
+using internal::UnixTime;
+
+// How a day's 50 MB are shared out. The 3 MB that remain hold the signs of life, and the largest
+// possible end. Those of snapshots are released evenly, after some at once.
+struct Allowance {
+  double at_once = 0;
+  double per_day = 0;
+  double spent = 0;
+
+  double Left(Duration wall) const { return at_once + per_day * Seconds(wall) / 86400 - spent; }
+};
+constexpr Allowance kForTotals{.at_once = 0.6e6, .per_day = 19.5e6};
+constexpr Allowance kForDetails{.at_once = 0.4e6, .per_day = 4.5e6};
+// Of the totals' bytes, kept for the records that are overdue.
+constexpr double kReserve = 0.3e6;
+constexpr Duration kOverdue = std::chrono::milliseconds(7500);
+constexpr std::size_t kTareBytesPerDay = 22'000'000;
+// Past this much of it, compiles are written without function and reason.
+constexpr std::size_t kDetailedTareBytesPerDay = 6'000'000;
+// What waits in memory while the disk is full. Further tare is summed.
+constexpr std::size_t kMaxBacklogBytes = 4'000'000;
+constexpr Duration kInterval = std::chrono::seconds(3);
+// Where each write is a file of its own, they come less often as the run gets older.
+constexpr Duration kLongestBetweenParts = std::chrono::minutes(1);
+constexpr Duration kDay = std::chrono::hours(24);
+
+std::string Variable(const char* name) { return ValidUtf8(internal::Variable(name), 256); }
+
+// The first of the variables that has a value. "none" is torchrun's id for a job that has none.
+std::string FirstVariable(std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    if (std::string value = Variable(name); !value.empty() && value != "none") return value;
+  }
+  return "";
+}
+
+LogHeader DescribeProcess() {
+  std::array<char, 256> host{};
+  gethostname(host.data(), host.size() - 1);
+  LogHeader header{
+      .steptare_version = std::string(kVersion),
+      .start = std::chrono::system_clock::now(),
+      .host = host.data(),
+      .pid = getpid(),
+      .parent_pid = getppid(),
+      .job_id = FirstVariable({"TORCHELASTIC_RUN_ID", "SLURM_JOB_ID", "PMIX_NAMESPACE"}),
+      .master_port = Variable("MASTER_PORT")};
+  for (const char* name : {"TORCHELASTIC_RESTART_COUNT", "SLURM_RESTART_COUNT"}) {
+    header.restart_count += internal::ParseNumber<std::uint32_t>(Variable(name)).value_or(0);
+  }
+  return header;
+}
+
+// Safe in any file system and shell. The header has the run's real name.
+std::string FileStem(const LogHeader& header) {
+  std::string name = header.identity.run.substr(0, 64);
+  for (char& c : name) {
+    const bool plain = (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9');
+    if (!plain && (c != '-' || &c == name.data())) c = '_';
+  }
+  return name + internal::FormatTime(header.start, ".%Y%m%dT%H%M%SZ.rank") +
+         std::to_string(header.identity.rank);
+}
+
+}  // namespace
+
+class RunLog::Writer {
+ public:
+  Writer(std::filesystem::path folder, std::optional<UnixTime> start) : folder_(std::move(folder)) {
+    header_.start = start.value_or(header_.start);
+  }
+
+  void Write(const Snapshot& snapshot, std::span<const TareEvent> events) {
+    if (!file_) {
+      header_.identity = snapshot.identity;
+      file_.emplace(folder_, FileStem(header_));
+    }
+    const bool amends = written_.finished && snapshot.finished && snapshot.wall == written_.wall &&
+                        snapshot.outcome != written_.outcome;
+    if (snapshot.identity != header_.identity || (written_.finished && !amends)) {
+      throw std::logic_error("a RunLog serves one run: make a new one for each");
+    }
+    if (const std::int64_t day = snapshot.wall / kDay; day != std::exchange(day_, day)) {
+      tare_bytes_ = 0;
+    }
+    const bool disk_is_full = std::exchange(failing_, true);
+    for (const TareEvent& event : events) Queue(event, disk_is_full);
+    for (Written written{};
+         (written = amends && !file_->empty() ? Amend(snapshot) : Append(snapshot)) !=
+         Written::kAll;)
+      BeginNextPart(written);
+    failing_ = false;
+    if (snapshot.finished) file_->Unlock();
+  }
+
+ private:
+  using Written = internal::LogFile::Written;
+
+  // Each part can be read by itself, so it begins with all the totals.
+  void BeginNextPart(Written why) {
+    if (why == Written::kLost) {
+      Log(LogLevel::kWarning,
+          "the run log " + file_->path().string() +
+              " was removed, replaced or cut, and goes on in a new file with its totals");
+    }
+    writes_parts_once_ = writes_parts_once_ || why == Written::kRefused;
+    file_->Leave();
+    // The events may be gone with the file.
+    written_ = {.events = why == Written::kLost ? std::vector<Event>() : written_.events};
+  }
+
+  Written Append(const Snapshot& snapshot) {
+    const bool has_news = snapshot.stalled != written_.stalled ||
+                          snapshot.wait.has_value() != written_.wait.has_value();
+    if (writes_parts_once_) {
+      const bool waits = snapshot.wall - written_.wall < header_.next_part;
+      if (waits && !has_news && !snapshot.finished && !file_->empty()) return Written::kAll;
+      if (!file_->empty()) return Written::kRefused;
+      header_.next_part = std::clamp<Duration>(snapshot.wall / 60, kInterval, kLongestBetweenParts);
+    }
+    const UnixTime now = std::chrono::system_clock::now();
+    Snapshot lean = internal::Lean(snapshot, written_);
+    const std::string totals = Closing(lean, now, /*lean=*/true);
+    const std::string whole = Closing(snapshot, now, /*lean=*/false);
+    const auto size = static_cast<double>(totals.size());
+    const double details = static_cast<double>(whole.size()) - size;
+    const bool overdue = snapshot.wall - written_.wall >= kOverdue || has_news;
+    const bool must = snapshot.finished || file_->empty();
+    const bool due = must || size + (overdue ? 0 : kReserve) <= totals_.Left(snapshot.wall);
+    const bool detailed = must || details <= details_.Left(snapshot.wall);
+    const bool gives_sign = due || snapshot.wall - last_sign_ >= kOverdue;
+
+    std::string text;
+    if (file_->empty()) AppendHeader(text, header_);
+    text += backlog_;
+    if (due) text += detailed ? whole : totals;
+    if (gives_sign && !due) internal::AppendAlive(text, now);
+    if (text.empty()) return Written::kAll;
+    if (const Written written = file_->Append(text); written != Written::kAll) return written;
+    backlog_ = std::string();
+    if (gives_sign) last_sign_ = snapshot.wall;
+    if (due) {
+      totals_.spent += size;
+      details_.spent += detailed ? details : 0;
+      sums_.clear();
+      written_ = detailed ? snapshot : lean;
+    }
+    return Written::kAll;
+  }
+
+  std::string Closing(const Snapshot& snapshot, UnixTime now, bool lean) const {
+    std::string text;
+    for (const auto& [kind, sum] : sums_) AppendTare(text, sum);
+    internal::AppendSnapshot(text, snapshot, written_, now, lean);
+    return text;
+  }
+
+  Written Amend(const Snapshot& snapshot) {
+    std::string text;
+    internal::AppendOutcome(text, snapshot);
+    return file_->Append(text);
+  }
+
+  void Queue(const TareEvent& event, bool disk_is_full) {
+    TareRecord record{event};
+    if (tare_bytes_ >= kDetailedTareBytesPerDay) record.event.details = {};
+    if (tare_bytes_ < kTareBytesPerDay && !(disk_is_full && backlog_.size() >= kMaxBacklogBytes)) {
+      const std::size_t before = backlog_.size();
+      AppendTare(backlog_, record);
+      tare_bytes_ += backlog_.size() - before;
+      return;
+    }
+    record.event.details = {};
+    const auto [entry, first] =
+        sums_.try_emplace({event.prefix, event.category, event.backend}, record);
+    if (first) return;
+    TareEvent& sum = entry->second.event;
+    entry->second.pieces += 1;
+    sum.duration += event.duration;
+    sum.step = event.step;
+    sum.global_step = event.global_step;
+    if (sum.nested_prefix != event.nested_prefix) sum.nested_prefix.clear();
+  }
+
+  std::filesystem::path folder_;
+  LogHeader header_ = DescribeProcess();
+  std::optional<internal::LogFile> file_;
+  bool failing_ = false;
+  bool writes_parts_once_ = false;
+  Snapshot written_;
+  // Tare that is not on disk yet: lines, and sums by prefix, category and backend.
+  std::string backlog_;
+  std::map<std::tuple<std::string, std::optional<Category>, std::string>, TareRecord> sums_;
+  std::int64_t day_ = 0;
+  std::size_t tare_bytes_ = 0;  // In that day.
+  Allowance totals_ = kForTotals;
+  Allowance details_ = kForDetails;
+  Duration last_sign_{};
+};
+
+RunLog::RunLog(std::filesystem::path folder, std::optional<UnixTime> start) {
+  if (folder.empty()) {
+    throw std::invalid_argument("the run log's folder is empty: name one, such as \"runs\"");
+  }
+  // The program may change its working folder before the first write.
+  std::error_code error;
+  std::filesystem::path absolute = std::filesystem::absolute(folder, error);
+  writer_ = std::make_unique<Writer>(std::move(error ? folder : absolute), start);
+}
+
+RunLog::~RunLog() = default;
+
+ExporterOptions RunLog::options() const {
+  return {
+      .name = "the run log", .error_kind = ErrorKind::kLog, .interval = kInterval, .amend = true};
+}
+
+void RunLog::Export(const Snapshot& snapshot, std::span<const TareEvent> events) {
+  writer_->Write(snapshot, events);
+}
+
+}  // namespace steptare

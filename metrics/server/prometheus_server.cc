@@ -1,0 +1,64 @@
+#include "steptare/prometheus_server.h"
+
+#include <unistd.h>
+
+#include <stdexcept>
+
+#include "metrics/metrics_text.h"
+#include "metrics/server/live_job.h"
+#include "metrics/server/routes.h"
+#include "metrics/server/web_server.h"
+
+namespace steptare {
+namespace {
+
+void Check(const BasicAuth& auth) {
+  if (auth.user.empty() || auth.password.empty() || auth.user.find(':') != std::string::npos) {
+    throw std::invalid_argument("basic auth needs a user with no colon in it, and a password");
+  }
+}
+
+}  // namespace
+
+struct PrometheusServer::State {
+  pid_t process = getpid();
+  std::shared_ptr<internal::LiveJob> job;
+  std::optional<internal::WebServer> server;
+};
+
+PrometheusServer::PrometheusServer(const SnapshotSource& source, std::string_view address,
+                                   const ServerOptions& options) {
+  internal::ListenAddress wanted = internal::ParseListenAddress(address);
+  if (options.auth) Check(*options.auth);
+  try {
+    if (wanted.port != 0) wanted.port += std::min(source.identity().local_rank, 65536);
+    if (wanted.port > 65535) throw std::runtime_error("with the local rank added, that is no port");
+    auto state = std::make_unique<State>();
+    const auto job = state->job = std::make_shared<internal::LiveJob>(source);
+    internal::Site site{
+        .metrics = [source] { return MetricsText(source.Read()); },
+        .runs = [job] { return job->Runs(); },
+        .page =
+            [job](auto& request, auto& nonce) {
+              return internal::WebReply{.body = job->Page({nonce, internal::RangeOf(request)})};
+            }};
+    state->server.emplace(wanted, options.auth, RoutesOf(std::move(site)), [job] { job->Tick(); });
+    address_ = state->server->address().Text();
+    state_ = std::move(state);
+  } catch (const std::exception& error) {
+    source.ReportError(ErrorKind::kServe, "cannot serve metrics on " + wanted.Text() + ": " +
+                                              error.what() + "; training goes on without them");
+  }
+}
+
+PrometheusServer::~PrometheusServer() {
+  // It would wait for threads that a fork's child does not have.
+  if (state_ != nullptr && state_->process != getpid()) [[maybe_unused]]
+    const State* const leaked = state_.release();
+}
+
+std::shared_ptr<Exporter> PrometheusServer::tare_listener() const {
+  return state_ ? state_->job : nullptr;
+}
+
+}  // namespace steptare

@@ -1,8 +1,0 @@
-load("//tools/bazel:defs.bzl", "steptare_library")
-
-package(default_visibility = ["//tools/bazel:above_metrics"])
-
-steptare_library(
-    name = "world",
-    deps = ["//metrics:snapshot"],
-)

@@ -1,0 +1,10 @@
+load("//tools/bazel:defs.bzl", "steptare_test")
+
+steptare_test(
+    name = "process_test",
+    srcs = [
+        "guest_test.cc",
+        "secrets_test.cc",
+    ],
+    deps = ["//base"],
+)

@@ -1,0 +1,166 @@
+#include "views/report.h"
+
+#include "account/snapshot/json_writer.h"
+#include "base/text/wording.h"
+#include "job/endings.h"
+#include "job/findings/remarks.h"
+#include "job/findings/rules.h"
+#include "job/overview.h"
+#include "steptare/world_table.h"
+
+namespace steptare::reports {
+namespace {
+
+std::string Cause(const CompileDetails& details) {
+  std::string text = details.function;
+  if (details.cache_hit.value_or(false)) text += text.empty() ? "from cache" : " (from cache)";
+  if (!details.reason.empty()) text += (text.empty() ? "" : ": ") + details.reason;
+  return text;
+}
+
+// Aligned but for the last column, which is long and goes on a line of its own.
+std::string CompilesText(std::vector<Row> rows) {
+  std::vector<std::string> causes;
+  for (Row& row : rows) {
+    causes.push_back(Printable(ValidUtf8(row.back(), 240)));
+    row.pop_back();
+  }
+  rows.front().front() = "costliest compiles";
+  for (std::size_t i = 1; i < rows.size(); ++i) rows[i].front().insert(0, "  ");
+  const std::string table = AlignColumns(rows);
+  std::string out;
+  for (std::size_t i = 0, start = 0; i < rows.size(); ++i) {
+    const std::size_t end = table.find('\n', start) + 1;
+    out += table.substr(start, end - start);
+    if (i > 0 && !causes[i].empty()) out += "      " + causes[i] + "\n";
+    start = end;
+  }
+  return out;
+}
+
+}  // namespace
+
+std::vector<Row> AttemptRows(const JobFigures& job) {
+  if (job.attempts.size() == 1) return {};
+  std::vector<Row> rows = {
+      {"attempt", "started", "downtime", "wall time", "global steps", "repeated", "end"}};
+  for (const AttemptFigures& attempt : job.attempts) {
+    const Snapshot& last = attempt.last();
+    const bool first = rows.size() == 1;
+    rows.push_back({std::to_string(rows.size()), Date(attempt.start),
+                    first ? "-" : Time(attempt.downtime), Time(last.wall),
+                    Count(last.first_step) + " to " + Count(last.global_step),
+                    first ? "-" : Count(attempt.repeated_steps),
+                    internal::OutcomeText(last.outcome, last.cause, "")});
+  }
+  return rows;
+}
+
+std::vector<Row> CompileRows(const JobFigures& job) {
+  if (job.compiles.costliest().empty()) return {};
+  std::vector<Row> rows;
+  const auto add = [&](Row row, std::string attempt, std::string rank, std::string cause) {
+    if (job.attempts.size() > 1) row.push_back(std::move(attempt));
+    if (job.HasRanks()) row.push_back(std::move(rank));
+    row.push_back(std::move(cause));
+    rows.push_back(std::move(row));
+  };
+  add({"backend", "time", "prefix", "step"}, "attempt", "rank", "function and reason");
+  for (const auto& [event, attempt, rank] : job.compiles.costliest()) {
+    const bool global = event.prefix == job.total.global_step_prefix;
+    add({event.backend, Time(event.duration), event.prefix,
+         event.prefix == kNoPrefix ? "-" : Count(global ? event.global_step + 1 : event.step)},
+        std::to_string(attempt), std::to_string(rank), Cause(event.details));
+  }
+  return rows;
+}
+
+std::vector<Row> SlowestRows(const JobFigures& job) {
+  const PrefixTotals* main = MainPrefix(job.total);
+  const std::optional<Duration> usual = main != nullptr ? main->StepTime(0.5) : std::nullopt;
+  if (!usual) return {};
+  std::vector<Row> rows = {
+      {"slowest steps of " + main->name, "net time", "ended at", "most of it in"}};
+  for (const SlowStep& step : main->slowest) {
+    if (step.time < 2 * *usual || step.time < std::chrono::milliseconds(10)) break;
+    TimeByName parts = step.parts;
+    parts[std::string(Name(Category::kDataWait))] += step.data_wait;
+    Duration rest = step.time;
+    for (const auto& [part, time] : parts) rest -= time;
+    parts[step.parts.empty() ? "step" : std::string(kRestPart)] += rest;
+    const auto& [part, time] =
+        *std::ranges::max_element(parts, {}, [](auto& of) { return of.second; });
+    rows.push_back({"  step " + Count(step.step), ShortTime(step.time), ShortTime(step.end),
+                    part + ", " + ShortTime(time)});
+  }
+  return rows.size() > 1 ? rows : std::vector<Row>();
+}
+
+std::vector<std::pair<std::string, std::string>> Stacks(const JobFigures& job) {
+  constexpr std::size_t kMaxShown = 4;
+  std::map<std::string_view, std::vector<int>> by_place;
+  for (const auto& [rank, text] : job.stacks)
+    by_place[std::string_view(text).substr(0, text.find('\n'))].push_back(rank);
+  std::vector<std::vector<int>> groups;
+  groups.reserve(by_place.size());
+  for (auto& [place, ranks] : by_place) groups.push_back(std::move(ranks));
+  std::ranges::stable_sort(groups, {}, &std::vector<int>::size);
+  std::vector<std::pair<std::string, std::string>> stacks;
+  for (const std::vector<int>& ranks : groups) {
+    if (stacks.size() == kMaxShown) break;
+    stacks.emplace_back(
+        "the latest stall" + (job.HasRanks() ? " of " + internal::RanksText(ranks) : ""),
+        job.stacks.at(ranks.front()));
+  }
+  return stacks;
+}
+
+std::string AccountText(const JobFigures& job) {
+  std::string out = (job.HasRanks() ? "all ranks of " : "") + FormatTable(job.total);
+  for (std::size_t i = 0; i < job.attempts.size(); ++i) {
+    if (job.attempts[i].world == nullptr) continue;
+    out += job.attempts.size() == 1 ? "\n" : "\nattempt " + std::to_string(i + 1) + ", ";
+    out += RanksTable(*job.attempts[i].world);
+  }
+  return out;
+}
+
+std::string TextReport(const JobFigures& job) {
+  std::string out = AccountText(job);
+  if (const std::vector<Row> rows = AttemptRows(job); !rows.empty()) {
+    out += "\n" + AlignColumns(rows);
+  }
+  if (const std::vector<Row> rows = CompileRows(job); !rows.empty()) {
+    out += "\n" + CompilesText(rows);
+  }
+  if (const std::vector<Row> rows = SlowestRows(job); !rows.empty())
+    out += "\n" + AlignColumns(rows);
+  for (const auto& [ranks, text] : Stacks(job)) out += "\n" + ranks + "\n" + PrintableLines(text);
+  const std::vector<Finding> findings = Findings(job.total);
+  if (!findings.empty()) out += "\n" + FindingsText(findings, findings.size());
+  const std::vector<std::string> remarks = Remarks(job);
+  if (!remarks.empty()) out += "\nnotes\n";
+  for (const std::string& remark : remarks) out += "  - " + Printable(remark) + "\n";
+  return out;
+}
+
+std::string JsonReport(const JobFigures& job) { return internal::IndentedJson(ReportValues(job)); }
+
+std::string Explanation(const JobFigures& job, bool json) {
+  const Overview run = OverviewOf(job);
+  if (!json) {
+    const std::string findings = FindingsText(run.findings, run.findings.size());
+    return "run " + Printable(run.name) + ": " + run.state + ". " + Printable(run.detail) + "\n" +
+           (findings.empty() ? "No findings: nothing that Steptare can price holds this run up.\n"
+                             : findings);
+  }
+  std::string out;
+  internal::JsonObject(out)
+      .Add("outcome", run.outcome)
+      .Add("cause", job.total.cause)
+      .Add("detail", run.detail)
+      .Add("findings", internal::RawJson{internal::FindingsJson(run.findings)});
+  return out + "\n";
+}
+
+}  // namespace steptare::reports

@@ -1,0 +1,30 @@
+// `steptare report` and `explain` as text and JSON. Pure functions.
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "job/job.h"
+#include "views/table.h"
+
+namespace steptare::reports {
+
+std::string TextReport(const JobFigures& job);
+
+// The summary keys. Several attempts or ranks, and an end other than finishing, add keys.
+std::string JsonReport(const JobFigures& job);
+
+std::string Explanation(const JobFigures& job, bool json);
+
+// Tables that the text and the page share, with a heading row; empty if there is nothing to list.
+std::vector<Row> AttemptRows(const JobFigures& job);
+std::vector<Row> SlowestRows(const JobFigures& job);
+// The last column is free text: function and reason.
+std::vector<Row> CompileRows(const JobFigures& job);
+// A title and a text for each place at which ranks stalled, that of the fewest first.
+std::vector<std::pair<std::string, std::string>> Stacks(const JobFigures& job);
+// The times and rates, then the ranks of each attempt.
+std::string AccountText(const JobFigures& job);
+
+}  // namespace steptare::reports

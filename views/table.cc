@@ -1,0 +1,248 @@
+#include "views/table.h"
+
+#include <algorithm>
+#include <functional>
+#include <optional>
+#include <set>
+
+#include "account/snapshot/headline.h"
+#include "base/text/wording.h"
+#include "job/endings.h"
+
+namespace steptare {
+namespace {
+
+using reports::Percent, reports::Time;
+
+constexpr std::size_t kPrefixesPerBlock = 6;
+
+std::size_t Width(std::string_view text) {
+  return std::ranges::count_if(text, [](unsigned char byte) { return (byte & 0xC0) != 0x80; });
+}
+
+std::string Marked(const std::string& text, bool doubted) {
+  return doubted && !text.empty() ? "?" + text : text;
+}
+
+std::string OrBlank(std::optional<double> value) { return value ? Rounded(*value) : ""; }
+
+std::string Block(const Snapshot& snapshot, const std::vector<const PrefixTotals*>& prefixes) {
+  std::vector<Row> rows;
+  // A row with no value in any column is left out.
+  const auto add = [&](std::string label,
+                       const std::function<std::string(const PrefixTotals&)>& cell) {
+    Row row = {std::move(label)};
+    bool any = false;
+    for (const PrefixTotals* prefix : prefixes) {
+      const std::string text = cell(*prefix);
+      any = any || !text.empty();
+      row.push_back(text.empty() ? "-" : text);
+    }
+    if (any) rows.push_back(std::move(row));
+  };
+  const auto add_category = [&](const std::string& lead, Category category) {
+    add(lead + std::string(Name(category)), [&](auto& p) { return Time(p.time[category]); });
+  };
+  const auto add_rates = [&](const std::string& unit, const auto& rate) {
+    for (Basis basis : kBases) {
+      add("  " + std::string(Name(basis)) + " " + unit + "/s",
+          [&](auto& p) { return Marked(OrBlank(rate(p, basis)), p.DoubtsRateOf(unit)); });
+    }
+  };
+
+  // The largest first.
+  const auto add_parts = [&](const std::string& lead, const auto& parts_of) {
+    TimeByName sums;
+    for (const PrefixTotals* prefix : prefixes) {
+      for (const auto& [part, time] : std::invoke(parts_of, *prefix)) sums[part] += time;
+    }
+    for (const std::string& part : LargestFirst(sums)) {
+      add(lead + part, [&](auto& p) {
+        const TimeByName own = std::invoke(parts_of, p);
+        return own.contains(part) ? Time(own.at(part)) : "";
+      });
+    }
+  };
+
+  add("", [](auto& p) { return p.name; });
+  add("gross time", [](auto& p) { return Time(p.gross); });
+  for (Category category : kCategories) {
+    if (IsTare(category)) add_category("  - ", category);
+  }
+  add("  - nested phases", [](auto& p) { return Time(p.Nested()); });
+  add("net time", [](auto& p) { return Marked(Time(p.Net()), p.doubts.contains("runtime")); });
+  for (Category category : kCategories) {
+    if (!IsTare(category)) add_category("    ", category);
+    if (category == Category::kStep) add_parts("      ", &PrefixTotals::Parts);
+  }
+  add("steady time", [](auto& p) { return p.steady_steps > 0 ? Time(p.steady) : ""; });
+  add("compiles", [](auto& p) { return Rounded(static_cast<double>(p.Compiles())); });
+  add("steps", [](auto& p) {
+    return Marked(Rounded(static_cast<double>(p.steps)), p.doubts.contains("steps"));
+  });
+  for (const int percent : {50, 99}) {
+    add("  step time, p" + std::to_string(percent), [&](auto& p) {
+      const std::optional<Duration> time = p.StepTime(percent / 100.0);
+      return Marked(time ? reports::RoughTime(*time) : "", p.DoubtsRateOf("steps"));
+    });
+  }
+  add("  warm-up, estimated",
+      [](auto& p) { return p.warmup > p.Net() / 100 ? Time(p.warmup) : ""; });
+  add_rates("steps", [](auto& p, Basis basis) {
+    // Step rates stand in for the others only where no work is reported.
+    return std::ranges::max(p.work) > 0 || !p.units.empty() ? std::nullopt : p.StepRate(basis);
+  });
+  for (WorkKind kind : kWorkKinds) {
+    const std::string unit(Name(kind));
+    add(unit, [&](auto& p) {
+      return Marked(p.work[kind] > 0 ? Rounded(p.work[kind]) : "", p.doubts.contains(unit));
+    });
+    add_rates(unit, [&](auto& p, Basis basis) { return p.Rate(kind, basis); });
+  }
+  std::set<std::string> units;
+  for (const PrefixTotals* prefix : prefixes) {
+    for (const auto& [unit, amount] : prefix->units) units.insert(unit);
+  }
+  for (const std::string& unit : units) {
+    add(unit, [&](auto& p) { return p.units.contains(unit) ? Rounded(p.units.at(unit)) : ""; });
+    add_rates(unit, [&](auto& p, Basis basis) { return p.UnitRate(unit, basis); });
+  }
+  add("joules per token", [](auto& p) {
+    const double tokens = p.work[WorkKind::kTokens];
+    return Marked(p.joules > 0 && tokens > 0 ? Rounded(p.joules / tokens) : "",
+                  p.DoubtsRateOf("tokens"));
+  });
+  add_parts("device time: ", &PrefixTotals::device_parts);
+  add("MFU", [&](auto& p) {
+    return Marked(snapshot.Mfu(p) ? Percent(*snapshot.Mfu(p)) : "", p.DoubtsRateOf("flops"));
+  });
+  add("device idle", [](auto& p) {
+    const Duration measured = p.device_busy + p.device_idle;
+    return measured > Duration::zero() ? Percent(Seconds(p.device_idle) / Seconds(measured)) : "";
+  });
+  return AlignColumns(rows);
+}
+
+// What a reader must know before trusting the figures.
+std::string Notes(const Snapshot& snapshot) {
+  std::string detectors;
+  for (const auto& [backend, quality] : snapshot.detectors) {
+    detectors += (detectors.empty() ? "" : ", ") + Printable(backend) + " (" +
+                 std::string(Name(quality)) + ")";
+  }
+  std::string out = "detectors: " + (detectors.empty() ? "none" : detectors) + "\n";
+  const auto note_time = [&](const char* label, Duration time) {
+    if (time > Duration::zero()) out += label + Time(time) + "\n";
+  };
+  if (const PrefixTotals* outer = reports::MostlyNested(snapshot)) {
+    const PrefixTotals whole = *reports::Folded(snapshot).Find(outer->name);
+    const reports::Measure measure = reports::HeadlineMeasure(whole);
+    out += "with its nested phases, " + Printable(whole.name) + " ran at " +
+           OrBlank(measure.Rate(whole)) + " " + Printable(measure.name()) + "/s net\n";
+  }
+  if (snapshot.peak_memory) {
+    out += "peak memory: " + reports::Bytes(*snapshot.peak_memory);
+    for (const auto& [kind, lead] :
+         {std::pair("limit", " of "), {"device_peak", "; on the device "}}) {
+      if (snapshot.memory.contains(kind)) out += lead + reports::Bytes(snapshot.memory.at(kind));
+    }
+    out += "\n";
+  }
+  note_time("not yet booked: ", snapshot.pending);
+  note_time("compiled in the background, not subtracted: ", snapshot.background_compile);
+  note_time("compile reported too late to subtract: ", snapshot.late_compile);
+  if (snapshot.recompile_limit_reached) {
+    out += "the recompile limit was reached: some code runs uncompiled\n";
+  }
+  if (const auto workers = snapshot.gauges.find(std::string(reports::kWorkersSummed));
+      workers != snapshot.gauges.end() && workers->second > 1) {
+    out += Rounded(workers->second) +
+           " workers were not in lockstep: their steps and work are summed, over the time in which "
+           "any of them ran\n";
+  }
+  for (const std::string& doubt : Doubts(snapshot)) out += "? " + Printable(doubt) + "\n";
+  std::string errors;
+  for (std::size_t i = 0; i < kErrorKindNames.size(); ++i) {
+    if (snapshot.errors.at(i) == 0) continue;
+    errors += (errors.empty() ? "" : ", ") + std::string(kErrorKindNames[i]) + " " +
+              std::to_string(snapshot.errors.at(i));
+  }
+  return errors.empty() ? out : out + "errors: " + errors + "\n";
+}
+
+}  // namespace
+
+std::vector<std::string> LargestFirst(const TimeByName& parts) {
+  std::vector<std::string> names;
+  names.reserve(parts.size());
+  for (const auto& [name, time] : parts) names.push_back(name);
+  std::ranges::stable_sort(names, {}, [&](const std::string& name) {
+    return std::pair(name == kRestPart, -parts.at(name));
+  });
+  return names;
+}
+
+std::vector<std::string> Doubts(const Snapshot& snapshot) {
+  std::vector<std::string> sentences;
+  for (const PrefixTotals& prefix : snapshot.prefixes) {
+    for (const auto& [figure, guess] : prefix.doubts) {
+      sentences.push_back("In doubt, " + prefix.name + "_" + figure + ": " + guess);
+    }
+  }
+  return sentences;
+}
+
+std::string AlignColumns(const std::vector<Row>& rows) {
+  std::vector<std::size_t> widths;
+  for (const Row& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      widths[i] = std::max(widths[i], Width(Printable(row[i])));
+    }
+  }
+  std::string out;
+  for (const Row& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      const std::string cell = Printable(row[i]);
+      const std::string padding(widths[i] - Width(cell), ' ');
+      out += i == 0 ? cell + padding : "   " + padding + cell;
+    }
+    out += '\n';
+  }
+  return out;
+}
+
+std::string FormatTable(const Snapshot& snapshot) {
+  std::vector<const PrefixTotals*> prefixes;
+  for (const PrefixTotals& prefix : snapshot.prefixes) {
+    if (prefix.name != kNoPrefix) prefixes.push_back(&prefix);
+  }
+  const PrefixTotals* none = snapshot.Find(kNoPrefix);
+  if (none != nullptr && (none->gross > Duration::zero() || prefixes.empty())) {
+    prefixes.push_back(none);
+  }
+  std::string out = "run " + Printable(snapshot.identity.run);
+  if (snapshot.identity.world_size > 1) {
+    out += ", rank " + std::to_string(snapshot.identity.rank) + " of " +
+           std::to_string(snapshot.identity.world_size);
+  }
+  out += ": wall time " + Time(snapshot.wall) + ", global step " +
+         std::to_string(snapshot.global_step) + "\n";
+  if (snapshot.outcome != Outcome::kRunning && snapshot.outcome != Outcome::kFinished) {
+    out += "outcome: " +
+           Printable(internal::OutcomeText(snapshot.outcome, snapshot.cause, snapshot.message)) +
+           (snapshot.wait && !snapshot.stalled && !snapshot.wait->where.empty()
+                ? " at " + Printable(snapshot.wait->where)
+                : "") +
+           "\n";
+  }
+  if (snapshot.stalled) out += Printable(internal::StallText(snapshot)) + "\n";
+  for (auto first = prefixes.begin(); first != prefixes.end();) {
+    const auto last = first + std::min<std::ptrdiff_t>(kPrefixesPerBlock, prefixes.end() - first);
+    out += Block(snapshot, {first, last});
+    first = last;
+  }
+  return out + Notes(snapshot);
+}
+
+}  // namespace steptare
