@@ -9,10 +9,8 @@
 #include "job/log/reading/replay.h"
 #include "metrics/metric_families.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 namespace {
-
-using internal::UnixTime;
 
 std::string Escaped(std::string_view text) {
   std::string out;
@@ -23,7 +21,7 @@ std::string Escaped(std::string_view text) {
   return out;
 }
 
-std::string Number(double value) {
+std::string NumberText(double value) {
   if (std::isnan(value)) return "NaN";
   if (std::isinf(value)) return value > 0 ? "+Inf" : "-Inf";
   return Shortest(value);
@@ -110,7 +108,7 @@ class OpenMetrics {
       const std::string stamp =
           std::to_string(time / 1000) + "." + std::to_string(1000 + time % 1000).substr(1);
       const auto line = [&](const char* ending, const std::string& more, double of) {
-        out_ << name << ending << '{' << labels << more << "} " << Number(of) << ' ' << stamp
+        out_ << name << ending << '{' << labels << more << "} " << NumberText(of) << ' ' << stamp
              << '\n';
       };
       if (histogram) {
@@ -130,30 +128,30 @@ class OpenMetrics {
   std::map<std::string, Family> families_;
 };
 
-UnixTime OriginOf(const internal::LogOutline& log) { return log.last_write - log.wall; }
+UnixTime OriginOf(const LogOutline& log) { return log.last_write - log.wall; }
 
 // How far each attempt must move back to end before the next begins, since they share their series.
 // That is not at all, unless the runs had a manual clock or the hosts' clocks differ.
-std::vector<Duration> Shifts(const Job& job) {
+std::vector<Duration> Shifts(const LoggedRun& job) {
   constexpr Duration kGap = std::chrono::milliseconds(2);
   std::vector<Duration> shifts(job.attempts.size());
   for (std::size_t i = shifts.size() - 1; i-- > 0;) {
     UnixTime next = UnixTime::max();
     for (const auto& log : job.attempts[i + 1].logs) next = std::min(next, OriginOf(log));
     shifts[i] = std::clamp(job.attempts[i].LastWrite() - next + shifts[i + 1] + kGap, Duration{},
-                           internal::kLongestTime);
+                           kLongestTime);
   }
   return shifts;
 }
 
 // Of all ranks at one time, going by the end of the first.
-double BytesOfReading(const Job& job) {
-  const internal::Attempt& attempt = job.attempts.back();
+double BytesOfReading(const LoggedRun& job) {
+  const Attempt& attempt = job.attempts.back();
   std::ostringstream text;
   OpenMetrics metrics(text, 1);
-  metrics.Add(internal::Replay({{attempt.lead()}, /*alone=*/true},
-                               {.every = job.Wall(), .warn = [](auto&) {}}),
-              attempt.LastWrite(), /*world=*/false);
+  metrics.Add(
+      Replay({{attempt.lead()}, /*alone=*/true}, {.every = job.Wall(), .warn = [](auto&) {}}),
+      attempt.LastWrite(), /*world=*/false);
   metrics.End();
   double bytes = 0;
   std::istringstream lines(text.str());
@@ -164,7 +162,7 @@ double BytesOfReading(const Job& job) {
 
 }  // namespace
 
-void WriteBackfill(const Job& job, const BackfillOptions& options, const Warn& warn,
+void WriteBackfill(const LoggedRun& job, const BackfillOptions& options, const Warn& warn,
                    std::ostream& out) {
   const Excerpt& excerpt = options.excerpt;
   const Duration length = excerpt.Length(job);
@@ -187,7 +185,7 @@ void WriteBackfill(const Job& job, const BackfillOptions& options, const Warn& w
   const std::vector<Duration> shifts = Shifts(job);
   OpenMetrics metrics(out, options.samples_per_part);
   for (std::size_t i = 0; i < job.attempts.size(); offset += job.attempts[i++].lead().wall) {
-    const internal::Attempt& attempt = job.attempts[i];
+    const Attempt& attempt = job.attempts[i];
     // That of the latest reading of any rank.
     UnixTime world_time;
     const auto on_rank = [&](std::size_t log, const Snapshot& snapshot) {
@@ -206,9 +204,9 @@ void WriteBackfill(const Job& job, const BackfillOptions& options, const Warn& w
       snapshot.world = std::move(world);
       metrics.Add(snapshot, world_time, /*world=*/true);
     };
-    internal::Replay(attempt, {.every = every, .warn = warn, .on_rank = on_rank, .on_job = on_job});
+    Replay(attempt, {.every = every, .warn = warn, .on_rank = on_rank, .on_job = on_job});
   }
   metrics.End();
 }
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

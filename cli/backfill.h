@@ -7,7 +7,7 @@
 
 #include "cli/excerpt.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 
 struct BackfillOptions {
   // Between two samples of a series. By default 15 s, less for a short job, and more where the size
@@ -19,8 +19,8 @@ struct BackfillOptions {
   std::size_t samples_per_part = 4'000'000;
 };
 
-// The metrics of every rank, and the world view if there are several. Throws internal::BadLog.
-void WriteBackfill(const Job& job, const BackfillOptions& options, const Warn& warn,
+// The metrics of every rank, and the world view if there are several. Throws BadLog.
+void WriteBackfill(const LoggedRun& job, const BackfillOptions& options, const Warn& warn,
                    std::ostream& out);
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

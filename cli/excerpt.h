@@ -3,9 +3,9 @@
 
 #include <cstdint>
 
-#include "cli/choose_job.h"
+#include "cli/choose_run.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 
 struct Excerpt {
   // In the job's wall time.
@@ -17,9 +17,9 @@ struct Excerpt {
   std::function<void(double)> progress = [](double) {};
 
   bool Has(Duration at) const { return at >= from && at <= to; }
-  Duration Length(const Job& job) const {
+  Duration Length(const LoggedRun& job) const {
     return std::max(std::min(to, job.Wall()) - from, Duration{});
   }
 };
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

@@ -14,10 +14,9 @@
 #include <vector>
 #include "base/process/environment.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 namespace {
 
-using internal::Pointers, internal::Variable;
 
 // Looks for the package without importing it. A bare folder named steptare has no origin.
 bool HasPackage(const std::string& python) {
@@ -69,4 +68,4 @@ void HandOverToPython(std::span<char* const> arguments) {
   throw std::system_error(errno, std::generic_category(), "cannot start " + words.front());
 }
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

@@ -3,11 +3,11 @@
 
 #include <span>
 
-namespace steptare::reports {
+namespace steptare::internal {
 
 // Becomes `python -m steptare ARGUMENTS...`. The Python is STEPTARE_PYTHON if that is set, else the
 // first that has the package: beside this program, then on PATH. Throws std::runtime_error, which
 // says what to install, if there is none.
 [[noreturn]] void HandOverToPython(std::span<char* const> arguments);
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

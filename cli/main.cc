@@ -8,9 +8,9 @@
 
 #include "base/text/text.h"
 #include "cli/backfill.h"
+#include "cli/follower.h"
 #include "cli/hand_over.h"
 #include "cli/output.h"
-#include "cli/read_figures.h"
 #include "cli/service/serve.h"
 #include "cli/service/top.h"
 #include "cli/trace.h"
@@ -21,7 +21,7 @@
 #include "views/report.h"
 #include "views/table.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 namespace {
 
 enum Status { kFine = 0, kCheckFailed = 1, kBadInput = 2 };
@@ -57,7 +57,7 @@ struct Arguments {
   std::string unit;
   std::optional<double> fail_below;
 
-  Job Chosen() const { return ChooseJob({{paths.begin(), paths.end()}, run, rank}, Say); }
+  LoggedRun Chosen() const { return ChooseRun({{paths.begin(), paths.end()}, run, rank}, Say); }
 };
 
 CLI::App* AddReader(CLI::App& app, const char* name, const char* help, Arguments& arguments) {
@@ -109,28 +109,28 @@ Status RunReport(const Arguments& arguments) {
   if (arguments.json && arguments.html == "-") {
     throw std::invalid_argument("--json takes standard output: give --html a file");
   }
-  const JobFigures job = ReadFigures(arguments.Chosen(), Say);
+  const Job job = ReadJob(arguments.Chosen(), Say);
   if (arguments.html) Print(RunPage(job), *arguments.html);
   if (arguments.html != "-") Print(arguments.json ? JsonReport(job) : TextReport(job));
   return kFine;
 }
 
 // The latest run of one side, and its repeats.
-std::vector<JobFigures> ReadSide(const Arguments& arguments, const std::string& path,
-                                 const std::vector<std::string>& more, const std::string& run) {
+std::vector<Job> ReadSide(const Arguments& arguments, const std::string& path,
+                          const std::vector<std::string>& more, const std::string& run) {
   Choice choice{{more.begin(), more.end()}, run};
   choice.paths.emplace_back(path);
-  const std::vector<Job> jobs = ChooseJobs(choice, !arguments.latest, Say);
+  const std::vector<LoggedRun> jobs = ChooseRuns(choice, !arguments.latest, Say);
   const bool all = arguments.all || !more.empty();
-  std::vector<JobFigures> side = {ReadFigures(jobs.back(), Say)};
+  std::vector<Job> side = {ReadJob(jobs.back(), Say)};
   for (std::size_t i = jobs.size() - 1; i-- > 0;) {
     if (!all && jobs[i].name() != jobs.back().name()) continue;
     try {
-      JobFigures job = ReadFigures(jobs[i], Say);
+      Job job = ReadJob(jobs[i], Say);
       if (all ||
           (job.total.outcome == Outcome::kFinished && AreRepeats(job.total, side.back().total)))
         side.insert(side.begin(), std::move(job));
-    } catch (const internal::BadLog& error) {
+    } catch (const BadLog& error) {
       Say(std::string(error.what()) + "; its run is left out");
     }
   }
@@ -139,7 +139,7 @@ std::vector<JobFigures> ReadSide(const Arguments& arguments, const std::string& 
         jobs.back().name() + "', with " + Count(std::ssize(side) - 1, "repeat") +
         " of its name and set-up: --all takes every run, and --run one name");
   }
-  for (JobFigures& job : side) {
+  for (Job& job : side) {
     job = Folded(std::move(job));
     const auto lacks_ranks = [](const AttemptFigures& attempt) {
       return attempt.world != nullptr && attempt.world->Count(RankState::kMissing) > 0;
@@ -149,8 +149,8 @@ std::vector<JobFigures> ReadSide(const Arguments& arguments, const std::string& 
     }
     const Snapshot& total = job.total;
     if (total.outcome != Outcome::kFinished)
-      Say(path + ": the run has not finished: " +
-          internal::OutcomeText(total.outcome, total.cause, total.message));
+      Say(path +
+          ": the run has not finished: " + OutcomeText(total.outcome, total.cause, total.message));
     for (const std::string& doubt : Doubts(total)) Say(path + ": " += doubt);
   }
   return side;
@@ -159,9 +159,8 @@ std::vector<JobFigures> ReadSide(const Arguments& arguments, const std::string& 
 Status RunCompare(const Arguments& arguments) {
   CheckRange("--fail-below", arguments.fail_below, 1e6, "0.95");
   const std::string& base_run = arguments.base_run.empty() ? arguments.run : arguments.base_run;
-  const std::vector<JobFigures> base =
-      ReadSide(arguments, arguments.base, arguments.more_base, base_run);
-  const std::vector<JobFigures> next =
+  const std::vector<Job> base = ReadSide(arguments, arguments.base, arguments.more_base, base_run);
+  const std::vector<Job> next =
       ReadSide(arguments, arguments.next, arguments.more_next, arguments.run);
   const Comparison comparison = Compare(base, next, arguments.prefix, arguments.unit);
   Print(arguments.json ? ComparisonJson(comparison) : ComparisonText(comparison));
@@ -183,7 +182,7 @@ void ShowProgress(double share) {
             << (kOnTerminal ? " % read\r" : " % read\n");
 }
 
-Excerpt ExcerptOf(const Arguments& arguments, const Job& job) {
+Excerpt ExcerptOf(const Arguments& arguments, const LoggedRun& job) {
   CheckRange("--max-size", arguments.max_size, 1e9, "100");
   CheckRange("--to", arguments.to, 1e9, "2h");
   const auto time = [](double seconds) { return Duration(std::llround(seconds * 1e9)); };
@@ -197,7 +196,7 @@ Excerpt ExcerptOf(const Arguments& arguments, const Job& job) {
 }
 
 Status RunTrace(const Arguments& arguments) {
-  const Job job = arguments.Chosen();
+  const LoggedRun job = arguments.Chosen();
   const Excerpt excerpt = ExcerptOf(arguments, job);
   WriteOutput(arguments.output, [&](std::ostream& out) { WriteTrace(job, excerpt, Say, out); });
   return kFine;
@@ -207,7 +206,7 @@ Status RunBackfill(const Arguments& arguments) {
   CheckRange("--every", arguments.every, 86400, "15");
   BackfillOptions options;
   if (arguments.every) options.every = Duration(std::llround(*arguments.every * 1e9));
-  const Job job = arguments.Chosen();
+  const LoggedRun job = arguments.Chosen();
   options.excerpt = ExcerptOf(arguments, job);
   WriteOutput(arguments.output, [&](std::ostream& out) { WriteBackfill(job, options, Say, out); });
   return kFine;
@@ -271,7 +270,7 @@ Status Main(int argc, char** argv) {
     throw std::invalid_argument(std::string(error.what()) + "; see --help");
   }
   if (report->parsed()) return RunReport(arguments);
-  if (explain->parsed()) Print(Explanation(ReadFigures(arguments.Chosen(), Say), arguments.json));
+  if (explain->parsed()) Print(Explanation(ReadJob(arguments.Chosen(), Say), arguments.json));
   if (serve->parsed()) Serve(arguments.serve, Say);
   if (top->parsed()) Top(arguments.paths, arguments.once);
   if (explain->parsed() || serve->parsed() || top->parsed()) return kFine;
@@ -283,14 +282,14 @@ Status Main(int argc, char** argv) {
 }
 
 }  // namespace
-}  // namespace steptare::reports
+}  // namespace steptare::internal
 
 int main(int argc, char** argv) {
   std::ios::sync_with_stdio(false);
   try {
-    return steptare::reports::Main(argc, argv);
+    return steptare::internal::Main(argc, argv);
   } catch (const std::exception& error) {
-    steptare::reports::Say(error.what());
-    return steptare::reports::kBadInput;
+    steptare::internal::Say(error.what());
+    return steptare::internal::kBadInput;
   }
 }

@@ -13,7 +13,7 @@
 #include "base/process/replace_file.h"
 #include "job/log/records.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 namespace {
 
 namespace fs = std::filesystem;
@@ -28,7 +28,7 @@ void Check(const std::ostream& out, const std::string& name) {
 bool IsRunLog(const fs::path& path) {
   std::string start(256, '\0');
   std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
-  return start.find('"' + std::string(internal::kLogFormat) + '"') != std::string::npos;
+  return start.find('"' + std::string(kLogFormat) + '"') != std::string::npos;
 }
 
 std::array<char, PATH_MAX> aside_name;
@@ -64,7 +64,7 @@ void WriteOutput(const fs::path& path, const std::function<void(std::ostream&)>&
   if (IsRunLog(path)) {
     throw std::runtime_error(path.string() + " is a run log: name another file for the output");
   }
-  internal::ReplaceFile(path, write, {.make_folders = false, .on_aside = RemoveAtSignal});
+  ReplaceFile(path, write, {.make_folders = false, .on_aside = RemoveAtSignal});
 }
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

@@ -7,11 +7,8 @@
 #include "account/snapshot/headline.h"
 #include "account/snapshot/json_writer.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 namespace {
-
-using internal::JsonObject;
-using internal::LogReader;
 
 double Microseconds(Duration time) { return static_cast<double>(time.count()) / 1e3; }
 
@@ -35,7 +32,7 @@ class ProcessTrace {
     Name("thread_name", kRunTrack, "run");
   }
 
-  void Add(const internal::TareRecord& record) {
+  void Add(const TareRecord& record) {
     const TareEvent& event = record.event;
     const auto [track, is_new] = tracks_.try_emplace(event.prefix, kRunTrack + 1 + tracks_.size());
     if (is_new) Name("thread_name", track->second, "tare of " + event.prefix);
@@ -104,7 +101,7 @@ class ProcessTrace {
         Entry("i", kRunTrack, "slow step of " + prefix.name)
             .Add("cat", "step")
             .Add("ts", Microseconds(origin_ + step.end))
-            .Add("args", [&](JsonObject& args) { internal::AddFields(args, step); });
+            .Add("args", [&](JsonObject& args) { AddFields(args, step); });
         Write();
       }
     }
@@ -161,18 +158,17 @@ class ProcessTrace {
 
 }  // namespace
 
-void WriteTrace(const Job& job, const Excerpt& excerpt, const Warn& warn, std::ostream& out) {
-  internal::UnixTime start = internal::UnixTime::max();
-  for (const internal::Attempt& attempt : job.attempts) start = std::min(start, attempt.Start());
+void WriteTrace(const LoggedRun& job, const Excerpt& excerpt, const Warn& warn, std::ostream& out) {
+  UnixTime start = UnixTime::max();
+  for (const Attempt& attempt : job.attempts) start = std::min(start, attempt.Start());
   out << R"({"displayTimeUnit":"ms","traceEvents":[)";
   double logs = 0;
-  for (const internal::Attempt& attempt : job.attempts)
-    logs += static_cast<double>(attempt.logs.size());
+  for (const Attempt& attempt : job.attempts) logs += static_cast<double>(attempt.logs.size());
   int pid = 0;
   std::int64_t left_out = 0;
   Duration offset{};
   for (std::size_t i = 0; i < job.attempts.size(); offset += job.attempts[i++].lead().wall) {
-    for (const internal::LogOutline& log : job.attempts[i].logs) {
+    for (const LogOutline& log : job.attempts[i].logs) {
       ProcessTrace trace(out, ++pid, log.header.start - start);
       trace.Begin(job.name() + ", rank " + std::to_string(log.header.identity.rank) +
                   (job.attempts.size() > 1 ? ", attempt " + std::to_string(i + 1) : ""));
@@ -215,4 +211,4 @@ void WriteTrace(const Job& job, const Excerpt& excerpt, const Warn& warn, std::o
   }
 }
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

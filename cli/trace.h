@@ -5,10 +5,10 @@
 
 #include "cli/excerpt.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 
 // One process for each log, with a track of tare for each prefix and counters for the rates and
-// scalars. Throws internal::BadLog.
-void WriteTrace(const Job& job, const Excerpt& excerpt, const Warn& warn, std::ostream& out);
+// scalars. Throws BadLog.
+void WriteTrace(const LoggedRun& job, const Excerpt& excerpt, const Warn& warn, std::ostream& out);
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

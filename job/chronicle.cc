@@ -7,7 +7,7 @@
 #include "job/endings.h"
 #include "job/join_attempts.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 namespace {
 
 constexpr std::size_t kMaxKeptEvents = 64;
@@ -22,7 +22,7 @@ double Weight(Duration from, Duration to, Duration now) {
 // With what the charts need.
 std::string Packed(Snapshot reading) {
   const Snapshot empty;
-  CopyFields(empty, reading, internal::kDetail);
+  CopyFields(empty, reading, kDetail);
   reading.events.clear();
   reading.gauges.clear();
   reading.detectors.clear();
@@ -43,22 +43,22 @@ std::string Packed(Snapshot reading) {
     prefix = std::move(slim);
   }
   std::string bytes;
-  internal::Put(bytes, reading);
-  internal::Put(bytes, reading.prefixes);
+  Put(bytes, reading);
+  Put(bytes, reading.prefixes);
   bytes.shrink_to_fit();
   return bytes;
 }
 
 Snapshot Unpacked(std::string_view bytes) {
   Snapshot reading;
-  internal::Take(bytes, reading);
-  internal::Take(bytes, reading.prefixes);
+  Take(bytes, reading);
+  Take(bytes, reading.prefixes);
   return reading;
 }
 
 }  // namespace
 
-void Chronicle::BeginAttempt(internal::UnixTime start) {
+void Chronicle::BeginAttempt(UnixTime start) {
   figures_.compiles.EndAttempt();
   figures_.stacks.clear();
   const AttemptFigures* before = figures_.attempts.empty() ? nullptr : &figures_.attempts.back();
@@ -68,7 +68,7 @@ void Chronicle::BeginAttempt(internal::UnixTime start) {
        .offset = before != nullptr ? before->offset + before->last().wall : Duration{}});
 }
 
-void Chronicle::Add(const internal::TareRecord& record, int rank) {
+void Chronicle::Add(const TareRecord& record, int rank) {
   const TareEvent& event = record.event;
   figures_.compiles.Add(record, static_cast<int>(figures_.attempts.size()), rank);
   if (event.continued ||
@@ -82,7 +82,7 @@ void Chronicle::Add(const Event& event, int rank) {
   if (events_.size() == kMaxKeptEvents) events_.erase(events_.begin());
   Event& kept = events_.emplace_back(event);
   kept.at += figures_.attempts.back().offset;
-  if (event.kind != internal::kStallEvent) return;
+  if (event.kind != kStallEvent) return;
   SetStacks(rank, event.text);
   kept.text.erase(std::min(kept.text.find('\n'), kept.text.size()));
   AddMark({"stall", kept.at});
@@ -115,7 +115,7 @@ void Chronicle::AddMark(Mark mark) {
   marks = std::move(fewer);
 }
 
-void Chronicle::Add(const Snapshot& reading, internal::UnixTime written) {
+void Chronicle::Add(const Snapshot& reading, UnixTime written) {
   AttemptFigures& attempt = figures_.attempts.back();
   if (!attempt.readings.empty() && attempt.last().wall < reading.wall)
     kept_.push_back({figures_.attempts.size() - 1, attempt.offset + attempt.last().wall,
@@ -132,12 +132,12 @@ void Chronicle::Add(const Snapshot& reading, internal::UnixTime written) {
   kept_.erase(kept_.begin() + static_cast<std::ptrdiff_t>(least));
 }
 
-JobFigures Chronicle::Figures(bool history) const {
-  JobFigures job = figures_;
+Job Chronicle::Figures(bool history) const {
+  Job job = figures_;
   job.compiles.EndAttempt();
   std::vector<Snapshot> totals;
   std::int64_t furthest_step = 0;
-  internal::UnixTime silent_since;
+  UnixTime silent_since;
   for (AttemptFigures& attempt : job.attempts) {
     const Snapshot& last = totals.emplace_back(attempt.last());
     if (totals.size() > 1) {
@@ -149,7 +149,7 @@ JobFigures Chronicle::Figures(bool history) const {
     furthest_step = std::max(furthest_step, last.global_step);
     silent_since = std::max(silent_since, attempt.last_write);
   }
-  job.total = internal::JoinAttempts(totals);
+  job.total = JoinAttempts(totals);
   job.total.events = events_;
   for (std::size_t i = 0; i < kept_.size(); ++i) {
     const Duration next = i + 1 < kept_.size() ? kept_[i + 1].at : job.total.wall;
@@ -166,4 +166,4 @@ std::size_t Chronicle::Bytes() const {
   return bytes;
 }
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

@@ -7,7 +7,7 @@
 
 #include "job/job.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 
 class Chronicle {
  public:
@@ -15,15 +15,15 @@ class Chronicle {
   static constexpr std::size_t kMaxMarks = 300;
 
   // The rest is about the attempt that began last.
-  void BeginAttempt(internal::UnixTime start);
-  void Add(const internal::TareRecord& record, int rank);
+  void BeginAttempt(UnixTime start);
+  void Add(const TareRecord& record, int rank);
   void Add(const Event& event, int rank);
   // The first line says where the rank stands.
   void SetStacks(int rank, const std::string& text) { figures_.stacks[rank] = text; }
-  void Add(const Snapshot& reading, internal::UnixTime written);
+  void Add(const Snapshot& reading, UnixTime written);
 
   // These need a reading of each attempt. Without `history` only the latest minute's are given.
-  JobFigures Figures(bool history = true) const;
+  Job Figures(bool history = true) const;
   std::size_t Bytes() const;
 
  private:
@@ -35,9 +35,9 @@ class Chronicle {
 
   void AddMark(Mark mark);
 
-  JobFigures figures_;  // With only the last reading of each attempt, and no total.
+  Job figures_;  // With only the last reading of each attempt, and no total.
   std::vector<Kept> kept_;
   std::vector<Event> events_;
 };
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

@@ -6,7 +6,7 @@
 
 #include "job/endings.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 namespace {
 
 // Neighbouring steps are slow together, so the noise is taken between a few long batches of them.
@@ -59,8 +59,7 @@ std::optional<Noise> NoiseOfSteps(const PrefixTotals& prefix) {
   return Noise{std::sqrt((squares / n - mean * mean) / (n - 1)) / mean, n - 1, /*rough=*/true};
 }
 
-std::optional<Noise> NoiseOf(const JobFigures& job, const PrefixTotals& prefix,
-                             const Measure& measure) {
+std::optional<Noise> NoiseOf(const Job& job, const PrefixTotals& prefix, const Measure& measure) {
   const std::vector<Stretch> stretches = job.Stretches(prefix.name, measure);
   return stretches.size() >= kMinBatches ? NoiseOfBatches(stretches) : NoiseOfSteps(prefix);
 }
@@ -82,7 +81,7 @@ Interval IntervalOf(double ratio, const Noise& a, const Noise& b) {
   return {ratio / factor, ratio * factor};
 }
 
-const PrefixTotals& PrefixOf(const JobFigures& job, const char* which, const std::string& name) {
+const PrefixTotals& PrefixOf(const Job& job, const char* which, const std::string& name) {
   const PrefixTotals* prefix = job.total.Find(name);
   if (prefix != nullptr && HeadlineMeasure(*prefix).Rate(*prefix)) return *prefix;
   throw std::runtime_error(std::string("the ") + which + " run, '" + job.total.identity.run +
@@ -110,12 +109,12 @@ Interval IntervalBetweenRuns(const Comparison& comparison) {
                     {std::sqrt(Spread(comparison.next) / next), next - 1});
 }
 
-Side SideOf(const std::vector<JobFigures>& jobs, const char* which, const std::string& prefix) {
+Side SideOf(const std::vector<Job>& jobs, const char* which, const std::string& prefix) {
   Side side{.sum = {.name = prefix}, .setup = jobs.back().total.setup};
-  for (const JobFigures& job : jobs) {
+  for (const Job& job : jobs) {
     side.sum += PrefixOf(job, which, prefix);
     if (job.total.outcome != Outcome::kFinished)
-      side.unfinished.push_back(internal::OutcomeText(job.total.outcome, job.total.cause, ""));
+      side.unfinished.push_back(OutcomeText(job.total.outcome, job.total.cause, ""));
   }
   return side;
 }
@@ -139,8 +138,8 @@ bool AreRepeats(const Snapshot& one, const Snapshot& other) {
   return one.identity == other.identity && Essentials(one) == Essentials(other);
 }
 
-Comparison Compare(const std::vector<JobFigures>& base, const std::vector<JobFigures>& next,
-                   std::string prefix, const std::string& unit) {
+Comparison Compare(const std::vector<Job>& base, const std::vector<Job>& next, std::string prefix,
+                   const std::string& unit) {
   if (prefix.empty()) {
     const PrefixTotals* main = MainPrefix(base.back().total);
     prefix = main != nullptr ? main->name : base.back().total.global_step_prefix;
@@ -148,9 +147,7 @@ Comparison Compare(const std::vector<JobFigures>& base, const std::vector<JobFig
   Comparison out{.base = SideOf(base, "base", prefix), .next = SideOf(next, "new", prefix)};
   const std::vector<Measure> measures = Measures(out.base.sum);
   const auto measure = std::ranges::find_if(measures, [&](const Measure& of) {
-    const auto has = [&](const JobFigures& job) {
-      return of.Rate(*job.total.Find(prefix)).has_value();
-    };
+    const auto has = [&](const Job& job) { return of.Rate(*job.total.Find(prefix)).has_value(); };
     return (unit.empty() || unit == of.name()) && std::ranges::all_of(base, has) &&
            std::ranges::all_of(next, has);
   });
@@ -164,7 +161,7 @@ Comparison Compare(const std::vector<JobFigures>& base, const std::vector<JobFig
   out.measure = *measure;
   for (const auto& [side, jobs] : {std::pair(&out.base, &base), {&out.next, &next}}) {
     double logarithms = 0;
-    for (const JobFigures& job : *jobs) {
+    for (const Job& job : *jobs) {
       side->rates.push_back(*measure->Rate(*job.total.Find(prefix)));
       logarithms += std::log(side->rates.back() / side->rates.front());
     }
@@ -184,4 +181,4 @@ Comparison Compare(const std::vector<JobFigures>& base, const std::vector<JobFig
   return out;
 }
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

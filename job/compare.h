@@ -8,7 +8,7 @@
 
 #include "job/job.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 
 struct Interval {
   double low = 0;
@@ -42,7 +42,7 @@ bool AreRepeats(const Snapshot& one, const Snapshot& other);
 
 // An empty `prefix` or `unit` is chosen from the runs. Throws std::runtime_error if they have no
 // such rate in common.
-Comparison Compare(const std::vector<JobFigures>& base, const std::vector<JobFigures>& next,
-                   std::string prefix, const std::string& unit);
+Comparison Compare(const std::vector<Job>& base, const std::vector<Job>& next, std::string prefix,
+                   const std::string& unit);
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

@@ -3,17 +3,17 @@
 #include <algorithm>
 #include <tuple>
 
-namespace steptare::reports {
+namespace steptare::internal {
 namespace {
 
 constexpr std::size_t kListed = 10;
 constexpr std::size_t kMaxReasons = 1000;
 
-Duration Sum(Duration a, Duration b) { return std::min(a + b, internal::kLongestTime); }
+Duration Sum(Duration a, Duration b) { return std::min(a + b, kLongestTime); }
 
 }  // namespace
 
-void CompileTally::Add(const internal::TareRecord& record, int attempt, int rank) {
+void CompileTally::Add(const TareRecord& record, int attempt, int rank) {
   const TareEvent& event = record.event;
   if (record.pieces > 1) summed_pieces_ += record.pieces;
   if (event.category != Category::kCompile) return;
@@ -79,4 +79,4 @@ std::string CompileTally::CommonestReason() const {
   return most == reasons_.end() ? "" : most->first;
 }
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

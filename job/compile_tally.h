@@ -8,7 +8,7 @@
 
 #include "job/log/records.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 
 // Compilers need a few calls to settle: TorchScript profiles first, and torch.compile starts again
 // with dynamic shapes. Counted for each prefix in each attempt.
@@ -30,7 +30,7 @@ struct Recompiles {
 class CompileTally {
  public:
   // Records must come in the order of their own log.
-  void Add(const internal::TareRecord& record, int attempt, int rank);
+  void Add(const TareRecord& record, int attempt, int rank);
   // Call it after each attempt.
   void EndAttempt();
 
@@ -53,4 +53,4 @@ class CompileTally {
   std::int64_t summed_pieces_ = 0;
 };
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

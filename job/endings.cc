@@ -27,7 +27,7 @@ std::string GroupText(const AlikeRanks& group, bool is_odd, std::int64_t behind,
                       const std::string& training_prefix) {
   const bool one = group.ranks.size() == 1;
   std::string text =
-      is_odd || one ? RanksText(group.ranks) : reports::Count(std::ssize(group.ranks), "rank");
+      is_odd || one ? RanksText(group.ranks) : Count(std::ssize(group.ranks), "rank");
   const RankView& rank = *group.first;
   const Wait wait = rank.wait.value_or(Wait());
   const std::string at = wait.where.empty() ? "" : " at " + wait.where;
@@ -48,7 +48,7 @@ std::string GroupText(const AlikeRanks& group, bool is_odd, std::int64_t behind,
     text +=
         (one ? " is in " : " are in ") + (is_aside ? wait.prefix + " (" + doing + ")" : doing) + at;
   }
-  return behind > 0 ? text + ", " + reports::Count(behind, "collective") + " behind" : text;
+  return behind > 0 ? text + ", " + Count(behind, "collective") + " behind" : text;
 }
 
 }  // namespace
@@ -125,8 +125,7 @@ std::string StalledRanksText(const WorldView& world) {
 std::string StallText(const Snapshot& job) {
   if (!job.stalled) return "";
   const std::string ranks = job.world != nullptr ? StalledRanksText(*job.world) : "";
-  const std::string lead =
-      "Stalled" + (job.wait ? " for " + reports::ShortTime(job.wait->waited) : "");
+  const std::string lead = "Stalled" + (job.wait ? " for " + ShortTime(job.wait->waited) : "");
   if (!ranks.empty()) return lead + ": " + ranks + ".";
   return lead + (job.wait ? " " + PlaceText(*job.wait) : "") + ".";
 }

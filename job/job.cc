@@ -3,25 +3,25 @@
 #include <algorithm>
 #include <ranges>
 
-namespace steptare::reports {
+namespace steptare::internal {
 
-bool JobFigures::HasRanks() const {
+bool Job::HasRanks() const {
   return std::ranges::any_of(attempts, [](auto& attempt) { return attempt.world != nullptr; });
 }
 
-Duration JobFigures::Downtime() const {
+Duration Job::Downtime() const {
   Duration downtime{};
   for (const AttemptFigures& attempt : attempts) downtime += attempt.downtime;
   return downtime;
 }
 
-std::int64_t JobFigures::RepeatedSteps() const {
+std::int64_t Job::RepeatedSteps() const {
   std::int64_t steps = 0;
   for (const AttemptFigures& attempt : attempts) steps += attempt.repeated_steps;
   return steps;
 }
 
-Goodput JobFigures::Spent() const {
+Goodput Job::Spent() const {
   Goodput spent{.elapsed = total.wall + Downtime(), .downtime = Downtime()};
   const PrefixTotals* main = MainPrefix(total);
   std::int64_t resumed_at = attempts.back().last().global_step;
@@ -47,14 +47,14 @@ Goodput JobFigures::Spent() const {
   return spent;
 }
 
-Duration JobFigures::RecentSpan() const {
+Duration Job::RecentSpan() const {
   const Snapshot& last = attempts.back().last();
   const PrefixTotals* main = MainPrefix(last);
   const Duration step = main != nullptr && main->steps > 0 ? main->gross / main->steps : Duration{};
   return std::max(std::min<Duration>(std::chrono::seconds(30), last.wall / 2), 4 * step);
 }
 
-JobFigures Folded(JobFigures job) {
+Job Folded(Job job) {
   if (MostlyNested(job.total) == nullptr) return job;
   job.total = Folded(job.total);
   for (AttemptFigures& attempt : job.attempts) {
@@ -63,8 +63,7 @@ JobFigures Folded(JobFigures job) {
   return job;
 }
 
-std::vector<Stretch> JobFigures::Stretches(const std::string& prefix,
-                                           const Measure& measure) const {
+std::vector<Stretch> Job::Stretches(const std::string& prefix, const Measure& measure) const {
   std::vector<Stretch> stretches;
   for (const AttemptFigures& attempt : attempts) {
     const PrefixTotals zero;
@@ -92,4 +91,4 @@ std::vector<Stretch> JobFigures::Stretches(const std::string& prefix,
   return stretches;
 }
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

@@ -9,11 +9,11 @@
 #include "job/compile_tally.h"
 #include "steptare/world_view.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 
 struct AttemptFigures {
-  internal::UnixTime start;
-  internal::UnixTime last_write;
+  UnixTime start;
+  UnixTime last_write;
   // Since the attempt before fell silent.
   Duration downtime{};
   // Steps that an earlier attempt had done already, and those before it that no log shows.
@@ -54,7 +54,7 @@ struct Goodput {
   Duration repeated{};
 };
 
-struct JobFigures {
+struct Job {
   Snapshot total;
   std::vector<AttemptFigures> attempts;
   CompileTally compiles;
@@ -73,6 +73,6 @@ struct JobFigures {
 };
 
 // With nested phases that are the work itself as parts of it: see Folded.
-JobFigures Folded(JobFigures job);
+Job Folded(Job job);
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

@@ -8,11 +8,11 @@
 #include "job/endings.h"
 #include "job/findings/rules.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 namespace {
 
 // A prefix's own key wins over any of these.
-void AddRankKeys(const JobFigures& job, internal::SummaryValues& values) {
+void AddRankKeys(const Job& job, SummaryValues& values) {
   if (const auto& world = job.attempts.back().world) {
     values.emplace("world_size", world->ranks.size());
     values.emplace("ranks_reporting", world->Reporting());
@@ -30,7 +30,7 @@ void AddRankKeys(const JobFigures& job, internal::SummaryValues& values) {
       values.emplace("lagging_rank_in_compile", *world->lagging_in_compile);
     }
   }
-  internal::SummaryValues lost;
+  SummaryValues lost;
   for (const AttemptFigures& attempt : job.attempts) {
     for (std::size_t rank = 0; attempt.world && rank < attempt.world->ranks.size(); ++rank) {
       const RankView& view = attempt.world->ranks[rank];
@@ -42,8 +42,7 @@ void AddRankKeys(const JobFigures& job, internal::SummaryValues& values) {
 }
 
 // The rates of the latest stretch, and the time that the remaining steps take at its pace.
-void SetRecent(const JobFigures& job, const std::string& prefix, const Measure& measure,
-               Overview& run) {
+void SetRecent(const Job& job, const std::string& prefix, const Measure& measure, Overview& run) {
   const std::vector<Snapshot>& readings = job.attempts.back().readings;
   const auto booked = [](const Snapshot& reading) { return reading.wall - reading.pending; };
   const Snapshot& now = readings.back();
@@ -96,10 +95,10 @@ std::string Overview::FindingText() const {
   return top.code + (top.seconds > 0 ? ", " + Fixed(top.speedup, 2) + "×" : "");
 }
 
-std::string StateText(const JobFigures& job) {
+std::string StateText(const Job& job) {
   const Snapshot& total = job.total;
   const std::string step = " at global step " + Count(total.global_step);
-  std::string stall = internal::StallText(total);
+  std::string stall = StallText(total);
   if (total.outcome == Outcome::kRunning) {
     if (!stall.empty()) return stall;
     if (total.compiling) return "Compiling" + step + ".";
@@ -110,11 +109,11 @@ std::string StateText(const JobFigures& job) {
   const std::string who = world != nullptr && world->first_failed
                               ? "Rank " + std::to_string(*world->first_failed) + " ended first"
                               : "It ended";
-  return who + step + ": " + internal::OutcomeText(total.outcome, total.cause, total.message) +
-         "." + (stall.empty() ? "" : " " + stall);
+  return who + step + ": " + OutcomeText(total.outcome, total.cause, total.message) + "." +
+         (stall.empty() ? "" : " " + stall);
 }
 
-Overview OverviewOf(const JobFigures& job) {
+Overview OverviewOf(const Job& job) {
   const Snapshot& total = job.total;
   const bool running = total.outcome == Outcome::kRunning;
   const auto& world = job.attempts.back().world;
@@ -130,7 +129,7 @@ Overview OverviewOf(const JobFigures& job) {
                .total_steps = total.total_steps,
                .findings = Findings(total),
                .summary = ""};
-  internal::AppendJson(run.summary, ReportValues(job));
+  AppendJson(run.summary, ReportValues(job));
   const Snapshot whole = Folded(total);
   const PrefixTotals* main = MainPrefix(whole);
   if (main == nullptr) return run;
@@ -144,7 +143,7 @@ Overview OverviewOf(const JobFigures& job) {
 }
 
 void AppendJson(std::string& out, const Overview& run) {
-  internal::JsonObject(out)
+  JsonObject(out)
       .Add("id", run.id)
       .Add("name", run.name)
       .Add("outcome", run.outcome)
@@ -159,13 +158,13 @@ void AppendJson(std::string& out, const Overview& run) {
       .Add("global_step", run.global_step)
       .Add("total_steps", run.total_steps)
       .Add("seconds_left", run.seconds_left)
-      .Add("summary", internal::RawJson{run.summary})
-      .Add("findings", internal::RawJson{internal::FindingsJson(run.findings)});
+      .Add("summary", RawJson{run.summary})
+      .Add("findings", RawJson{FindingsJson(run.findings)});
 }
 
-std::map<std::string, double> ReportValues(const JobFigures& job) {
+std::map<std::string, double> ReportValues(const Job& job) {
   const Snapshot& total = job.total;
-  internal::SummaryValues values = internal::SummaryOf(total);
+  SummaryValues values = SummaryOf(total);
   if (total.outcome != Outcome::kFinished)
     values.emplace("outcome_" + std::string(Name(total.outcome)), 1);
   if (total.stalled) values.emplace("stalled", 1);
@@ -186,4 +185,4 @@ std::map<std::string, double> ReportValues(const JobFigures& job) {
   return {values.begin(), values.end()};
 }
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

@@ -8,7 +8,7 @@
 #include "job/job.h"
 #include "steptare/finding.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 
 struct Overview {
   std::string id;  // Unique among the runs that are listed.
@@ -17,7 +17,7 @@ struct Overview {
   std::string state;
   std::string outcome;
   std::string detail;
-  internal::UnixTime start;
+  UnixTime start;
   double wall = 0;
   int ranks = 1;
   // Net: over the latest steps of a running job, else over all of it.
@@ -38,14 +38,14 @@ struct Overview {
   std::string FindingText() const;
 };
 
-Overview OverviewOf(const JobFigures& job);
+Overview OverviewOf(const Job& job);
 
 // How the job ended, or where it hangs.
-std::string StateText(const JobFigures& job);
+std::string StateText(const Job& job);
 
 void AppendJson(std::string& out, const Overview& run);
 
 // The keys of `steptare report --json`.
-std::map<std::string, double> ReportValues(const JobFigures& job);
+std::map<std::string, double> ReportValues(const Job& job);
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

@@ -7,7 +7,7 @@
 #include "base/text/wording.h"
 #include "views/table.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 namespace {
 
 // As a ratio: how far two runs of one job may lie apart on a shared machine.
@@ -106,8 +106,8 @@ std::vector<Row> Rows(const Comparison& comparison) {
   const auto add_time = [&](std::string label, Duration from, Duration to) {
     from /= base_runs;
     to /= next_runs;
-    rows.push_back(
-        {std::move(label), Time(from), Time(to), (to >= from ? "+" : "") + Time(to - from)});
+    rows.push_back({std::move(label), ExactTime(from), ExactTime(to),
+                    (to >= from ? "+" : "") + ExactTime(to - from)});
   };
   for (Category category : kCategories) {
     add_time(std::string(Name(category)) + " time", base.time[category], next.time[category]);
@@ -173,7 +173,7 @@ std::string ComparisonJson(const Comparison& comparison) {
   const Side& base = comparison.base;
   const Side& next = comparison.next;
   std::string out;
-  internal::JsonObject object(out);
+  JsonObject object(out);
   object.Add("prefix", base.sum.name)
       .Add("unit", comparison.measure.name())
       .Add("base_rate", base.rate)
@@ -184,7 +184,7 @@ std::string ComparisonJson(const Comparison& comparison) {
     object.Add("rough_interval", comparison.rough);
   }
   object.Add("verdict", Verdict(comparison));
-  object.Add("change_in_seconds", [&](internal::JsonObject& changes) {
+  object.Add("change_in_seconds", [&](JsonObject& changes) {
     const auto change = [&](Duration from, Duration to) {
       return Seconds(to / std::ssize(next.rates) - from / std::ssize(base.rates));
     };
@@ -192,7 +192,7 @@ std::string ComparisonJson(const Comparison& comparison) {
       changes.Add(Name(category), change(base.sum.time[category], next.sum.time[category]));
     changes.Add("nested", change(base.sum.Nested(), next.sum.Nested()));
   });
-  object.Add("change_in_seconds_per_unit", [&](internal::JsonObject& changes) {
+  object.Add("change_in_seconds_per_unit", [&](JsonObject& changes) {
     for (const Cost& cost : Costs(comparison)) changes.Add(cost.name, cost.next - cost.base);
   });
   object.Add("base_rates", base.rates)
@@ -202,4 +202,4 @@ std::string ComparisonJson(const Comparison& comparison) {
   return out + "\n";
 }
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

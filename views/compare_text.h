@@ -3,9 +3,9 @@
 
 #include "job/compare.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 
 std::string ComparisonText(const Comparison& comparison);
 std::string ComparisonJson(const Comparison& comparison);
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

@@ -29,7 +29,7 @@ std::string NetRate(const PrefixTotals& prefix) {
   const auto shown = [&](double rate, std::string_view unit) {
     return (prefix.DoubtsRateOf(unit) ? "?" : "") + Rounded(rate) + " " + std::string(unit);
   };
-  if (const reports::Measure own = reports::HeadlineMeasure(prefix); !own.unit.empty())
+  if (const Measure own = HeadlineMeasure(prefix); !own.unit.empty())
     return shown(*own.Rate(prefix), Printable(own.unit));
   for (WorkKind kind : {WorkKind::kSamples, WorkKind::kTokens}) {
     if (const auto rate = prefix.Rate(kind)) return shown(*rate, Name(kind));
@@ -59,7 +59,7 @@ bool IsTerminal() {
 std::string ProgressLine(const Snapshot& snapshot) {
   std::string line = "step " + std::to_string(snapshot.global_step);
   if (snapshot.total_steps) line += "/" + std::to_string(*snapshot.total_steps);
-  const Snapshot folded = reports::Folded(snapshot);
+  const Snapshot folded = Folded(snapshot);
   const PrefixTotals* train = folded.Find(snapshot.global_step_prefix);
   if (train != nullptr && train->steps > 0) {
     if (const std::string rate = NetRate(*train); !rate.empty()) line += " | " + rate + "/s net";

@@ -8,7 +8,7 @@
 #include "job/overview.h"
 #include "steptare/world_table.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 namespace {
 
 std::string Cause(const CompileDetails& details) {
@@ -40,7 +40,7 @@ std::string CompilesText(std::vector<Row> rows) {
 
 }  // namespace
 
-std::vector<Row> AttemptRows(const JobFigures& job) {
+std::vector<Row> AttemptRows(const Job& job) {
   if (job.attempts.size() == 1) return {};
   std::vector<Row> rows = {
       {"attempt", "started", "downtime", "wall time", "global steps", "repeated", "end"}};
@@ -48,15 +48,15 @@ std::vector<Row> AttemptRows(const JobFigures& job) {
     const Snapshot& last = attempt.last();
     const bool first = rows.size() == 1;
     rows.push_back({std::to_string(rows.size()), Date(attempt.start),
-                    first ? "-" : Time(attempt.downtime), Time(last.wall),
+                    first ? "-" : ExactTime(attempt.downtime), ExactTime(last.wall),
                     Count(last.first_step) + " to " + Count(last.global_step),
                     first ? "-" : Count(attempt.repeated_steps),
-                    internal::OutcomeText(last.outcome, last.cause, "")});
+                    OutcomeText(last.outcome, last.cause, "")});
   }
   return rows;
 }
 
-std::vector<Row> CompileRows(const JobFigures& job) {
+std::vector<Row> CompileRows(const Job& job) {
   if (job.compiles.costliest().empty()) return {};
   std::vector<Row> rows;
   const auto add = [&](Row row, std::string attempt, std::string rank, std::string cause) {
@@ -68,14 +68,14 @@ std::vector<Row> CompileRows(const JobFigures& job) {
   add({"backend", "time", "prefix", "step"}, "attempt", "rank", "function and reason");
   for (const auto& [event, attempt, rank] : job.compiles.costliest()) {
     const bool global = event.prefix == job.total.global_step_prefix;
-    add({event.backend, Time(event.duration), event.prefix,
+    add({event.backend, ExactTime(event.duration), event.prefix,
          event.prefix == kNoPrefix ? "-" : Count(global ? event.global_step + 1 : event.step)},
         std::to_string(attempt), std::to_string(rank), Cause(event.details));
   }
   return rows;
 }
 
-std::vector<Row> SlowestRows(const JobFigures& job) {
+std::vector<Row> SlowestRows(const Job& job) {
   const PrefixTotals* main = MainPrefix(job.total);
   const std::optional<Duration> usual = main != nullptr ? main->StepTime(0.5) : std::nullopt;
   if (!usual) return {};
@@ -96,7 +96,7 @@ std::vector<Row> SlowestRows(const JobFigures& job) {
   return rows.size() > 1 ? rows : std::vector<Row>();
 }
 
-std::vector<std::pair<std::string, std::string>> Stacks(const JobFigures& job) {
+std::vector<std::pair<std::string, std::string>> Stacks(const Job& job) {
   constexpr std::size_t kMaxShown = 4;
   std::map<std::string_view, std::vector<int>> by_place;
   for (const auto& [rank, text] : job.stacks)
@@ -108,14 +108,13 @@ std::vector<std::pair<std::string, std::string>> Stacks(const JobFigures& job) {
   std::vector<std::pair<std::string, std::string>> stacks;
   for (const std::vector<int>& ranks : groups) {
     if (stacks.size() == kMaxShown) break;
-    stacks.emplace_back(
-        "the latest stall" + (job.HasRanks() ? " of " + internal::RanksText(ranks) : ""),
-        job.stacks.at(ranks.front()));
+    stacks.emplace_back("the latest stall" + (job.HasRanks() ? " of " + RanksText(ranks) : ""),
+                        job.stacks.at(ranks.front()));
   }
   return stacks;
 }
 
-std::string AccountText(const JobFigures& job) {
+std::string AccountText(const Job& job) {
   std::string out = (job.HasRanks() ? "all ranks of " : "") + FormatTable(job.total);
   for (std::size_t i = 0; i < job.attempts.size(); ++i) {
     if (job.attempts[i].world == nullptr) continue;
@@ -125,7 +124,7 @@ std::string AccountText(const JobFigures& job) {
   return out;
 }
 
-std::string TextReport(const JobFigures& job) {
+std::string TextReport(const Job& job) {
   std::string out = AccountText(job);
   if (const std::vector<Row> rows = AttemptRows(job); !rows.empty()) {
     out += "\n" + AlignColumns(rows);
@@ -144,9 +143,9 @@ std::string TextReport(const JobFigures& job) {
   return out;
 }
 
-std::string JsonReport(const JobFigures& job) { return internal::IndentedJson(ReportValues(job)); }
+std::string JsonReport(const Job& job) { return IndentedJson(ReportValues(job)); }
 
-std::string Explanation(const JobFigures& job, bool json) {
+std::string Explanation(const Job& job, bool json) {
   const Overview run = OverviewOf(job);
   if (!json) {
     const std::string findings = FindingsText(run.findings, run.findings.size());
@@ -155,12 +154,12 @@ std::string Explanation(const JobFigures& job, bool json) {
                              : findings);
   }
   std::string out;
-  internal::JsonObject(out)
+  JsonObject(out)
       .Add("outcome", run.outcome)
       .Add("cause", job.total.cause)
       .Add("detail", run.detail)
-      .Add("findings", internal::RawJson{internal::FindingsJson(run.findings)});
+      .Add("findings", RawJson{FindingsJson(run.findings)});
   return out + "\n";
 }
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

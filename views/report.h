@@ -8,23 +8,23 @@
 #include "job/job.h"
 #include "views/table.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 
-std::string TextReport(const JobFigures& job);
+std::string TextReport(const Job& job);
 
 // The summary keys. Several attempts or ranks, and an end other than finishing, add keys.
-std::string JsonReport(const JobFigures& job);
+std::string JsonReport(const Job& job);
 
-std::string Explanation(const JobFigures& job, bool json);
+std::string Explanation(const Job& job, bool json);
 
 // Tables that the text and the page share, with a heading row; empty if there is nothing to list.
-std::vector<Row> AttemptRows(const JobFigures& job);
-std::vector<Row> SlowestRows(const JobFigures& job);
+std::vector<Row> AttemptRows(const Job& job);
+std::vector<Row> SlowestRows(const Job& job);
 // The last column is free text: function and reason.
-std::vector<Row> CompileRows(const JobFigures& job);
+std::vector<Row> CompileRows(const Job& job);
 // A title and a text for each place at which ranks stalled, that of the fewest first.
-std::vector<std::pair<std::string, std::string>> Stacks(const JobFigures& job);
+std::vector<std::pair<std::string, std::string>> Stacks(const Job& job);
 // The times and rates, then the ranks of each attempt.
-std::string AccountText(const JobFigures& job);
+std::string AccountText(const Job& job);
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

@@ -12,7 +12,7 @@
 namespace steptare {
 namespace {
 
-using reports::Percent, reports::Time;
+using internal::Percent, internal::ExactTime;
 
 constexpr std::size_t kPrefixesPerBlock = 6;
 
@@ -41,7 +41,7 @@ std::string Block(const Snapshot& snapshot, const std::vector<const PrefixTotals
     if (any) rows.push_back(std::move(row));
   };
   const auto add_category = [&](const std::string& lead, Category category) {
-    add(lead + std::string(Name(category)), [&](auto& p) { return Time(p.time[category]); });
+    add(lead + std::string(Name(category)), [&](auto& p) { return ExactTime(p.time[category]); });
   };
   const auto add_rates = [&](const std::string& unit, const auto& rate) {
     for (Basis basis : kBases) {
@@ -59,23 +59,23 @@ std::string Block(const Snapshot& snapshot, const std::vector<const PrefixTotals
     for (const std::string& part : LargestFirst(sums)) {
       add(lead + part, [&](auto& p) {
         const TimeByName own = std::invoke(parts_of, p);
-        return own.contains(part) ? Time(own.at(part)) : "";
+        return own.contains(part) ? ExactTime(own.at(part)) : "";
       });
     }
   };
 
   add("", [](auto& p) { return p.name; });
-  add("gross time", [](auto& p) { return Time(p.gross); });
+  add("gross time", [](auto& p) { return ExactTime(p.gross); });
   for (Category category : kCategories) {
     if (IsTare(category)) add_category("  - ", category);
   }
-  add("  - nested phases", [](auto& p) { return Time(p.Nested()); });
-  add("net time", [](auto& p) { return Marked(Time(p.Net()), p.doubts.contains("runtime")); });
+  add("  - nested phases", [](auto& p) { return ExactTime(p.Nested()); });
+  add("net time", [](auto& p) { return Marked(ExactTime(p.Net()), p.doubts.contains("runtime")); });
   for (Category category : kCategories) {
     if (!IsTare(category)) add_category("    ", category);
     if (category == Category::kStep) add_parts("      ", &PrefixTotals::Parts);
   }
-  add("steady time", [](auto& p) { return p.steady_steps > 0 ? Time(p.steady) : ""; });
+  add("steady time", [](auto& p) { return p.steady_steps > 0 ? ExactTime(p.steady) : ""; });
   add("compiles", [](auto& p) { return Rounded(static_cast<double>(p.Compiles())); });
   add("steps", [](auto& p) {
     return Marked(Rounded(static_cast<double>(p.steps)), p.doubts.contains("steps"));
@@ -83,11 +83,11 @@ std::string Block(const Snapshot& snapshot, const std::vector<const PrefixTotals
   for (const int percent : {50, 99}) {
     add("  step time, p" + std::to_string(percent), [&](auto& p) {
       const std::optional<Duration> time = p.StepTime(percent / 100.0);
-      return Marked(time ? reports::RoughTime(*time) : "", p.DoubtsRateOf("steps"));
+      return Marked(time ? internal::RoughTime(*time) : "", p.DoubtsRateOf("steps"));
     });
   }
   add("  warm-up, estimated",
-      [](auto& p) { return p.warmup > p.Net() / 100 ? Time(p.warmup) : ""; });
+      [](auto& p) { return p.warmup > p.Net() / 100 ? ExactTime(p.warmup) : ""; });
   add_rates("steps", [](auto& p, Basis basis) {
     // Step rates stand in for the others only where no work is reported.
     return std::ranges::max(p.work) > 0 || !p.units.empty() ? std::nullopt : p.StepRate(basis);
@@ -132,19 +132,19 @@ std::string Notes(const Snapshot& snapshot) {
   }
   std::string out = "detectors: " + (detectors.empty() ? "none" : detectors) + "\n";
   const auto note_time = [&](const char* label, Duration time) {
-    if (time > Duration::zero()) out += label + Time(time) + "\n";
+    if (time > Duration::zero()) out += label + ExactTime(time) + "\n";
   };
-  if (const PrefixTotals* outer = reports::MostlyNested(snapshot)) {
-    const PrefixTotals whole = *reports::Folded(snapshot).Find(outer->name);
-    const reports::Measure measure = reports::HeadlineMeasure(whole);
+  if (const PrefixTotals* outer = internal::MostlyNested(snapshot)) {
+    const PrefixTotals whole = *internal::Folded(snapshot).Find(outer->name);
+    const internal::Measure measure = internal::HeadlineMeasure(whole);
     out += "with its nested phases, " + Printable(whole.name) + " ran at " +
            OrBlank(measure.Rate(whole)) + " " + Printable(measure.name()) + "/s net\n";
   }
   if (snapshot.peak_memory) {
-    out += "peak memory: " + reports::Bytes(*snapshot.peak_memory);
+    out += "peak memory: " + internal::Bytes(*snapshot.peak_memory);
     for (const auto& [kind, lead] :
          {std::pair("limit", " of "), {"device_peak", "; on the device "}}) {
-      if (snapshot.memory.contains(kind)) out += lead + reports::Bytes(snapshot.memory.at(kind));
+      if (snapshot.memory.contains(kind)) out += lead + internal::Bytes(snapshot.memory.at(kind));
     }
     out += "\n";
   }
@@ -154,7 +154,7 @@ std::string Notes(const Snapshot& snapshot) {
   if (snapshot.recompile_limit_reached) {
     out += "the recompile limit was reached: some code runs uncompiled\n";
   }
-  if (const auto workers = snapshot.gauges.find(std::string(reports::kWorkersSummed));
+  if (const auto workers = snapshot.gauges.find(std::string(internal::kWorkersSummed));
       workers != snapshot.gauges.end() && workers->second > 1) {
     out += Rounded(workers->second) +
            " workers were not in lockstep: their steps and work are summed, over the time in which "
@@ -226,7 +226,7 @@ std::string FormatTable(const Snapshot& snapshot) {
     out += ", rank " + std::to_string(snapshot.identity.rank) + " of " +
            std::to_string(snapshot.identity.world_size);
   }
-  out += ": wall time " + Time(snapshot.wall) + ", global step " +
+  out += ": wall time " + ExactTime(snapshot.wall) + ", global step " +
          std::to_string(snapshot.global_step) + "\n";
   if (snapshot.outcome != Outcome::kRunning && snapshot.outcome != Outcome::kFinished) {
     out += "outcome: " +

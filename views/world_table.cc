@@ -10,7 +10,7 @@ namespace steptare {
 namespace {
 
 constexpr std::size_t kMaxListed = 16;
-using reports::Time;
+using internal::ExactTime;
 
 // Such as "missing: ranks 2-5, 9", or nothing if no rank is meant.
 std::string Listed(const WorldView& world, std::string_view label,
@@ -29,7 +29,7 @@ std::string LostTime(const WorldView& world) {
   for (Cause cause : kCauses) rows.back().emplace_back(Name(cause));
   const auto add = [&](std::string label, const TimeByCause& lost) {
     rows.push_back({std::move(label)});
-    for (Duration part : lost) rows.back().push_back(Time(part));
+    for (Duration part : lost) rows.back().push_back(ExactTime(part));
   };
   for (int rank : delayed) add("  rank " + std::to_string(rank), world.ranks[rank].lost);
   add("  mean of all", world.mean_lost);
@@ -57,7 +57,7 @@ std::string RanksTable(const WorldView& world) {
   out += Listed(world, "restarted", [](auto& rank) { return rank.restarts > 0; });
   if (const auto& lagging = world.lagging) {
     out += "holds the others up: rank " + std::to_string(lagging->rank) + ", in " +
-           Printable(lagging->cause) + ", for " + Time(lagging->cost) + "\n";
+           Printable(lagging->cause) + ", for " + ExactTime(lagging->cost) + "\n";
   }
   if (world.lagging_in_data_wait) {
     out += "lags in data wait: rank " + std::to_string(*world.lagging_in_data_wait) + "\n";
@@ -66,7 +66,7 @@ std::string RanksTable(const WorldView& world) {
     out += "lags in compile time: rank " + std::to_string(*world.lagging_in_compile) + "\n";
   }
   if (world.unmatched_tare > Duration::zero()) {
-    out += "tare of unknown steps, not subtracted: up to " + Time(world.unmatched_tare) + "\n";
+    out += "tare of unknown steps, not subtracted: up to " + ExactTime(world.unmatched_tare) + "\n";
   }
   return out + LostTime(world);
 }

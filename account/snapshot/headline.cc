@@ -4,7 +4,7 @@
 
 #include "steptare/world_view.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 namespace {
 
 constexpr std::string_view kRemainder =
@@ -144,14 +144,9 @@ Snapshot Folded(Snapshot snapshot) {
   return snapshot;
 }
 
-}  // namespace steptare::reports
-
-namespace steptare::internal {
-
 void DoubtRemainders(Snapshot& snapshot) {
-  if (const PrefixTotals* outer = reports::MostlyNested(snapshot))
-    snapshot.prefixes[outer - snapshot.prefixes.data()].doubts.emplace("runtime",
-                                                                       reports::kRemainder);
+  if (const PrefixTotals* outer = MostlyNested(snapshot))
+    snapshot.prefixes[outer - snapshot.prefixes.data()].doubts.emplace("runtime", kRemainder);
 }
 
 }  // namespace steptare::internal

@@ -7,7 +7,7 @@
 
 #include "steptare/snapshot.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 
 // The gauge that counts the workers whose accounts a snapshot is the sum of.
 inline constexpr std::string_view kWorkersSummed = "workers_summed";
@@ -44,10 +44,6 @@ Snapshot Folded(Snapshot snapshot);
 
 // The prefix that Folded changes, or null.
 const PrefixTotals* MostlyNested(const Snapshot& snapshot);
-
-}  // namespace steptare::reports
-
-namespace steptare::internal {
 
 // Marks the net time of the prefix that is MostlyNested.
 void DoubtRemainders(Snapshot& snapshot);

@@ -74,7 +74,7 @@ void SetLogHandler(std::function<void(LogLevel, std::string_view)> handler) {
 void LogLines(LogLevel level, std::string_view text) noexcept {
   try {
     if (text.empty() || level < CurrentLevel() || level == LogLevel::kOff) return;
-    std::string lines = reports::PrintableLines(text);
+    std::string lines = internal::PrintableLines(text);
     lines.pop_back();
     const Handler* handler = current_handler;
     handler != nullptr && handler->call ? handler->call(level, lines) : WriteLine(lines);

@@ -30,11 +30,7 @@ inline std::string FormatTime(UnixTime time, const char* format) {
   return {text.data(), std::strftime(text.data(), text.size(), format, &parts)};
 }
 
-}  // namespace steptare::internal
-
-namespace steptare::reports {
-
-inline std::string Time(Duration time) { return Fixed(Seconds(time), 3) + " s"; }
+inline std::string ExactTime(Duration time) { return Fixed(Seconds(time), 3) + " s"; }
 
 // In the unit that suits it: 250 µs, 12.5 ms, 3.2 s, 4.5 min, 36 h.
 inline std::string ShortTime(double seconds) {
@@ -82,8 +78,6 @@ inline std::string Count(std::int64_t count, const std::string& thing) {
   return Count(count) + " " + thing + (count == 1 ? "" : "s");
 }
 
-inline std::string Date(internal::UnixTime time) {
-  return internal::FormatTime(time, "%Y-%m-%d %H:%M:%S UTC");
-}
+inline std::string Date(UnixTime time) { return FormatTime(time, "%Y-%m-%d %H:%M:%S UTC"); }
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

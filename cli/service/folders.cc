@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace steptare::reports {
+namespace steptare::internal {
 
 namespace fs = std::filesystem;
 
@@ -22,22 +22,21 @@ bool Folders::Refresh(const fs::path& root, const fs::path& path, File& file) {
   if (stamp == file.stamp) return false;
   const bool grew = file.logs.size() == 1 && file.logs[0].spool == nullptr &&
                     std::get<2>(file.stamp) == status.st_ino && !file.logs[0].finished &&
-                    status.st_size >= file.logs[0].size && internal::IsNamedAsLog(path);
+                    status.st_size >= file.logs[0].size && IsNamedAsLog(path);
   file = {.stamp = stamp, .seen = true};
   if (status.st_size == 0 || !S_ISREG(status.st_mode)) return true;
   try {
-    std::vector<internal::Extent> extents(1, {.path = path, .size = status.st_size});
-    if (!grew) extents = internal::ExtentsOf(path);
-    for (const internal::Extent& extent : extents)
-      file.logs.push_back(internal::ReadOutline(extent));
-  } catch (const internal::BadLog& error) {
-    if (internal::IsNamedAsLog(path)) file.fault = error.what();
+    std::vector<Extent> extents(1, {.path = path, .size = status.st_size});
+    if (!grew) extents = ExtentsOf(path);
+    for (const Extent& extent : extents) file.logs.push_back(ReadOutline(extent));
+  } catch (const BadLog& error) {
+    if (IsNamedAsLog(path)) file.fault = error.what();
   }
   return true;
 }
 
 bool Folders::Look(bool all, const std::function<bool(const std::string&)>& followed) {
-  const internal::UnixTime long_ago = std::chrono::system_clock::now() - std::chrono::minutes(1);
+  const UnixTime long_ago = std::chrono::system_clock::now() - std::chrono::minutes(1);
   bool changed = false;
   std::map<std::string, std::string> faults;
   const auto unreadable = [&](const fs::path& folder, const std::string& fault) {
@@ -45,10 +44,10 @@ bool Folders::Look(bool all, const std::function<bool(const std::string&)>& foll
   };
   for (const fs::path& root : roots_) {
     try {
-      for (const fs::path& path : internal::LogFilesIn(root, unreadable)) {
+      for (const fs::path& path : LogFilesIn(root, unreadable)) {
         File& file = files_[path.native()];
         file.seen = true;
-        const auto rests = [&](const internal::LogOutline& log) {
+        const auto rests = [&](const LogOutline& log) {
           if (log.header.next_part > Duration::zero()) return true;  // It never grows.
           // One that has made no step may yet turn out to resume another.
           return log.finished ? log.last_write < long_ago
@@ -57,7 +56,7 @@ bool Folders::Look(bool all, const std::function<bool(const std::string&)>& foll
         if (all || file.logs.empty() || !std::ranges::all_of(file.logs, rests))
           changed = Refresh(root, path, file) || changed;
       }
-    } catch (const internal::BadLog& error) {
+    } catch (const BadLog& error) {
       if (std::error_code ignored; fs::exists(root, ignored)) faults[root.native()] = error.what();
     }
   }
@@ -67,11 +66,11 @@ bool Folders::Look(bool all, const std::function<bool(const std::string&)>& foll
   return std::exchange(faults_, faults) != faults || changed;
 }
 
-std::vector<internal::LogOutline> Folders::Logs() const {
-  std::vector<internal::LogOutline> logs;
+std::vector<LogOutline> Folders::Logs() const {
+  std::vector<LogOutline> logs;
   for (const auto& [path, file] : files_)
     logs.insert(logs.end(), file.logs.begin(), file.logs.end());
-  return internal::WholeLogs(std::move(logs), [](const std::string&) {});
+  return WholeLogs(std::move(logs), [](const std::string&) {});
 }
 
 std::map<std::string, std::string> Folders::Faults() const {
@@ -82,4 +81,4 @@ std::map<std::string, std::string> Folders::Faults() const {
   return faults;
 }
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

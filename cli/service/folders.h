@@ -9,7 +9,7 @@
 
 #include "job/log/reading/runs.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 
 class Folders {
  public:
@@ -19,14 +19,14 @@ class Folders {
   // and so do those that ended long ago.
   bool Look(bool all, const std::function<bool(const std::string&)>& followed);
 
-  std::vector<internal::LogOutline> Logs() const;
+  std::vector<LogOutline> Logs() const;
   // By file, and by folder that cannot be read.
   std::map<std::string, std::string> Faults() const;
 
  private:
   struct File {
     std::tuple<std::int64_t, std::int64_t, std::uint64_t> stamp;
-    std::vector<internal::LogOutline> logs;
+    std::vector<LogOutline> logs;
     std::string fault;
     bool seen = false;
   };
@@ -38,4 +38,4 @@ class Folders {
   std::map<std::string, std::string> faults_;
 };
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

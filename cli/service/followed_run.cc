@@ -4,7 +4,7 @@
 
 #include "job/join_attempts.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 namespace {
 
 constexpr std::int64_t kQuickToRead = 8 << 20;
@@ -12,7 +12,7 @@ constexpr std::int64_t kQuickToRead = 8 << 20;
 void Ignore(const std::string& /*warning*/) {}
 
 // With the counters of the attempts before it added, so that none falls at a restart.
-std::shared_ptr<const WorldView> WorldOverAttempts(const JobFigures& job) {
+std::shared_ptr<const WorldView> WorldOverAttempts(const Job& job) {
   if (job.attempts.back().world == nullptr) return nullptr;
   auto world = std::make_shared<WorldView>(*job.attempts.back().world);
   world->attempt = static_cast<int>(job.attempts.size());
@@ -25,13 +25,13 @@ std::shared_ptr<const WorldView> WorldOverAttempts(const JobFigures& job) {
       world->mean_lost[cause] +=
           attempt.world != nullptr ? attempt.world->mean_lost[cause] : Duration{};
   }
-  world->counters = internal::JoinAttempts(counters).prefixes;
+  world->counters = JoinAttempts(counters).prefixes;
   return world;
 }
 
 }  // namespace
 
-FollowedRun::FollowedRun(std::string id, Job job, const Listener& listener)
+FollowedRun::FollowedRun(std::string id, LoggedRun job, const Listener& listener)
     : id_(std::move(id)), job_(std::move(job)) {
   try {
     follower_ = std::make_unique<Follower>(job_, Ignore, /*dense_end=*/true);
@@ -58,7 +58,7 @@ void FollowedRun::SetDamaged(const std::string& fault) {
 }
 
 void FollowedRun::Publish(const Listener& listener) {
-  const JobFigures figures = follower_->chronicle().Figures(/*history=*/false);
+  const Job figures = follower_->chronicle().Figures(/*history=*/false);
   auto run = std::make_shared<Overview>(OverviewOf(figures));
   run->id = id_;
   job_.attempts.back() = follower_->last_attempt();
@@ -69,13 +69,13 @@ void FollowedRun::Publish(const Listener& listener) {
 
 bool FollowedRun::IsFollowing() const {
   return follower_ != nullptr &&
-         std::ranges::any_of(job_.attempts.back().logs, &internal::LogOutline::running);
+         std::ranges::any_of(job_.attempts.back().logs, &LogOutline::running);
 }
 
-bool FollowedRun::GoesOnWith(const Job& job) {
-  const auto same = [&](const internal::LogOutline& own, const internal::LogOutline& other) {
+bool FollowedRun::GoesOnWith(const LoggedRun& job) {
+  const auto same = [&](const LogOutline& own, const LogOutline& other) {
     const std::size_t known = own.earlier_parts.size();
-    internal::LogHeader header = other.header;
+    LogHeader header = other.header;
     header.next_part = own.header.next_part;
     if (own.header != header || known > other.earlier_parts.size()) return false;
     if (known < other.earlier_parts.size())
@@ -98,7 +98,7 @@ bool FollowedRun::GoesOnWith(const Job& job) {
 
 bool FollowedRun::ReadOn(const Listener& listener) {
   if (follower_ == nullptr || stale_) return !stale_;
-  const internal::UnixTime now = std::chrono::system_clock::now();
+  const UnixTime now = std::chrono::system_clock::now();
   const std::scoped_lock lock(mutex_);
   try {
     if (IsFollowing() && follower_->ReadOn(now)) Publish(listener);
@@ -108,10 +108,10 @@ bool FollowedRun::ReadOn(const Listener& listener) {
   }
   if (IsFollowing() || now - job_.attempts.back().LastWrite() < kRecentlyEnded) return true;
   std::int64_t bytes = 0;
-  for (const internal::Attempt& attempt : job_.attempts) {
-    for (const internal::LogOutline& log : attempt.logs) {
+  for (const Attempt& attempt : job_.attempts) {
+    for (const LogOutline& log : attempt.logs) {
       bytes += log.size - log.begin;
-      for (const internal::Extent& part : log.earlier_parts) bytes += part.size - part.begin;
+      for (const Extent& part : log.earlier_parts) bytes += part.size - part.begin;
     }
   }
   if (bytes > kQuickToRead) chronicle_ = follower_->chronicle();
@@ -123,10 +123,10 @@ bool FollowedRun::ReadOn(const Listener& listener) {
 std::vector<std::string> FollowedRun::LivePaths() const {
   std::vector<std::string> paths;
   if (!IsFollowing() || stale_) return paths;
-  for (const internal::LogOutline& log : job_.attempts.back().logs) {
+  for (const LogOutline& log : job_.attempts.back().logs) {
     if (!log.running) continue;
     paths.push_back(log.path.native());
-    for (const internal::Extent& part : log.earlier_parts) paths.push_back(part.path.native());
+    for (const Extent& part : log.earlier_parts) paths.push_back(part.path.native());
   }
   return paths;
 }
@@ -136,11 +136,11 @@ std::shared_ptr<const Overview> FollowedRun::overview() const {
   return overview_;
 }
 
-JobFigures FollowedRun::Figures() const {
+Job FollowedRun::Figures() const {
   std::unique_lock lock(mutex_);
-  if (overview_->state == "damaged") throw internal::BadLog(overview_->detail);
+  if (overview_->state == "damaged") throw BadLog(overview_->detail);
   const std::optional<Chronicle> kept = follower_ != nullptr ? follower_->chronicle() : chronicle_;
-  const Job job = job_;
+  const LoggedRun job = job_;
   lock.unlock();
   return kept ? kept->Figures() : Follower(job, Ignore, /*dense_end=*/true).chronicle().Figures();
 }
@@ -161,4 +161,4 @@ std::vector<Snapshot> FollowedRun::Readings() const {
   return readings;
 }
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

@@ -5,11 +5,11 @@
 #include <mutex>
 #include <string>
 
-#include "cli/read_figures.h"
+#include "cli/follower.h"
 #include "job/overview.h"
 #include "metrics/metric_families.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 
 // For how long a run that has ended stays in /metrics.
 inline constexpr std::chrono::minutes kRecentlyEnded{15};
@@ -17,22 +17,22 @@ inline constexpr std::chrono::minutes kRecentlyEnded{15};
 class FollowedRun {
  public:
   // Told of each new state of the run.
-  using Listener = std::function<void(const Overview&, const JobFigures&)>;
+  using Listener = std::function<void(const Overview&, const Job&)>;
 
-  FollowedRun(std::string id, Job job, const Listener& listener);
+  FollowedRun(std::string id, LoggedRun job, const Listener& listener);
   // A file that is no readable log.
   FollowedRun(std::string id, const std::string& fault);
 
   // Whether it holds all that these logs had, or will read it. If so, it takes up the new parts of
   // those that are running.
-  bool GoesOnWith(const Job& job);
+  bool GoesOnWith(const LoggedRun& job);
   // Reads what was appended. False if a log was cut or replaced, so that it must be read afresh.
   bool ReadOn(const Listener& listener);
   std::vector<std::string> LivePaths() const;
 
   std::shared_ptr<const Overview> overview() const;
-  // Throws internal::BadLog.
-  JobFigures Figures() const;
+  // Throws BadLog.
+  Job Figures() const;
   // Each rank's metrics and the world view, while the run is live or has ended recently.
   std::vector<Snapshot> Readings() const;
 
@@ -42,7 +42,7 @@ class FollowedRun {
   void SetDamaged(const std::string& fault);
 
   const std::string id_;
-  Job job_;  // The logs of its last attempt are as far as they have been read.
+  LoggedRun job_;  // The logs of its last attempt are as far as they have been read.
   bool stale_ = false;
   mutable std::mutex mutex_;
   std::shared_ptr<const Overview> overview_;
@@ -52,4 +52,4 @@ class FollowedRun {
   std::shared_ptr<const WorldView> world_;
 };
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

@@ -5,7 +5,7 @@
 #include "metrics/push/http_client.h"
 #include "metrics/server/web_server.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 namespace {
 
 Overview ParseRun(simdjson::dom::object from) {
@@ -21,7 +21,7 @@ Overview ParseRun(simdjson::dom::object from) {
                .state = text(from, "state"),
                .outcome = text(from, "outcome"),
                .detail = text(from, "detail"),
-               .start = internal::UnixTime(std::chrono::seconds(
+               .start = UnixTime(std::chrono::seconds(
                    static_cast<std::int64_t>(std::min(number("start_unix").value_or(0), 9e9)))),
                .wall = number("wall").value_or(0),
                .ranks = static_cast<int>(std::min(number("ranks").value_or(1), 1e9)),
@@ -50,14 +50,14 @@ std::vector<Overview> FetchRuns(std::string url) {
   }
   const std::size_t at = url.rfind('@');
   const std::string shown = at == url.npos ? url : url.substr(at + 1);
-  const std::optional<BasicAuth> auth = internal::AuthSetting();
+  const std::optional<BasicAuth> auth = AuthSetting();
   std::string body;
   try {
-    internal::Send({.method = "GET",
-                    .url = url + "/api/runs",
-                    .credentials = at == url.npos && auth ? auth->user + ":" + auth->password : "",
-                    .timeout = std::chrono::seconds(10),
-                    .reply = &body});
+    Send({.method = "GET",
+          .url = url + "/api/runs",
+          .credentials = at == url.npos && auth ? auth->user + ":" + auth->password : "",
+          .timeout = std::chrono::seconds(10),
+          .reply = &body});
   } catch (const std::runtime_error& error) {
     throw std::runtime_error("no list of runs from " + shown + ": " + error.what());
   }
@@ -73,4 +73,4 @@ std::vector<Overview> FetchRuns(std::string url) {
   }
 }
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

@@ -6,9 +6,9 @@
 
 #include "job/overview.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 
 // `url` may hold USER:PASSWORD@, else STEPTARE_SERVE_AUTH is sent. Throws std::runtime_error.
 std::vector<Overview> FetchRuns(std::string url);
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

@@ -2,7 +2,7 @@
 
 #include <ranges>
 
-namespace steptare::reports {
+namespace steptare::internal {
 
 void Runs::Update() {
   bool stale = false;
@@ -22,7 +22,7 @@ void Runs::Update() {
 }
 
 void Runs::SortAgain() {
-  std::vector<Job> jobs = SortIntoJobs(folders_.Logs());
+  std::vector<LoggedRun> jobs = SortIntoRuns(folders_.Logs());
   const std::vector<std::string> ids = Labels(jobs);
   std::set<std::string> present(ids.begin(), ids.end());
   const auto keep = [&](const std::string& id, std::shared_ptr<FollowedRun> run) {
@@ -59,4 +59,4 @@ std::vector<std::shared_ptr<const Overview>> Runs::Overviews() const {
   return overviews;
 }
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

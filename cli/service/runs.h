@@ -9,7 +9,7 @@
 #include "cli/service/folders.h"
 #include "cli/service/followed_run.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 
 class Runs {
  public:
@@ -33,4 +33,4 @@ class Runs {
   std::map<std::string, std::shared_ptr<FollowedRun>> runs_;
 };
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

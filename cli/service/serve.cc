@@ -12,7 +12,7 @@
 #include "metrics/server/web_server.h"
 #include "views/page/page.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 namespace {
 
 // A family stands once, with the series of all runs.
@@ -73,15 +73,13 @@ std::string RunsJson(const Runs& runs) {
   return json + "]\n";
 }
 
-internal::WebReply ServicePage(const Runs& runs, const internal::WebRequest& request,
-                               const std::string& nonce) {
+WebReply ServicePage(const Runs& runs, const WebRequest& request, const std::string& nonce) {
   const auto [first, end] = request.query.equal_range("run");
   if (first == end) {
     const auto overviews = runs.Overviews();
-    return {.body =
-                ListPage(Pointers(overviews),
-                         {nonce, request.Value("q"), request.Value("sort"),
-                          internal::ParseNumber<std::size_t>(request.Value("page")).value_or(0)})};
+    return {.body = ListPage(Pointers(overviews),
+                             {nonce, request.Value("q"), request.Value("sort"),
+                              ParseNumber<std::size_t>(request.Value("page")).value_or(0)})};
   }
   if (std::distance(first, end) > 2)
     return {.status = 400,
@@ -94,12 +92,12 @@ internal::WebReply ServicePage(const Runs& runs, const internal::WebRequest& req
       return {.status = 404, .body = MessagePage(id, "The folders hold no log of this run.", "")};
     try {
       chosen.push_back({id, run->Figures()});
-    } catch (const internal::BadLog& error) {
+    } catch (const BadLog& error) {
       return {.body = MessagePage(id, std::string("Its log is damaged: ") + error.what(), nonce)};
     }
   }
   if (chosen.size() == 2) return {.body = OverlayPage(chosen[0], chosen[1], nonce)};
-  return {.body = RunPage(chosen[0].figures, {nonce, internal::RangeOf(request), chosen[0].id})};
+  return {.body = RunPage(chosen[0].figures, {nonce, RangeOf(request), chosen[0].id})};
 }
 
 }  // namespace
@@ -108,9 +106,9 @@ std::vector<std::filesystem::path> FoldersOf(const std::vector<std::string>& nam
   std::vector<std::filesystem::path> folders;
   for (const std::string& name : names) {
     const std::string path =
-        name.starts_with('~') ? internal::PlaceSetting(name, "", /*is_path=*/true) : name;
+        name.starts_with('~') ? PlaceSetting(name, "", /*is_path=*/true) : name;
     std::error_code error;
-    if (internal::IsRemote(path))
+    if (IsRemote(path))
       throw std::invalid_argument(name + " is a remote address: give a local or mounted folder");
     if (std::filesystem::exists(path, error) && !std::filesystem::is_directory(path, error))
       throw std::invalid_argument(name + " is no folder: give the one that the logs are in");
@@ -121,16 +119,14 @@ std::vector<std::filesystem::path> FoldersOf(const std::vector<std::string>& nam
 
 void Serve(const ServeOptions& options, const Warn& say) {
   const std::vector<std::filesystem::path> folders = FoldersOf(options.folders);
-  const internal::ListenAddress address =
-      internal::ParseListenAddress(internal::PlaceSetting(options.listen, "", false));
-  const std::optional<BasicAuth> auth = internal::AuthSetting();
+  const ListenAddress address = ParseListenAddress(PlaceSetting(options.listen, "", false));
+  const std::optional<BasicAuth> auth = AuthSetting();
   // Nothing is held that a sudden end would lose.
   for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int) { _exit(0); });
   std::signal(SIGPIPE, SIG_IGN);
   std::optional<Webhook> webhook;
-  if (const auto url = internal::TextSetting(options.webhook, "STEPTARE_WEBHOOK"))
-    webhook.emplace(*url, say);
-  Runs runs(folders, [&](const Overview& run, const JobFigures& job) {
+  if (const auto url = TextSetting(options.webhook, "STEPTARE_WEBHOOK")) webhook.emplace(*url, say);
+  Runs runs(folders, [&](const Overview& run, const Job& job) {
     if (webhook) webhook->Note(run, job);
   });
   std::promise<void> reading;
@@ -141,15 +137,14 @@ void Serve(const ServeOptions& options, const Warn& say) {
     read.wait_until(until);
     return runs;
   };
-  std::optional<internal::WebServer> server;
+  std::optional<WebServer> server;
   try {
-    server.emplace(address, auth,
-                   internal::RoutesOf({.metrics = [=] { return AllMetrics(ready()); },
-                                       .runs = [=] { return RunsJson(ready()); },
-                                       .page =
-                                           [=](auto& request, auto& nonce) {
-                                             return ServicePage(ready(), request, nonce);
-                                           }}));
+    server.emplace(
+        address, auth,
+        RoutesOf({.metrics = [=] { return AllMetrics(ready()); },
+                  .runs = [=] { return RunsJson(ready()); },
+                  .page = [=](auto& request,
+                              auto& nonce) { return ServicePage(ready(), request, nonce); }}));
   } catch (const std::runtime_error& error) {
     throw std::runtime_error("cannot listen on " + address.Text() + ": " + error.what() +
                              "; give --listen another address");
@@ -165,4 +160,4 @@ void Serve(const ServeOptions& options, const Warn& say) {
   for (;; runs.Update()) std::this_thread::sleep_for(std::chrono::seconds(1));
 }
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

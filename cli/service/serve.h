@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "cli/choose_job.h"
+#include "cli/choose_run.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 
 struct ServeOptions {
   std::vector<std::string> folders;
@@ -20,4 +20,4 @@ void Serve(const ServeOptions& options, const Warn& say);
 // As typed. Throws std::invalid_argument for what is no folder.
 std::vector<std::filesystem::path> FoldersOf(const std::vector<std::string>& names);
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

@@ -10,7 +10,7 @@
 
 #include "base/process/environment.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 namespace {
 
 termios usual_mode;
@@ -60,7 +60,7 @@ std::pair<std::size_t, std::size_t> Terminal::Size() {
 
 void Terminal::Show(const std::vector<Line>& lines) {
   const auto [height, width] = Size();
-  const bool colours = internal::Variable("NO_COLOR").empty();
+  const bool colours = Variable("NO_COLOR").empty();
   std::string out = "\x1b[H";
   for (std::size_t i = 0; i < height; ++i) {
     out += i > 0 ? "\r\n\x1b[K" : "\x1b[K";
@@ -88,4 +88,4 @@ std::string Terminal::Keys(int milliseconds) {
   return keys;
 }
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-namespace steptare::reports {
+namespace steptare::internal {
 
 class Terminal {
  public:
@@ -25,4 +25,4 @@ class Terminal {
   static std::string Keys(int milliseconds);
 };
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

@@ -14,7 +14,7 @@
 #include "views/page/page.h"
 #include "views/table.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 namespace {
 
 using Source = std::function<std::vector<Overview>()>;
@@ -156,7 +156,7 @@ class Screen {
 void Top(const std::vector<std::string>& places, bool once) {
   const Source source = SourceOf(places);
   std::vector<Overview> runs = source();
-  if (once || isatty(STDOUT_FILENO) == 0 || internal::Variable("TERM") == "dumb") {
+  if (once || isatty(STDOUT_FILENO) == 0 || Variable("TERM") == "dumb") {
     std::cout << Plain(runs) << std::flush;
     return;
   }
@@ -178,4 +178,4 @@ void Top(const std::vector<std::string>& places, bool once) {
   }
 }
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
-namespace steptare::reports {
+namespace steptare::internal {
 
 // Of folders, or of one endpoint's URL. Prints plain text once if asked to, or into a pipe.
 // Throws std::exception for bad input.
 void Top(const std::vector<std::string>& places, bool once);
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

@@ -6,7 +6,7 @@
 #include "job/endings.h"
 #include "metrics/push/http_client.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 namespace {
 
 constexpr int kMaxTries = 6;
@@ -26,7 +26,7 @@ std::string ForSlack(std::string_view text) {
 Webhook::Webhook(std::string url, Warn warn) : url_(std::move(url)), warn_(std::move(warn)) {
   if (!url_.starts_with("http://") && !url_.starts_with("https://"))
     throw std::invalid_argument("the webhook must be a URL that begins with https:// or http://");
-  internal::LoadHttpClient();
+  LoadHttpClient();
   thread_ = std::jthread([this](const std::stop_token& stop) { Work(stop); });
 }
 
@@ -35,7 +35,7 @@ void Webhook::Begin() {
   begun_ = true;
 }
 
-void Webhook::Note(const Overview& run, const JobFigures& job) {
+void Webhook::Note(const Overview& run, const Job& job) {
   const std::scoped_lock lock(mutex_);
   const auto post = [&](const std::string& key, std::string_view event, const std::string& detail,
                         bool is_news) {
@@ -44,7 +44,7 @@ void Webhook::Note(const Overview& run, const JobFigures& job) {
           std::chrono::steady_clock::now() + (job.HasRanks() ? kWaitForRanks : Duration{});
     if (!waiting_.contains(key)) return;
     std::string& body = waiting_[key].body = "";
-    internal::JsonObject(body)
+    JsonObject(body)
         .Add("text", ForSlack("Run " + run.id + ": " + std::string(event) + ". " + detail))
         .Add("mrkdwn", false)
         .Add("run", ForSlack(run.id))
@@ -64,8 +64,7 @@ void Webhook::Note(const Overview& run, const JobFigures& job) {
     const std::string detail =
         &attempt == &job.attempts.back()
             ? run.detail + (run.rate ? " Net rate " + run.RateText() + "." : "")
-            : internal::OutcomeText(last.outcome, last.cause, last.message) +
-                  ", and it was started again.";
+            : OutcomeText(last.outcome, last.cause, last.message) + ", and it was started again.";
     post(key + " end", Name(last.outcome), detail,
          known_.contains(key) || attempt.last_write >= start_);
   }
@@ -85,12 +84,12 @@ void Webhook::Work(const std::stop_token& stop) {
     lock.unlock();
     std::string fault;
     try {
-      internal::Send({.method = "POST",
-                      .url = url_,
-                      .content_type = "application/json",
-                      .body = post.body,
-                      .timeout = std::chrono::seconds(10),
-                      .give_up = [&] { return stop.stop_requested(); }});
+      Send({.method = "POST",
+            .url = url_,
+            .content_type = "application/json",
+            .body = post.body,
+            .timeout = std::chrono::seconds(10),
+            .give_up = [&] { return stop.stop_requested(); }});
     } catch (const std::runtime_error& error) {
       fault = error.what();
     }
@@ -105,4 +104,4 @@ void Webhook::Work(const std::stop_token& stop) {
   }
 }
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

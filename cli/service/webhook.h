@@ -8,17 +8,17 @@
 #include <set>
 #include <thread>
 
-#include "cli/choose_job.h"
+#include "cli/choose_run.h"
 #include "job/overview.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 
 class Webhook {
  public:
   // Throws std::invalid_argument. No message shows the URL, which is a secret.
   Webhook(std::string url, Warn warn);
 
-  void Note(const Overview& run, const JobFigures& job);
+  void Note(const Overview& run, const Job& job);
   // What has been noted so far was so before the start.
   void Begin();
 
@@ -33,7 +33,7 @@ class Webhook {
 
   const std::string url_;
   const Warn warn_;
-  const internal::UnixTime start_ = std::chrono::system_clock::now();
+  const UnixTime start_ = std::chrono::system_clock::now();
   bool begun_ = false;
   std::mutex mutex_;
   std::condition_variable_any changed_;
@@ -42,4 +42,4 @@ class Webhook {
   std::jthread thread_;
 };
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

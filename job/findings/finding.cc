@@ -10,7 +10,7 @@
 namespace steptare {
 
 std::vector<Finding> Findings(const Snapshot& snapshot) {
-  const Snapshot job = reports::Folded(reports::WholeJob(snapshot));
+  const Snapshot job = internal::Folded(internal::WholeJob(snapshot));
   std::vector<Finding> findings;
   internal::AddPriced(job, findings);
   std::ranges::stable_sort(findings, std::greater(), &Finding::seconds);
@@ -24,7 +24,7 @@ std::string FindingsText(const std::vector<Finding>& findings, std::size_t limit
     const Finding& finding = findings[i];
     out += "  " + std::to_string(i + 1) + ". " + finding.code;
     if (finding.seconds > 0) {
-      out += " cost " + reports::ShortTime(finding.seconds) + "; " + Fixed(finding.speedup, 2) +
+      out += " cost " + internal::ShortTime(finding.seconds) + "; " + Fixed(finding.speedup, 2) +
              " times as fast without it";
     }
     out += "\n     " + Printable(finding.text) + "\n";

@@ -9,7 +9,6 @@
 namespace steptare::internal {
 namespace {
 
-using reports::Count, reports::Percent, reports::ShortTime;
 
 // In seconds: less is no finding, whatever its share. What happens once has twice this floor.
 constexpr double kFloor = 0.25;
@@ -78,13 +77,13 @@ class Bill {
   }
 
   void ChargeAll() {
-    const PrefixTotals* main = reports::MainPrefix(job_);
+    const PrefixTotals* main = MainPrefix(job_);
     if (main == nullptr) return;
     ChargeTare();
     for (const PrefixTotals& prefix : job_.prefixes) {
       if (prefix.name == kNoPrefix) continue;
       const double left = ChargeNet(prefix, &prefix == main);
-      if (!reports::IsEvaluation(prefix) || reports::IsEvaluation(*main)) continue;
+      if (!IsEvaluation(prefix) || IsEvaluation(*main)) continue;
       Charge("eval", prefix, left, 0.2,
              prefix.name + " took " + Share(left) + ", in " + Count(prefix.steps, "step") + ".",
              "Evaluate less often, on fewer samples, or in larger batches.");

@@ -5,12 +5,12 @@
 
 #include "base/text/wording.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 namespace {
 
 using Sentences = std::vector<std::string>;
 
-double Share(Duration part, Duration whole) {
+double Fraction(Duration part, Duration whole) {
   return whole > Duration::zero() ? Seconds(part) / Seconds(whole) : 0;
 }
 
@@ -20,11 +20,11 @@ Duration InAllPrefixes(const Snapshot& total, Category category) {
   return time;
 }
 
-void OnCompiles(const JobFigures& job, Sentences& out) {
+void OnCompiles(const Job& job, Sentences& out) {
   const Snapshot& total = job.total;
   const Duration time = InAllPrefixes(total, Category::kCompile);
   if (time > Duration::zero()) {
-    out.push_back("Compiling took " + ShortTime(time) + ", " + Percent(Share(time, total.wall)) +
+    out.push_back("Compiling took " + ShortTime(time) + ", " + Percent(Fraction(time, total.wall)) +
                   " of the wall time.");
   }
   const Recompiles recompiles = job.compiles.WorstRecompiles();
@@ -44,7 +44,7 @@ void OnCompiles(const JobFigures& job, Sentences& out) {
 }
 
 void OnNetTime(const PrefixTotals& prefix, Sentences& out) {
-  const double other = Share(prefix.time[Category::kOther], prefix.Net());
+  const double other = Fraction(prefix.time[Category::kOther], prefix.Net());
   if (other >= 0.1 && prefix.steps > 0 &&
       prefix.time[Category::kOther] >= std::chrono::milliseconds(250)) {
     out.push_back(prefix.name + " spent " + Percent(other) +
@@ -55,7 +55,7 @@ void OnNetTime(const PrefixTotals& prefix, Sentences& out) {
 void OnRate(const PrefixTotals& prefix, Sentences& out) {
   const Measure measure = HeadlineMeasure(prefix);
   const std::string unit = " " + measure.name() + "/s";
-  const double tare = Share(prefix.gross - prefix.Net(), prefix.gross);
+  const double tare = Fraction(prefix.gross - prefix.Net(), prefix.gross);
   if (tare >= 0.01) {
     out.push_back(prefix.name + " ran at " + Rounded(*measure.Rate(prefix)) + unit +
                   " net. A stopwatch shows " + Rounded(*measure.Rate(prefix, Basis::kGross)) +
@@ -64,7 +64,7 @@ void OnRate(const PrefixTotals& prefix, Sentences& out) {
 }
 
 // The kernel kills without a word, and the last reading is some seconds older than that.
-std::string MemoryHint(const JobFigures& job) {
+std::string MemoryHint(const Job& job) {
   const std::vector<Snapshot>& readings = job.attempts.back().readings;
   const AmountByName& memory = readings.back().memory;
   if (!memory.contains("available") || !memory.contains("limit")) return "";
@@ -80,14 +80,14 @@ std::string MemoryHint(const JobFigures& job) {
          " of memory were left, so the kernel may have killed it for want of memory.";
 }
 
-void OnAttempts(const JobFigures& job, Sentences& out) {
+void OnAttempts(const Job& job, Sentences& out) {
   if (job.attempts.size() > 1) {
     out.push_back("The job had " + Count(std::ssize(job.attempts) - 1, "restart") +
                   ": it was down for " + ShortTime(job.Downtime()) + " and repeated " +
                   Count(job.RepeatedSteps(), "step") + ".");
     const Goodput spent = job.Spent();
     out.push_back("Of the " + ShortTime(spent.elapsed) + " that passed, " +
-                  Percent(Share(spent.lasting, spent.elapsed)) +
+                  Percent(Fraction(spent.lasting, spent.elapsed)) +
                   " made lasting progress. Downtime cost " + ShortTime(spent.downtime) +
                   ", start-up " + ShortTime(spent.startup) + " and repeated steps " +
                   ShortTime(spent.repeated) + ".");
@@ -108,7 +108,7 @@ void OnAttempts(const JobFigures& job, Sentences& out) {
   }
 }
 
-void OnRanks(const JobFigures& job, Sentences& out) {
+void OnRanks(const Job& job, Sentences& out) {
   const WorldView* world = job.attempts.back().world.get();
   if (world != nullptr && world->lagging_in_data_wait) {
     out.push_back("Rank " + std::to_string(*world->lagging_in_data_wait) +
@@ -129,7 +129,7 @@ void OnRanks(const JobFigures& job, Sentences& out) {
   }
 }
 
-void OnTrust(const JobFigures& job, Sentences& out) {
+void OnTrust(const Job& job, Sentences& out) {
   const Snapshot& total = job.total;
   for (const PrefixTotals& prefix : total.prefixes) {
     for (const auto& [name, value] : prefix.scalars) {
@@ -159,7 +159,7 @@ void OnTrust(const JobFigures& job, Sentences& out) {
 
 }  // namespace
 
-std::vector<std::string> Remarks(const JobFigures& job) {
+std::vector<std::string> Remarks(const Job& job) {
   Sentences out;
   const Snapshot whole = Folded(job.total);
   const PrefixTotals* main = MainPrefix(whole);
@@ -172,4 +172,4 @@ std::vector<std::string> Remarks(const JobFigures& job) {
   return out;
 }
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

@@ -6,9 +6,9 @@
 
 #include "job/job.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 
 // The sentences hold users' text as it is.
-std::vector<std::string> Remarks(const JobFigures& job);
+std::vector<std::string> Remarks(const Job& job);
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

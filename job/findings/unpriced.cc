@@ -37,7 +37,7 @@ void OnMemory(const Snapshot& job, bool on_device, std::vector<Finding>& out) {
   if (!growth) return;
   const double now = job.memory_trend.back().*bytes;
   std::string text = std::string(on_device ? "The device's memory" : "Memory") + " grows by " +
-                     reports::Bytes(*growth) + " a step, and is at " + reports::Bytes(now) + ".";
+                     Bytes(*growth) + " a step, and is at " + Bytes(now) + ".";
   const auto room = job.memory.find(on_device ? "device_limit" : "available");
   if (room != job.memory.end()) {
     const double steps = std::max(room->second - (on_device ? now : 0), 0.0) / *growth;
@@ -59,7 +59,7 @@ void OnStalls(const Snapshot& job, std::vector<Finding>& out) {
     const auto follows = [&](std::string_view kind) {
       return std::ranges::count(job.events.rbegin(), past, kind, &Event::kind) > 0;
     };
-    text = "It stalled at " + reports::ShortTime(past->at) +
+    text = "It stalled at " + ShortTime(past->at) +
            (follows(kStallFatalEvent) ? ", and ended there: "
             : follows(kStallEndEvent) ? ", and went on: "
                                       : ": ") +

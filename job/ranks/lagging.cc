@@ -86,7 +86,7 @@ void FindLagging(const std::vector<MergedPrefix>& prefixes, WorldView& view) {
   }
   view.lagging_in_data_wait = StandsOut(data_wait, view.job.wall);
   view.lagging_in_compile = StandsOut(compile, view.job.wall);
-  if (const PrefixTotals* main = reports::MainPrefix(view.job))
+  if (const PrefixTotals* main = MainPrefix(view.job))
     FindSlowRank(prefixes[main - view.job.prefixes.data()], view);
 }
 

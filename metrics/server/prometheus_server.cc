@@ -5,7 +5,7 @@
 #include <stdexcept>
 
 #include "metrics/metrics_text.h"
-#include "metrics/server/live_job.h"
+#include "metrics/server/job_page.h"
 #include "metrics/server/routes.h"
 #include "metrics/server/web_server.h"
 
@@ -22,7 +22,7 @@ void Check(const BasicAuth& auth) {
 
 struct PrometheusServer::State {
   pid_t process = getpid();
-  std::shared_ptr<internal::LiveJob> job;
+  std::shared_ptr<internal::JobPage> job;
   std::optional<internal::WebServer> server;
 };
 
@@ -34,7 +34,7 @@ PrometheusServer::PrometheusServer(const SnapshotSource& source, std::string_vie
     if (wanted.port != 0) wanted.port += std::min(source.identity().local_rank, 65536);
     if (wanted.port > 65535) throw std::runtime_error("with the local rank added, that is no port");
     auto state = std::make_unique<State>();
-    const auto job = state->job = std::make_shared<internal::LiveJob>(source);
+    const auto job = state->job = std::make_shared<internal::JobPage>(source);
     internal::Site site{
         .metrics = [source] { return MetricsText(source.Read()); },
         .runs = [job] { return job->Runs(); },

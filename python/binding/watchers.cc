@@ -36,7 +36,7 @@ std::string LoaderPrefix(RunObject& self, bool gradients) {
 void WriteJsonAtSuddenEnd(RunObject& self, const nb::bytes& path) {
   self.core.on_sudden_end = [file = std::string(path.c_str())](const Snapshot& own) {
     if (own.identity.rank == 0)
-      std::ofstream(file) << internal::IndentedJson(Summary(reports::WholeJob(own)).values());
+      std::ofstream(file) << internal::IndentedJson(Summary(internal::WholeJob(own)).values());
   };
 }
 

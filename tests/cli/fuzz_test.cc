@@ -4,7 +4,7 @@
 #include <random>
 
 #include "cli/backfill.h"
-#include "cli/read_figures.h"
+#include "cli/follower.h"
 #include "cli/trace.h"
 #include "tests/job/log/scratch.h"
 #include "views/compare_text.h"
@@ -72,15 +72,15 @@ void Mutate(std::string& text, std::mt19937& random) {
 
 void RunAllCommands(const std::filesystem::path& folder, bool backfill) {
   const auto quiet = [](const std::string& /*warning*/) {};
-  const reports::Job job = reports::ChooseJob({{folder}}, quiet);
-  const reports::JobFigures figures = reports::ReadFigures(job, quiet);
+  const internal::LoggedRun job = internal::ChooseRun({{folder}}, quiet);
+  const internal::Job figures = internal::ReadJob(job, quiet);
   std::ostringstream out;
-  out << reports::TextReport(figures) << reports::JsonReport(figures) << reports::RunPage(figures)
-      << reports::Explanation(figures, /*json=*/true);
-  reports::WriteTrace(job, {}, quiet, out);
-  if (backfill) reports::WriteBackfill(job, {.samples_per_part = 500}, quiet, out);
-  if (reports::MainPrefix(figures.total) != nullptr) {
-    out << reports::ComparisonText(reports::Compare({figures}, {figures, figures}, "", ""));
+  out << internal::TextReport(figures) << internal::JsonReport(figures)
+      << internal::RunPage(figures) << internal::Explanation(figures, /*json=*/true);
+  internal::WriteTrace(job, {}, quiet, out);
+  if (backfill) internal::WriteBackfill(job, {.samples_per_part = 500}, quiet, out);
+  if (internal::MainPrefix(figures.total) != nullptr) {
+    out << internal::ComparisonText(internal::Compare({figures}, {figures, figures}, "", ""));
   }
 }
 

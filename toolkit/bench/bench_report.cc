@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::size_t kRecompilesShown = 3;
 
-using reports::Count;
+using internal::Count;
 
 std::string Milliseconds(Duration time) { return Rounded(Seconds(time) * 1e3); }
 

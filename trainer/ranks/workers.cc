@@ -181,7 +181,7 @@ WorldView Sum(const std::vector<Group>& groups, Duration wall) {
   const auto trains = [](const Group& group) {
     return group.view.job.global_step > group.view.job.first_step;
   };
-  job.gauges[std::string(reports::kWorkersSummed)] =
+  job.gauges[std::string(kWorkersSummed)] =
       static_cast<double>(std::ranges::count_if(groups, trains));
   job.wall = std::max(wall, booked);
   job.prefixes[0].gross = job.prefixes[0].time[Category::kOther] = job.wall - booked;

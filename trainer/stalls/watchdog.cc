@@ -29,7 +29,7 @@ Event StallEvent(std::string_view kind, std::string text, const Wait& wait) {
 }
 
 std::string EndText(const Wait& wait) {
-  return "the stall has ended, after " + reports::ShortTime(wait.waited);
+  return "the stall has ended, after " + ShortTime(wait.waited);
 }
 
 }  // namespace
@@ -123,8 +123,8 @@ void Watchdog::Locate(Wait& wait) {
   const bool waits_for_data = wait.category == Name(Category::kDataWait);
   const bool has_ranks = account_->options().identity.world_size > 1;
   stacks_ = internal::Locate(wait, {getpid(), account_->loop_thread(),
-                                    waits_for_data ? descendants_.Now() : std::vector<pid_t>(),
-                                    has_ranks ? StoppedSiblings() : std::vector<pid_t>()});
+                          waits_for_data ? descendants_.Now() : std::vector<pid_t>(),
+                          has_ranks ? StoppedSiblings() : std::vector<pid_t>()});
   if (const std::optional<Collective> latest = recorder_.Latest()) {
     wait.collectives = latest->number;
     // On an accelerator the thread waits for the device, in any call.
@@ -149,7 +149,7 @@ void Watchdog::TellBeginning(const Wait& wait) {
   // Of many ranks that only wait, the logs have the stacks.
   const bool shows_stacks = in_full && (!wait.in_collective || identity.rank == 0);
   Say((identity.world_size > 1 ? "rank " + std::to_string(identity.rank) + " has " : "") +
-          "stalled for " + reports::ShortTime(wait.waited) + " " + place,
+          "stalled for " + ShortTime(wait.waited) + " " + place,
       shows_stacks ? stacks_ : "");
 }
 

@@ -7,7 +7,7 @@
 #include "base/text/wording.h"
 #include "views/page/html.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 namespace {
 
 constexpr double kHeight = 200;
@@ -238,4 +238,4 @@ std::string DrawBars(const std::string& title, const std::vector<Bar>& bars) {
   return out + "</svg>";
 }
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

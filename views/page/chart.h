@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-namespace steptare::reports {
+namespace steptare::internal {
 
 // A value that holds from `start` to `end`, in seconds.
 struct Span {
@@ -50,4 +50,4 @@ struct Bar {
 
 std::string DrawBars(const std::string& title, const std::vector<Bar>& bars);
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

@@ -8,7 +8,7 @@
 #include "views/page/html.h"
 #include "views/report.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 namespace {
 
 constexpr std::size_t kMaxScalarCharts = 6;
@@ -66,7 +66,7 @@ std::vector<Row> ResourceRows(const Snapshot& total) {
 
 }  // namespace
 
-Charts::Charts(const JobFigures& job, std::optional<double> range)
+Charts::Charts(const Job& job, std::optional<double> range)
     : job_(job),
       main_(MainPrefix(job.total)),
       from_(range ? std::max(Seconds(job.total.wall) - *range, 0.0) : 0) {}
@@ -287,4 +287,4 @@ std::string Charts::Scalars() const {
   return out + (rest.size() > 1 ? Section("More scalars", Table(rest), /*folded=*/true) : "");
 }
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

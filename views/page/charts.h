@@ -8,12 +8,12 @@
 #include "job/job.h"
 #include "views/page/chart.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 
 class Charts {
  public:
   // Of the latest `range` seconds, or of all. The job must outlive this.
-  Charts(const JobFigures& job, std::optional<double> range);
+  Charts(const Job& job, std::optional<double> range);
 
   std::string Rate() const;
   std::string Time() const;
@@ -35,9 +35,9 @@ class Charts {
   // `chart` has a series for each of the seconds that `of` gives.
   std::string Shares(TimeChart chart, const Amounts& of) const;
 
-  const JobFigures& job_;
+  const Job& job_;
   const PrefixTotals* main_;
   double from_;
 };
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

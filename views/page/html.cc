@@ -5,7 +5,7 @@
 #include "base/text/wording.h"
 #include "steptare/version.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 namespace {
 
 // The palette is Okabe and Ito's, which people with any common colour blindness can tell apart.
@@ -204,4 +204,4 @@ std::string Document(const std::string& title, const std::string& html, const st
          "</body></html>\n";
 }
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

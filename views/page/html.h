@@ -8,7 +8,7 @@
 
 #include "views/table.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 
 // For an element's text or a quoted attribute. Control characters are spelt out.
 std::string Html(std::string_view text);
@@ -28,4 +28,4 @@ std::string Badge(const std::string& state);
 // With a nonce it has the script that refreshes it. Without, it has none and makes no request.
 std::string Document(const std::string& title, const std::string& html, const std::string& nonce);
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

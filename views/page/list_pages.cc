@@ -7,7 +7,7 @@
 #include "views/page/html.h"
 #include "views/page/page.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 namespace {
 
 constexpr std::size_t kRunsPerPage = 100;
@@ -48,11 +48,11 @@ std::string RunRow(const Overview& run) {
          Badge(run.state) + "</td>" + cell(run.RateText()) + cell(run.ProgressText()) +
          cell(run.seconds_left ? ShortTime(std::round(*run.seconds_left)) : "") +
          cell(run.FindingText()) + cell(Count(run.ranks)) + cell(ShortTime(run.wall)) +
-         cell(internal::FormatTime(run.start, "%Y-%m-%d %H:%M")) + "</tr>";
+         cell(FormatTime(run.start, "%Y-%m-%d %H:%M")) + "</tr>";
 }
 
 std::vector<Row> SideBySide(const std::array<const Listed*, 2>& pair,
-                            const std::array<JobFigures, 2>& jobs) {
+                            const std::array<Job, 2>& jobs) {
   std::vector<Row> rows = {{"", pair[0]->id, pair[1]->id}};
   const auto set = [&](const std::string& label, std::size_t side, std::string text) {
     auto row = std::ranges::find(rows, label, [](const Row& of) { return of[0]; });
@@ -159,7 +159,7 @@ std::string ListPage(std::vector<const Overview*> runs, const ListOptions& optio
 }
 
 std::string OverlayPage(const Listed& first, const Listed& second, const std::string& nonce) {
-  const std::array<JobFigures, 2> jobs = {Folded(first.figures), Folded(second.figures)};
+  const std::array<Job, 2> jobs = {Folded(first.figures), Folded(second.figures)};
   const std::array<Charts, 2> charts = {Charts(jobs[0], std::nullopt),
                                         Charts(jobs[1], std::nullopt)};
   const auto chart = [&](const std::string& title, TimeChart::Kind kind, const auto& spans) {
@@ -208,4 +208,4 @@ std::string MessagePage(const std::string& title, const std::string& text,
                   nonce);
 }
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

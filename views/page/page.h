@@ -7,7 +7,7 @@
 
 #include "job/overview.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 
 // The default is the HTML report: one page that needs no other file, script or request.
 struct PageOptions {
@@ -16,7 +16,7 @@ struct PageOptions {
   std::string id;               // Of the run in the service's list.
 };
 
-std::string RunPage(const JobFigures& figures, const PageOptions& options = {});
+std::string RunPage(const Job& figures, const PageOptions& options = {});
 
 struct ListOptions {
   std::string nonce;
@@ -33,11 +33,11 @@ std::string ListPage(std::vector<const Overview*> runs, const ListOptions& optio
 // Two runs laid over each other.
 struct Listed {
   std::string id;
-  JobFigures figures;
+  Job figures;
 };
 std::string OverlayPage(const Listed& first, const Listed& second, const std::string& nonce);
 
 std::string MessagePage(const std::string& title, const std::string& text,
                         const std::string& nonce);
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

@@ -9,12 +9,12 @@
 #include "views/page/page.h"
 #include "views/report.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 namespace {
 
 constexpr std::size_t kMaxLabelledRanks = 32;
 
-std::string Header(const JobFigures& job, const Overview& run, const PageOptions& options) {
+std::string Header(const Job& job, const Overview& run, const PageOptions& options) {
   const Snapshot& total = job.total;
   std::string facts = "Started " + Date(run.start);
   if (const auto& world = job.attempts.back().world) {
@@ -129,10 +129,9 @@ std::string RanksSection(const WorldView* world) {
         rank.step_time > Duration::zero() ? ShortTime(rank.step_time - rank.communication) : "";
     std::string tip =
         name + ": " +
-        (rank.state == RankState::kMissing ? "missing"
-                                           : internal::OutcomeText(rank.outcome, rank.cause, ""));
+        (rank.state == RankState::kMissing ? "missing" : OutcomeText(rank.outcome, rank.cause, ""));
     if (!own.empty()) tip += ", " + own + " a step without its wait for collectives";
-    if (rank.wait) tip += ", " + internal::PlaceText(*rank.wait);
+    if (rank.wait) tip += ", " + PlaceText(*rank.wait);
     cells += "<span class=\"" + RankStyle(*world, number) + "\" title=\"" + Html(tip) + "\">" +
              (many ? "" : name + "<small>" + (own.empty() ? "-" : own) + "</small>") + "</span>";
   }
@@ -145,9 +144,9 @@ std::string RanksSection(const WorldView* world) {
 
 }  // namespace
 
-std::string RunPage(const JobFigures& figures, const PageOptions& options) {
+std::string RunPage(const Job& figures, const PageOptions& options) {
   const Overview run = OverviewOf(figures);
-  const JobFigures job = Folded(figures);
+  const Job job = Folded(figures);
   const Charts charts(job, options.range);
   std::string out = Header(job, run, options) + Cards(job.total, run) + FindingsSection(run);
   for (const auto& [title, text] : Stacks(job))
@@ -170,4 +169,4 @@ std::string RunPage(const JobFigures& figures, const PageOptions& options) {
   return Document(run.name + (options.nonce.empty() ? "" : ": " + run.state), out, options.nonce);
 }
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

@@ -179,14 +179,14 @@ bool RestartedByLauncher(const Attempt& earlier, const Attempt& later) {
 }
 
 // The job that `attempt` goes on with, if any: one that had stopped, in its folder if there is one.
-Job* Continued(std::span<Job> jobs, const Attempt& attempt, bool resumes) {
+LoggedRun* Continued(std::span<LoggedRun> jobs, const Attempt& attempt, bool resumes) {
   const LogOutline& lead = attempt.lead();
-  Job* best = nullptr;
-  const auto fit = [&](const Job& job) {
+  LoggedRun* best = nullptr;
+  const auto fit = [&](const LoggedRun& job) {
     const LogOutline& last = job.attempts.back().lead();
     return std::pair(last.path.parent_path() == lead.path.parent_path(), last.header.start);
   };
-  for (Job& job : jobs) {
+  for (LoggedRun& job : jobs) {
     const Attempt& last = job.attempts.back();
     const bool goes_on =
         std::ranges::all_of(last.logs, [&](auto& log) { return Outlasts(log, lead); });
@@ -209,7 +209,7 @@ UnixTime Attempt::LastWrite() const {
   return std::ranges::max_element(logs, {}, &LogOutline::last_write)->last_write;
 }
 
-Duration Job::Wall() const {
+Duration LoggedRun::Wall() const {
   Duration wall{};
   for (const Attempt& attempt : attempts) {
     wall += attempt.lead().wall;
@@ -220,13 +220,13 @@ Duration Job::Wall() const {
   return wall;
 }
 
-std::vector<Job> SortIntoJobs(std::vector<LogOutline> logs) {
+std::vector<LoggedRun> SortIntoRuns(std::vector<LogOutline> logs) {
   std::map<std::string, std::vector<Attempt>> by_name;
   for (Attempt& attempt : SortIntoAttempts(std::move(logs))) {
     std::vector<Attempt>& named = by_name[attempt.lead().header.identity.run];
     named.push_back(std::move(attempt));
   }
-  std::vector<Job> jobs;
+  std::vector<LoggedRun> jobs;
   for (auto& [name, attempts] : by_name) {
     std::vector<bool> goes_on(attempts.size());
     bool resumes = false;
@@ -237,15 +237,16 @@ std::vector<Job> SortIntoJobs(std::vector<LogOutline> logs) {
     }
     const std::size_t first = jobs.size();
     for (std::size_t i = 0; i < attempts.size(); ++i) {
-      Job* job = Continued(std::span(jobs).subspan(first), attempts[i], goes_on[i]);
+      LoggedRun* job = Continued(std::span(jobs).subspan(first), attempts[i], goes_on[i]);
       (job != nullptr ? *job : jobs.emplace_back()).attempts.push_back(std::move(attempts[i]));
     }
   }
-  std::ranges::stable_sort(jobs, {}, [](const Job& job) { return job.attempts.back().Start(); });
+  std::ranges::stable_sort(jobs, {},
+                           [](const LoggedRun& job) { return job.attempts.back().Start(); });
   return jobs;
 }
 
-std::vector<std::string> Labels(const std::vector<Job>& jobs) {
+std::vector<std::string> Labels(const std::vector<LoggedRun>& jobs) {
   std::multimap<UnixTime, std::size_t> by_start;
   for (std::size_t i = 0; i < jobs.size(); ++i)
     by_start.emplace(jobs[i].attempts.front().Start(), i);
@@ -261,7 +262,7 @@ std::vector<std::string> Labels(const std::vector<Job>& jobs) {
   return labels;
 }
 
-void MarkRunning(Job& job, UnixTime now) { MarkRunning(job.attempts.back(), now); }
+void MarkRunning(LoggedRun& job, UnixTime now) { MarkRunning(job.attempts.back(), now); }
 
 void MarkRunning(Attempt& attempt, UnixTime now) {
   std::vector<LogOutline>& logs = attempt.logs;

@@ -21,7 +21,7 @@ struct Attempt {
   UnixTime LastWrite() const;
 };
 
-struct Job {
+struct LoggedRun {
   std::vector<Attempt> attempts;  // Oldest first, and never empty.
 
   const std::string& name() const { return attempts.front().lead().header.identity.run; }
@@ -29,13 +29,13 @@ struct Job {
 };
 
 // In the order in which their last attempts began.
-std::vector<Job> SortIntoJobs(std::vector<LogOutline> logs);
+std::vector<LoggedRun> SortIntoRuns(std::vector<LogOutline> logs);
 
 // A run's name; from the second job of that name on, with a number such as "#2".
-std::vector<std::string> Labels(const std::vector<Job>& jobs);
+std::vector<std::string> Labels(const std::vector<LoggedRun>& jobs);
 
 // Marks the logs of the last attempt whose writers live or, where that is unknown, wrote just now.
-void MarkRunning(Job& job, UnixTime now);
+void MarkRunning(LoggedRun& job, UnixTime now);
 void MarkRunning(Attempt& attempt, UnixTime now);
 
 }  // namespace steptare::internal

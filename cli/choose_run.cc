@@ -1,27 +1,27 @@
-#include "cli/choose_job.h"
+#include "cli/choose_run.h"
 
 #include <algorithm>
 #include <map>
 
 #include "base/text/wording.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 namespace {
 
 constexpr std::size_t kMaxListed = 10;
 
 // Where several share a name, the name alone means the latest, so the first is "#1".
-std::vector<std::string> Numbered(const std::vector<Job>& jobs) {
+std::vector<std::string> Numbered(const std::vector<LoggedRun>& jobs) {
   std::vector<std::string> labels = Labels(jobs);
   std::map<std::string, int> total;
-  for (const Job& job : jobs) ++total[job.name()];
+  for (const LoggedRun& job : jobs) ++total[job.name()];
   for (std::size_t i = 0; i < jobs.size(); ++i) {
     if (labels[i] == jobs[i].name() && total[labels[i]] > 1) labels[i] += "#1";
   }
   return labels;
 }
 
-std::string Listed(const std::vector<std::string>& labels) {
+std::string LatestOf(const std::vector<std::string>& labels) {
   std::string list;
   for (std::size_t i = 0; i < std::min(labels.size(), kMaxListed); ++i) {
     list += (i == 0 ? "'" : ", '") + labels[labels.size() - 1 - i] + "'";
@@ -29,10 +29,10 @@ std::string Listed(const std::vector<std::string>& labels) {
   return labels.size() > kMaxListed ? list + " and older ones" : list;
 }
 
-Job OfRank(const Job& job, int rank) {
-  Job own;
-  for (const internal::Attempt& attempt : job.attempts) {
-    for (const internal::LogOutline& log : attempt.logs) {
+LoggedRun OfRank(const LoggedRun& job, int rank) {
+  LoggedRun own;
+  for (const Attempt& attempt : job.attempts) {
+    for (const LogOutline& log : attempt.logs) {
       if (log.header.identity.rank == rank) own.attempts.push_back({{log}, /*alone=*/true});
     }
   }
@@ -44,10 +44,10 @@ Job OfRank(const Job& job, int rank) {
 
 }  // namespace
 
-std::vector<Job> ChooseJobs(const Choice& choice, bool all, const Warn& warn) {
-  const std::vector<Job> jobs = SortIntoJobs(internal::FindLogs(choice.paths, warn));
+std::vector<LoggedRun> ChooseRuns(const Choice& choice, bool all, const Warn& warn) {
+  const std::vector<LoggedRun> jobs = SortIntoRuns(FindLogs(choice.paths, warn));
   const std::vector<std::string> labels = Numbered(jobs);
-  std::vector<Job> meant;
+  std::vector<LoggedRun> meant;
   std::string label;
   for (std::size_t i = 0; i < jobs.size(); ++i) {
     if (!choice.run.empty() && choice.run != jobs[i].name() && choice.run != labels[i]) continue;
@@ -56,19 +56,19 @@ std::vector<Job> ChooseJobs(const Choice& choice, bool all, const Warn& warn) {
   }
   if (meant.empty()) {
     throw std::runtime_error("no run is named '" + choice.run + "': the logs are of " +
-                             Listed(labels));
+                             LatestOf(labels));
   }
   if (meant.size() > 1 && !all) {
     warn("found " + std::to_string(meant.size()) + " runs, and took the latest: '" + label +
          "', started " + Date(meant.back().attempts.front().Start()) + ". --run takes " +
-         Listed(labels));
+         LatestOf(labels));
     meant.erase(meant.begin(), meant.end() - 1);
   }
-  for (Job& job : meant) {
+  for (LoggedRun& job : meant) {
     MarkRunning(job, std::chrono::system_clock::now());
     if (choice.rank) job = OfRank(job, *choice.rank);
   }
   return meant;
 }
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

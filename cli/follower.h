@@ -4,37 +4,37 @@
 #include <map>
 #include <optional>
 
-#include "cli/choose_job.h"
+#include "cli/choose_run.h"
 #include "job/chronicle.h"
 #include "job/log/reading/replay.h"
 
-namespace steptare::reports {
+namespace steptare::internal {
 
 class Follower {
  public:
-  // Reads all that there is. Throws internal::BadLog, as does ReadOn.
-  Follower(const Job& job, const Warn& warn, bool dense_end);
+  // Reads all that there is. Throws BadLog, as does ReadOn.
+  Follower(const LoggedRun& job, const Warn& warn, bool dense_end);
   Follower(const Follower&) = delete;
   Follower& operator=(const Follower&) = delete;
   ~Follower() = default;
 
   // Reads what was appended, and tells whether anything has changed.
-  bool ReadOn(internal::UnixTime now) { return player_->PlayOn(now).has_value(); }
-  void TakeNewParts(const internal::Attempt& longer) { player_->TakeNewParts(longer); }
+  bool ReadOn(UnixTime now) { return player_->PlayOn(now).has_value(); }
+  void TakeNewParts(const Attempt& longer) { player_->TakeNewParts(longer); }
 
   const Chronicle& chronicle() const { return chronicle_; }
-  const internal::Attempt& last_attempt() const { return player_->attempt(); }
+  const Attempt& last_attempt() const { return player_->attempt(); }
   // By rank: its account, summed over the attempts.
   std::map<int, Snapshot> Ranks() const;
 
  private:
   Chronicle chronicle_;
-  std::optional<internal::Player> player_;
+  std::optional<Player> player_;
   std::map<int, Snapshot> earlier_;
 };
 
-inline JobFigures ReadFigures(const Job& job, const Warn& warn) {
+inline Job ReadJob(const LoggedRun& job, const Warn& warn) {
   return Follower(job, warn, /*dense_end=*/false).chronicle().Figures();
 }
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

@@ -7,10 +7,7 @@
 
 #include "job/log/reading/runs.h"
 
-namespace steptare::reports {
-
-using internal::Job;
-using internal::Warn;
+namespace steptare::internal {
 
 struct Choice {
   std::vector<std::filesystem::path> paths;
@@ -22,10 +19,10 @@ struct Choice {
 
 // All that are meant or else the latest, and then it tells `warn` which it took, if there were
 // several. Throws std::runtime_error.
-std::vector<Job> ChooseJobs(const Choice& choice, bool all, const Warn& warn);
+std::vector<LoggedRun> ChooseRuns(const Choice& choice, bool all, const Warn& warn);
 
-inline Job ChooseJob(const Choice& choice, const Warn& warn) {
-  return ChooseJobs(choice, /*all=*/false, warn).front();
+inline LoggedRun ChooseRun(const Choice& choice, const Warn& warn) {
+  return ChooseRuns(choice, /*all=*/false, warn).front();
 }
 
-}  // namespace steptare::reports
+}  // namespace steptare::internal

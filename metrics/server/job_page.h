@@ -9,24 +9,24 @@
 
 namespace steptare::internal {
 
-class LiveJob final : public Exporter {
+class JobPage final : public Exporter {
  public:
-  explicit LiveJob(SnapshotSource source);
+  explicit JobPage(SnapshotSource source);
 
   // Takes the tare, for the marks and the list of compiles.
   void Export(const Snapshot& snapshot, std::span<const TareEvent> events) override;
   // Keeps a reading for the history, at most one a second.
   void Tick() noexcept;
 
-  std::string Page(const reports::PageOptions& options);
+  std::string Page(const PageOptions& options);
   std::string Runs();
 
  private:
-  reports::JobFigures Figures(bool history);
+  Job Figures(bool history);
 
   SnapshotSource source_;
   std::mutex mutex_;
-  reports::Chronicle chronicle_;
+  Chronicle chronicle_;
   std::int64_t events_ = 0;
   std::chrono::steady_clock::time_point next_tick_;
 
