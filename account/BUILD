@@ -8,6 +8,7 @@ steptare_library(
     srcs = glob(["snapshot/*.cc"]),
     hdrs = glob([
         "include/steptare/*.h",
+        "ledger/limits.h",
         "snapshot/*.h",
     ]),
     deps = ["//base"],

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "account/snapshot/summary_keys.h"
-#include "steptare/logging.h"
+#include "base/text/format.h"
 
 namespace steptare::internal {
 namespace {
@@ -15,22 +15,23 @@ constexpr std::string_view kOverflowPrefix = "overflow";
 
 Account::Account(AccountOptions options)
     : clock_(options.clock.get()), start_(ReadClock()), options_(std::move(options)) {
-  prefixes_.Add(kNoPrefix);
-  summary_names_.emplace_back(kNoPrefix);
+  names_.prefixes.Add(kNoPrefix);
+  names_.in_summary.emplace_back(kNoPrefix);
   ledger_.AddPrefix(/*advances_global_step=*/false);
   ledger_.SetGlobalStep(options_.first_step);
-  backends_.Add("manual");
-  for (const char* part : kPartNames) part_names_.Add(part);
-  copy_.CopyFrom(ledger_);
-  latest_ = Describe();
+  for (const char* part : kPartNames) names_.parts.Add(part);
+  reader_.Begin();
 }
 
-void Account::Count(ErrorKind kind, std::int64_t times) noexcept {
-  errors_[static_cast<std::size_t>(kind)] += times;
+Snapshot Account::Read() {
+  // The owner is not compiling while it reads, so outside a step nothing need stay pending.
+  if (IsOwner()) TryChange([&] { ledger_.Settle(); });
+  return reader_.Read();
 }
 
-void Account::LogFault(ErrorKind kind, const std::string& message) {
-  Log(LogLevel::kWarning, message + " (said once; counted as " + std::string(Name(kind)) + ")");
+void Account::Finish(bool in_passing) {
+  if (!in_passing) TryChange([&] { ledger_.CloseAll(*this); });
+  reader_.Finish();
 }
 
 void Account::Take(const Piece& piece) {
@@ -48,33 +49,35 @@ int Account::PrefixIndex(std::string_view name) noexcept {
     if (name.empty()) {
       Fault(ErrorKind::kBadName, [] { return "an empty prefix is booked as 'unnamed'"; });
     }
-    if (const auto found = prefixes_.Find(name)) return *found;
+    if (const auto found = names_.prefixes.Find(name)) return *found;
     const std::string& training = options_.global_step_prefix;
     // The prefix that advances the global step has its room, however late it comes.
-    if (prefixes_.size() >= kMaxPrefixes - 2 && CleanName(name) != training) {
+    if (names_.prefixes.size() >= kMaxPrefixes - 2 && CleanName(name) != training) {
       Fault(ErrorKind::kLimit, [&] {
-        return "prefix '" + CleanName(name) + "' is over the limit of " +
-               std::to_string(kMaxPrefixes - 3) + " prefixes, and is booked as 'overflow'";
+        return Format("prefix '{}' is over the limit of {} prefixes, and is booked as 'overflow'",
+                      CleanName(name), kMaxPrefixes - 3);
       });
       name = kOverflowPrefix;
-      if (const auto found = prefixes_.Find(name)) return *found;
+      if (const auto found = names_.prefixes.Find(name)) return *found;
     }
     const std::string clean = CleanName(name);
     std::string in_summary = clean;
     int index = 0;
     Change([&] {
-      if (const auto found = prefixes_.Find(name); found || prefixes_.size() == kMaxPrefixes) {
+      if (const auto found = names_.prefixes.Find(name);
+          found || names_.prefixes.size() == kMaxPrefixes) {
         index = found.value_or(0);  // Another thread has just added one.
         return;
       }
-      in_summary = summary_names_.emplace_back(SummaryName(clean, summary_names_));
-      index = prefixes_.Add(name);
+      in_summary = names_.in_summary.emplace_back(SummaryName(clean, names_.in_summary));
+      index = names_.prefixes.Add(name);
       ledger_.AddPrefix(clean == options_.global_step_prefix);
     });
     if (in_summary != clean) {
       Fault(ErrorKind::kSummaryKey, [&] {
-        return "the summary keys of prefix '" + clean +
-               "' would collide with another's, so it is '" + in_summary + "' there";
+        return Format(
+            "the summary keys of prefix '{}' would collide with another's, so it is '{}' there",
+            clean, in_summary);
       });
     }
     return index;
@@ -92,9 +95,8 @@ ScopeId Account::Open(Opener opener) noexcept {
     id = opener();
   });
   if (allowed && id == 0) {
-    Fault(ErrorKind::kLimit, [] {
-      return "a scope was ignored: at most " + std::to_string(kMaxDepth) + " can be open at once";
-    });
+    Fault(ErrorKind::kLimit,
+          [] { return Format("a scope was ignored: at most {} can be open at once", kMaxDepth); });
   }
   return id;
 }
@@ -188,8 +190,8 @@ void Account::AddTo(StepRef step, const Work& work) noexcept {
   for (std::size_t kind = 0; kind < amounts.size(); ++kind) {
     if (amounts[kind] >= 0 && amounts[kind] <= kMaxAmount) continue;
     Fault(ErrorKind::kBadWork, [&] {
-      return "work with " + std::string(Name(kWorkKinds[kind])) + " = " + Shortest(amounts[kind]) +
-             " was dropped: amounts must be from 0 to " + Shortest(kMaxAmount);
+      return Format("work with {} = {} was dropped: amounts must be from 0 to {}",
+                    Name(kWorkKinds[kind]), Shortest(amounts[kind]), Shortest(kMaxAmount));
     });
     return;
   }
@@ -213,22 +215,22 @@ void Account::Record(std::string_view name, double value, std::optional<StepRef>
     }
     const int group = of ? static_cast<int>(of->prefix) : prefix();
     const bool stated = !of || !of->inferred;
-    if (const auto found = scalar_names_.Find(name, group)) {
-      if (!stated && scalars_stated_[*found]) return;
-      scalars_stated_[*found].store(stated, std::memory_order_relaxed);
-      scalars_[*found].store(value, std::memory_order_relaxed);
+    if (const auto found = names_.scalars.Find(name, group)) {
+      if (!stated && names_.scalars_stated[*found]) return;
+      names_.scalars_stated[*found].store(stated, std::memory_order_relaxed);
+      names_.scalar_values[*found].store(value, std::memory_order_relaxed);
     } else if (const int room = kMaxScalars + (name == "loss" ? kSpareScalars : 0);
-               scalar_names_.size() < room) {
+               names_.scalars.size() < room) {
       Change([&] {
-        if (scalar_names_.size() >= room || scalar_names_.Find(name, group)) return;
-        scalars_[scalar_names_.size()] = value;
-        scalars_stated_[scalar_names_.size()] = stated;
-        scalar_names_.Add(name, group);
+        if (names_.scalars.size() >= room || names_.scalars.Find(name, group)) return;
+        names_.scalar_values[names_.scalars.size()] = value;
+        names_.scalars_stated[names_.scalars.size()] = stated;
+        names_.scalars.Add(name, group);
       });
     } else {
       Fault(ErrorKind::kLimit, [&] {
-        return "scalar '" + CleanName(name) + "' was dropped: a run keeps at most " +
-               std::to_string(kMaxScalars);
+        return Format("scalar '{}' was dropped: a run keeps at most {}", CleanName(name),
+                      kMaxScalars);
       });
     }
   } catch (const std::bad_alloc&) {

@@ -19,9 +19,12 @@
 #include <string_view>
 #include <vector>
 
+#include "account/faults.h"
 #include "account/ledger/ledger.h"
 #include "account/names.h"
+#include "account/reader.h"
 #include "account/ring.h"
+#include "account/span_queue.h"
 #include "base/process/blocked_signals.h"
 #include "steptare/tare_event.h"
 
@@ -35,7 +38,7 @@ struct AccountOptions {
   std::optional<double> peak_flops_per_second;
 };
 
-class Account final : private PieceSink {
+class Account final : public Faults, private PieceSink {
  public:
   explicit Account(AccountOptions options);
 
@@ -107,21 +110,17 @@ class Account final : private PieceSink {
   void EndWatch(std::string_view backend) noexcept;
   void SetUnwatched(std::string_view backend) noexcept;
 
-  // Reading, from any thread (account_reading.cc).
+  // Reading, from any thread.
   Snapshot Read();
   // Where the loop is, with the names of its prefix and part.
-  std::pair<Place, Wait> Where();
+  std::pair<Place, Wait> Where() { return reader_.Where(); }
   // Ends the account; later readings are the same but for errors and notes. With `in_passing` the
   // caller never becomes the owner.
   void Finish(bool in_passing = false);
   // The tare that ended since the last call. One thread at a time.
-  std::vector<TareEvent> TakeEvents();
+  std::vector<TareEvent> TakeEvents() { return reader_.TakeEvents(); }
 
   // From any thread.
-  void Count(ErrorKind kind, std::int64_t times = 1) noexcept;
-  // Counts, and logs the first of its kind. `message` is called for that one alone.
-  template <typename Message>
-  void Fault(ErrorKind kind, Message message) noexcept;
   void SetRecompileLimitReached() { recompile_limit_reached_ = true; }
   // A peak that the program gave stays.
   void SetPeak(double flops_per_second) { found_peak_ = flops_per_second; }
@@ -130,7 +129,9 @@ class Account final : private PieceSink {
   void AddDevicePart(int prefix, int part, Duration time);
   // Changes the world view, and the kNoted fields (by a prefix's index), that readings carry.
   // `change` gives false at a limit.
-  void Annotate(const std::function<bool(Snapshot& notes)>& change) noexcept;
+  void Annotate(const std::function<bool(Snapshot& notes)>& change) noexcept {
+    reader_.Annotate(change);
+  }
   bool finished() const { return (attention_ & kFinished) != 0; }
   Duration Now() const { return Duration(ReadClock()); }
   Duration Elapsed() const { return Now() - Duration(start_); }
@@ -139,18 +140,11 @@ class Account final : private PieceSink {
   bool Forked() const { return getpid() != process_; }
 
  private:
+  friend class AccountReader;
+
   // Why the owner must leave the hot path.
   enum Attention : unsigned { kSpansWaiting = 1, kCopyWanted = 2, kFinished = 4 };
 
-  struct SpanMessage {
-    enum Kind { kBegin, kEnd, kNote, kAfterTheFact };
-    Kind kind = kBegin;
-    int backend = 0;
-    Time at = 0;
-    Time start = 0;
-    Time end = 0;
-    std::unique_ptr<CompileDetails> details;
-  };
   struct QueuedPiece {
     Piece piece;
     std::unique_ptr<CompileDetails> details;
@@ -222,19 +216,11 @@ class Account final : private PieceSink {
   ScopeId OpenPartSlowly(int part, bool found) noexcept;
   void ClosePartSlowly(ScopeId id) noexcept;
   void AddSlowly(const Work& work) noexcept;
-  void LogFault(ErrorKind kind, const std::string& message);
   void Take(const Piece& piece) override;
 
-  void NoteReason(const CompileDetails* details);
-  int BackendIndex(std::string_view name);
-  bool Send(SpanMessage message, std::int64_t room_needed);
+  template <typename Action>
+  bool WithSpans(Action action) noexcept;
   void AfterSend(bool sent) noexcept;
-  void DrainSpans();
-  static void Apply(const SpanMessage& message, Ledger& ledger, PieceSink& sink);
-
-  bool CopyLedger(PieceSink& sink);
-  Snapshot Describe();
-  TareEvent Describe(const Piece& piece, CompileDetails* details) const;
 
   // What the hot path touches comes first.
   std::atomic<const void*> owner_{nullptr};
@@ -252,17 +238,8 @@ class Account final : private PieceSink {
   const void* opener_ = nullptr;  // Of the outermost loop or step.
   bool serial_ = false;
   const pid_t process_ = getpid();
-  Names<kMaxPrefixes> prefixes_;
-  std::vector<std::string> summary_names_;
-  Names<kMaxParts> part_names_;
-  std::array<std::atomic<std::uint8_t>, 64> recent_parts_{};  // By a hash of the name.
-  Names<kMaxUnits> unit_names_;
-  Names<kMaxScalars + kSpareScalars> scalar_names_;
-  std::array<std::atomic<double>, kMaxScalars + kSpareScalars> scalars_{};
-  std::array<std::atomic<bool>, kMaxScalars + kSpareScalars> scalars_stated_{};
+  NameTables names_;
   std::array<DeviceTime, kMaxPrefixes> device_time_;
-  std::array<std::atomic<std::int64_t>, kErrorKindNames.size()> errors_{};
-  std::array<std::atomic<bool>, kErrorKindNames.size()> logged_{};
   std::atomic<bool> recompile_limit_reached_{false};
   std::atomic<std::int64_t> total_steps_{0};
   std::atomic<double> found_peak_{0};
@@ -271,24 +248,8 @@ class Account final : private PieceSink {
 
   // Senders and readers read the clock under this lock, which puts them in one order.
   std::mutex span_mutex_;
-  Ring<SpanMessage> spans_{kSpanQueueSize};
-  Names<kMaxBackends> backends_;
-  std::array<std::optional<Quality>, kMaxBackends> qualities_;
-  std::array<std::optional<Time>, kMaxBackends> watch_ends_;
-  std::array<bool, kMaxBackends> unwatched_{};
-  std::string recompile_reason_;
-  int blocking_spans_ = 0;
-  int background_spans_ = 0;
-  Time background_since_ = 0;
-  Time background_ = 0;
-
-  std::mutex reader_mutex_;  // Taken before span_mutex_.
-  Ledger copy_;
-  Ledger handed_over_;  // Written by the owner while kCopyWanted is set.
-  Place place_;         // Of `copy_`, before it was carried forward.
-  Snapshot latest_;
-  std::vector<TareEvent> final_events_;
-  Snapshot notes_;
+  SpanQueue spans_{*this};
+  AccountReader reader_{*this};
 };
 
 [[gnu::always_inline]] inline Time ReadSteadyClock() {
@@ -361,13 +322,14 @@ template <typename Action>
 [[gnu::always_inline]] inline ScopeId Account::OpenPart(std::string_view name) noexcept {
   if (name.empty()) [[unlikely]]
     return OpenPartSlowly(FindPart(name), /*found=*/false);
-  auto& recent = recent_parts_[(name.size() * 5 + name.front() + name.back() * std::size_t{3}) %
-                               recent_parts_.size()];
+  auto& recent =
+      names_.recent_parts[(name.size() * 5 + name.front() + name.back() * std::size_t{3}) %
+                          names_.recent_parts.size()];
   ScopeId id = 0;
   // After the clock is read, the processor can compare the names while it still works out `now`.
   ChangeParts([&](Time now) __attribute__((always_inline)) {
     const int part = recent.load(std::memory_order_relaxed);
-    if (part_names_[part].given == name) [[likely]]
+    if (names_.parts[part].given == name) [[likely]]
       id = ledger_.OpenPart(now, part, /*found=*/false);
   });
   if (id != 0) [[likely]]
@@ -431,17 +393,6 @@ bool Account::TryChange(Action action, ScopeId through) {
 template <typename Action>
 bool Account::Change(Action action, ScopeId through) {
   return TryChange(action, through) || Refuse();
-}
-
-template <typename Message>
-void Account::Fault(ErrorKind kind, Message message) noexcept {
-  Count(kind);
-  if (logged_[static_cast<std::size_t>(kind)].exchange(true)) return;
-  try {
-    LogFault(kind, message());
-  } catch (const std::bad_alloc&) {
-    // Counted above; with no memory for the message, it is ignored.
-  }
 }
 
 }  // namespace steptare::internal

@@ -1,5 +1,6 @@
 // Parts and units: their names, and what their hot paths decline.
 #include "account/account.h"
+#include "base/text/format.h"
 
 namespace steptare::internal {
 
@@ -8,17 +9,17 @@ int Account::FindPart(std::string_view name) noexcept {
   try {
     if (name.empty())
       Fault(ErrorKind::kBadName, [] { return "a part with no name is booked as 'unnamed'"; });
-    if (const auto found = part_names_.Find(name)) return *found;
-    if (part_names_.size() == kMaxParts) {
+    if (const auto found = names_.parts.Find(name)) return *found;
+    if (names_.parts.size() == kMaxParts) {
       Fault(ErrorKind::kLimit, [&] {
-        return "part '" + CleanName(name) + "' is over the limit of " +
-               std::to_string(kMaxOwnParts) + " parts, and is booked as 'overflow'";
+        return Format("part '{}' is over the limit of {} parts, and is booked as 'overflow'",
+                      CleanName(name), kMaxOwnParts);
       });
       return index;
     }
     TryChange([&] {
-      const auto found = part_names_.Find(name);
-      if (found || part_names_.size() < kMaxParts) index = found ? *found : part_names_.Add(name);
+      const auto found = names_.parts.Find(name);
+      if (found || names_.parts.size() < kMaxParts) index = found ? *found : names_.parts.Add(name);
     });
   } catch (const std::bad_alloc&) {
     Count(ErrorKind::kLimit);
@@ -33,8 +34,7 @@ ScopeId Account::OpenPartSlowly(int part, bool found) noexcept {
     if (IsOwner()) TryChange(open);
   } else if (Change(open) && id == 0) {
     Fault(ErrorKind::kLimit, [] {
-      return "a part was ignored: at most " + std::to_string(kMaxPartDepth) +
-             " can be open at once";
+      return Format("a part was ignored: at most {} can be open at once", kMaxPartDepth);
     });
   }
   return id;
@@ -57,24 +57,23 @@ void Account::AddUnits(std::string_view unit, double amount) noexcept {
   if (!Recording()) return;
   if (!(amount >= 0 && amount <= kMaxAmount)) {
     return Fault(ErrorKind::kBadWork, [&] {
-      return "a count of " + CleanName(unit) + " = " + Shortest(amount) +
-             " was dropped: amounts must be from 0 to " + Shortest(kMaxAmount);
+      return Format("a count of {} = {} was dropped: amounts must be from 0 to {}", CleanName(unit),
+                    Shortest(amount), Shortest(kMaxAmount));
     });
   }
   try {
     if (unit.empty())
       Fault(ErrorKind::kBadName, [] { return "a unit with no name is counted as 'unnamed'"; });
-    std::optional<int> index = unit_names_.Find(unit);
+    std::optional<int> index = names_.units.Find(unit);
     if (!index) {
       Change([&] {
-        index = unit_names_.Find(unit);
-        if (!index && unit_names_.size() < kMaxUnits) index = unit_names_.Add(unit);
+        index = names_.units.Find(unit);
+        if (!index && names_.units.size() < kMaxUnits) index = names_.units.Add(unit);
       });
     }
     if (!index) {
       return Fault(ErrorKind::kLimit, [&] {
-        return "unit '" + CleanName(unit) + "' was dropped: a run keeps at most " +
-               std::to_string(kMaxUnits);
+        return Format("unit '{}' was dropped: a run keeps at most {}", CleanName(unit), kMaxUnits);
       });
     }
     if (amount == 0) return;

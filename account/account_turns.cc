@@ -52,10 +52,13 @@ bool Account::Admit(ScopeId through) {
 void Account::BeginChange() {
   Lock();
   const unsigned attention = attention_;
-  if ((attention & kSpansWaiting) != 0) DrainSpans();
+  if ((attention & kSpansWaiting) != 0) {
+    attention_ &= ~kSpansWaiting;
+    spans_.Drain(ledger_, *this, details_);
+  }
   ledger_.Advance(ReadClock() - start_);
   if ((attention & kCopyWanted) != 0) {
-    handed_over_.CopyFrom(ledger_);
+    reader_.HandOver(ledger_);
     attention_ &= ~kCopyWanted;
   }
 }

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "account/ledger/limits.h"
 #include "base/text/text.h"
@@ -53,6 +54,20 @@ class Names {
 
   std::array<Entry, Capacity> entries_;
   std::atomic<int> size_{0};
+};
+
+// All that a run has named, and the scalars' latest values.
+struct NameTables {
+  static constexpr int kScalars = kMaxScalars + kSpareScalars;
+
+  Names<kMaxPrefixes> prefixes;
+  std::vector<std::string> in_summary;  // Of each prefix.
+  Names<kMaxParts> parts;
+  std::array<std::atomic<std::uint8_t>, 64> recent_parts{};  // By a hash of the name.
+  Names<kMaxUnits> units;
+  Names<kScalars> scalars;  // Their group is their prefix.
+  std::array<std::atomic<double>, kScalars> scalar_values{};
+  std::array<std::atomic<bool>, kScalars> scalars_stated{};
 };
 
 }  // namespace steptare::internal

@@ -26,6 +26,15 @@ void SnapshotSource::SetGauge(std::string_view name, double value) const noexcep
   });
 }
 
+void SnapshotSource::Describe(std::string_view key, std::string_view value) const noexcept {
+  account_->Annotate([&](Snapshot& notes) {
+    const std::string name = internal::CleanName(key);
+    const bool fits = notes.setup.size() < internal::kMaxGauges || notes.setup.contains(name);
+    if (fits) notes.setup[name] = ValidUtf8(value, internal::kMaxSetupBytes);
+    return fits;
+  });
+}
+
 void SnapshotSource::Announce(const Event& event) const noexcept {
   account_->Annotate([&](Snapshot& notes) {
     if (event.figures.size() > internal::kMaxGauges) return false;

@@ -6,6 +6,5 @@ steptare_library(
     name = "base",
     srcs = glob(["*/*.cc"]),
     hdrs = glob(["**/*.h"]),
-    implementation_deps = ["@steptare_spdlog"],
     linkopts = ["-pthread"],
 )

@@ -25,5 +25,6 @@ steptare_binary(
         ":commands",
         "//cli/service",
         "@steptare_cli11",
+        "@steptare_spdlog",
     ],
 )

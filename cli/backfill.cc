@@ -5,6 +5,7 @@
 #include <map>
 #include <sstream>
 
+#include "base/text/format.h"
 #include "base/text/text.h"
 #include "job/log/reading/replay.h"
 #include "metrics/metric_families.h"
@@ -44,7 +45,7 @@ class OpenMetrics {
       for (const Series& series : family.series) {
         std::string labels;
         for (const auto& [name, value] : series.labels) {
-          labels += (labels.empty() ? "" : ",") + name + "=\"" + Escaped(value) + "\"";
+          labels += Format("{}{}=\"{}\"", labels.empty() ? "" : ",", name, Escaped(value));
         }
         Keep(kept.series[labels], series, milliseconds);
       }
@@ -106,7 +107,7 @@ class OpenMetrics {
     const double* value = points.values.data();
     for (const std::int64_t time : points.times) {
       const std::string stamp =
-          std::to_string(time / 1000) + "." + std::to_string(1000 + time % 1000).substr(1);
+          Format("{}.{}", time / 1000, std::to_string(1000 + time % 1000).substr(1));
       const auto line = [&](const char* ending, const std::string& more, double of) {
         out_ << name << ending << '{' << labels << more << "} " << NumberText(of) << ' ' << stamp
              << '\n';
@@ -173,11 +174,13 @@ void WriteBackfill(const LoggedRun& job, const BackfillOptions& options, const W
         std::chrono::round<Duration>(length * std::min(BytesOfReading(job) / excerpt.bytes, 1.0));
     // Snapshots are 3 s apart, so less than that thins nothing.
     if (least > std::max<Duration>(every, std::chrono::seconds(3))) {
-      warn("thinned to about " + Bytes(excerpt.bytes) + ", with a sample every " +
-           ShortTime(least) + ": --from and --to take a part, and --max-size or --every take more" +
-           (least > std::chrono::minutes(5)
-                ? ". Prometheus shows gaps between samples over 5 min apart"
-                : ""));
+      warn(
+          Format("thinned to about {}, with a sample every {}: --from and --to take a part, "
+                 "and --max-size or --every take more{}",
+                 Bytes(excerpt.bytes), ShortTime(least),
+                 least > std::chrono::minutes(5)
+                     ? ". Prometheus shows gaps between samples over 5 min apart"
+                     : ""));
     }
     every = std::max(every, least);
   }
@@ -188,14 +191,20 @@ void WriteBackfill(const LoggedRun& job, const BackfillOptions& options, const W
     const Attempt& attempt = job.attempts[i];
     // That of the latest reading of any rank.
     UnixTime world_time;
+    const bool is_summed = attempt.IsSummed();
     const auto on_rank = [&](std::size_t log, const Snapshot& snapshot) {
       excerpt.progress(Seconds(offset + snapshot.wall) / std::max(Seconds(job.Wall()), 1e-9));
-      if (!excerpt.Has(offset + snapshot.wall)) return;
+      if (!excerpt.Has(offset + snapshot.wall) || is_summed || !attempt.IsARank(attempt.logs[log]))
+        return;
       const UnixTime time = OriginOf(attempt.logs[log]) - shifts[i] + snapshot.wall;
       world_time = std::max(world_time, time);
       metrics.Add(snapshot, time, /*world=*/false);
     };
     const auto on_job = [&](Snapshot snapshot) {
+      if (is_summed && excerpt.Has(offset + snapshot.wall)) {
+        world_time = OriginOf(attempt.lead()) - shifts[i] + snapshot.wall;
+        metrics.Add(snapshot, world_time, /*world=*/false);
+      }
       if (snapshot.world == nullptr || world_time == UnixTime() ||
           !excerpt.Has(offset + snapshot.wall))
         return;

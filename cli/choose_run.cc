@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/text/format.h"
 #include "base/text/wording.h"
 
 namespace steptare::internal {
@@ -10,13 +11,15 @@ namespace {
 
 constexpr std::size_t kMaxListed = 10;
 
-// Where several share a name, the name alone means the latest, so the first is "#1".
-std::vector<std::string> Numbered(const std::vector<LoggedRun>& jobs) {
-  std::vector<std::string> labels = Labels(jobs);
-  std::map<std::string, int> total;
-  for (const LoggedRun& job : jobs) ++total[job.name()];
-  for (std::size_t i = 0; i < jobs.size(); ++i) {
-    if (labels[i] == jobs[i].name() && total[labels[i]] > 1) labels[i] += "#1";
+// By name and, where several share it, their number in the order of their starts.
+std::vector<std::string> Numbered(const std::vector<LoggedRun>& runs) {
+  std::map<std::string, std::multimap<UnixTime, std::size_t>> by_name;
+  for (std::size_t i = 0; i < runs.size(); ++i)
+    by_name[runs[i].name()].emplace(runs[i].attempts.front().Start(), i);
+  std::vector<std::string> labels(runs.size());
+  for (const auto& [name, named] : by_name) {
+    for (int number = 0; const auto& [start, i] : named)
+      labels[i] = named.size() == 1 ? name : Format("{}#{}", name, ++number);
   }
   return labels;
 }
@@ -30,14 +33,17 @@ std::string LatestOf(const std::vector<std::string>& labels) {
 }
 
 LoggedRun OfRank(const LoggedRun& job, int rank) {
-  LoggedRun own;
+  LoggedRun own{job.id};
   for (const Attempt& attempt : job.attempts) {
     for (const LogOutline& log : attempt.logs) {
-      if (log.header.identity.rank == rank) own.attempts.push_back({{log}, /*alone=*/true});
+      if (log.header.identity.rank != rank || (attempt.logs.back().group > 0 && !log.made_steps))
+        continue;
+      own.attempts.push_back({{log}, /*alone=*/true});
+      own.attempts.back().logs[0].group = 0;
     }
   }
   if (own.attempts.empty()) {
-    throw std::runtime_error("run '" + job.name() + "' has no log of rank " + std::to_string(rank));
+    throw std::runtime_error(Format("run '{}' has no log of rank {}", job.name(), rank));
   }
   return own;
 }
@@ -50,22 +56,30 @@ std::vector<LoggedRun> ChooseRuns(const Choice& choice, bool all, const Warn& wa
   std::vector<LoggedRun> meant;
   std::string label;
   for (std::size_t i = 0; i < jobs.size(); ++i) {
-    if (!choice.run.empty() && choice.run != jobs[i].name() && choice.run != labels[i]) continue;
+    if (!choice.run.empty() && choice.run != jobs[i].name() && choice.run != labels[i] &&
+        choice.run != jobs[i].id)
+      continue;
     meant.push_back(jobs[i]);
     label = labels[i];
   }
   if (meant.empty()) {
-    throw std::runtime_error("no run is named '" + choice.run + "': the logs are of " +
-                             LatestOf(labels));
+    throw std::runtime_error(
+        Format("no run is named '{}': the logs are of {}", choice.run, LatestOf(labels)));
   }
   if (meant.size() > 1 && !all) {
-    warn("found " + std::to_string(meant.size()) + " runs, and took the latest: '" + label +
-         "', started " + Date(meant.back().attempts.front().Start()) + ". --run takes " +
-         LatestOf(labels));
+    const LoggedRun& before = meant.end()[-2];
+    const bool is_after_unfinished = before.name() == meant.back().name() &&
+                                     before.attempts.back().lead().outcome != Outcome::kFinished;
+    warn(Format(
+        "found {} runs, and took the latest: '{}', started {}. --run takes {}{}", meant.size(),
+        label, Date(meant.back().attempts.front().Start()), LatestOf(labels),
+        is_after_unfinished
+            ? ". If it resumes the one before, give both one run_id (--run-id, STEPTARE_RUN_ID)"
+            : ""));
     meant.erase(meant.begin(), meant.end() - 1);
   }
   for (LoggedRun& job : meant) {
-    MarkRunning(job, std::chrono::system_clock::now());
+    MarkRunning(job.attempts.back(), std::chrono::system_clock::now());
     if (choice.rank) job = OfRank(job, *choice.rank);
   }
   return meant;

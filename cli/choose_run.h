@@ -11,7 +11,8 @@ namespace steptare::internal {
 
 struct Choice {
   std::vector<std::filesystem::path> paths;
-  // A run's name, for its latest; NAME#2 for the second of that name; empty for the latest of all.
+  // A run's name, for its latest; NAME#2 for the second of that name; its id; empty for the latest
+  // of all.
   std::string run;
   // Makes it a job of this rank alone, which shows the rank's own account.
   std::optional<int> rank;

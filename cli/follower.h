@@ -22,19 +22,21 @@ class Follower {
   bool ReadOn(UnixTime now) { return player_->PlayOn(now).has_value(); }
   void TakeNewParts(const Attempt& longer) { player_->TakeNewParts(longer); }
 
-  const Chronicle& chronicle() const { return chronicle_; }
+  Job Figures(bool history = true) const;
   const Attempt& last_attempt() const { return player_->attempt(); }
   // By rank: its account, summed over the attempts.
   std::map<int, Snapshot> Ranks() const;
 
  private:
+  std::string id_;
   Chronicle chronicle_;
+  Snapshot latest_;
   std::optional<Player> player_;
   std::map<int, Snapshot> earlier_;
 };
 
 inline Job ReadJob(const LoggedRun& job, const Warn& warn) {
-  return Follower(job, warn, /*dense_end=*/false).chronicle().Figures();
+  return Follower(job, warn, /*dense_end=*/false).Figures();
 }
 
 }  // namespace steptare::internal

@@ -13,10 +13,10 @@
 #include <system_error>
 #include <vector>
 #include "base/process/environment.h"
+#include "base/text/format.h"
 
 namespace steptare::internal {
 namespace {
-
 
 // Looks for the package without importing it. A bare folder named steptare has no origin.
 bool HasPackage(const std::string& python) {
@@ -40,9 +40,10 @@ std::string FindPython(const std::string& command) {
   const std::string lead = "`steptare " + command + "` needs Python with steptare and torch, but ";
   if (std::string chosen = Variable("STEPTARE_PYTHON"); !chosen.empty()) {
     if (HasPackage(chosen)) return chosen;
-    throw std::runtime_error(lead + "STEPTARE_PYTHON is '" + chosen +
-                             "', which does not start or has no steptare package: install torch "
-                             "and Steptare's wheel there with `-m pip install`, or name another");
+    throw std::runtime_error(Format(
+        "{}STEPTARE_PYTHON is '{}', which does not start or has no steptare package: install torch "
+        "and Steptare's wheel there with `-m pip install`, or name another",
+        lead, chosen));
   }
   std::error_code error;
   std::vector folders = {std::filesystem::read_symlink("/proc/self/exe", error).parent_path()};

@@ -6,6 +6,7 @@
 #include <iostream>
 #include <string_view>
 
+#include "base/text/format.h"
 #include "base/text/text.h"
 #include "cli/backfill.h"
 #include "cli/follower.h"
@@ -100,9 +101,8 @@ void AddCompare(CLI::App& app, Arguments& arguments) {
 
 void CheckRange(const char* option, std::optional<double> value, double most, const char* example) {
   if (!value || (*value > 0 && *value <= most)) return;
-  throw std::invalid_argument(std::string(option) + " is " + Shortest(*value) +
-                              ", but must be above 0 and at most " + Shortest(most) + ", such as " +
-                              example);
+  throw std::invalid_argument(Format("{} is {}, but must be above 0 and at most {}, such as {}",
+                                     option, Shortest(*value), Shortest(most), example));
 }
 
 Status RunReport(const Arguments& arguments) {
@@ -128,16 +128,18 @@ std::vector<Job> ReadSide(const Arguments& arguments, const std::string& path,
     try {
       Job job = ReadJob(jobs[i], Say);
       if (all ||
-          (job.total.outcome == Outcome::kFinished && AreRepeats(job.total, side.back().total)))
-        side.insert(side.begin(), std::move(job));
+          (job.total.outcome == Outcome::kFinished && AreRepeats(job.total, side.front().total)))
+        side.push_back(std::move(job));
     } catch (const BadLog& error) {
       Say(std::string(error.what()) + "; its run is left out");
     }
   }
+  std::ranges::reverse(side);
   if (side.size() < jobs.size()) {
-    Say(path + ": found " + std::to_string(jobs.size()) + " runs, and took the latest, '" +
-        jobs.back().name() + "', with " + Count(std::ssize(side) - 1, "repeat") +
-        " of its name and set-up: --all takes every run, and --run one name");
+    Say(
+        Format("{}: found {} runs, and took the latest, '{}', with {} of its name, code and "
+               "set-up: --all takes every run, and --run one name",
+               path, jobs.size(), jobs.back().name(), Count(std::ssize(side) - 1, "repeat")));
   }
   for (Job& job : side) {
     job = Folded(std::move(job));
@@ -167,8 +169,9 @@ Status RunCompare(const Arguments& arguments) {
   // Equal rates may differ in their last digit.
   if (!arguments.fail_below || comparison.ratio >= *arguments.fail_below * (1 - 1e-9)) return kFine;
   const bool unsure = comparison.interval && comparison.interval->high >= *arguments.fail_below;
-  Say("the ratio " + Rounded(comparison.ratio) + " is below " + Shortest(*arguments.fail_below) +
-      (unsure ? ", though within the noise: more or longer runs would tell" : ""));
+  Say(Format("the ratio {} is below {}{}", Rounded(comparison.ratio),
+             Shortest(*arguments.fail_below),
+             unsure ? ", though within the noise: more or longer runs would tell" : ""));
   return kCheckFailed;
 }
 

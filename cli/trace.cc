@@ -6,6 +6,7 @@
 
 #include "account/snapshot/headline.h"
 #include "account/snapshot/json_writer.h"
+#include "base/text/format.h"
 
 namespace steptare::internal {
 namespace {
@@ -71,11 +72,11 @@ class ProcessTrace {
       if (prefix.name == kNoPrefix || amount <= 0 || net <= 0) continue;
       // A counter shows its value from its time on, so a rate goes at the start of its stretch.
       const Duration start = std::max(since, snapshot.wall - (prefix.gross - before.gross));
-      Counter(prefix.name + " net " + measure.name() + "/s", start, amount / net);
+      Counter(Format("{} net {}/s", prefix.name, measure.name()), start, amount / net);
       Counter(prefix.name + " data wait share", start,
               Seconds(prefix.time[Category::kDataWait] - before.time[Category::kDataWait]) / net);
       for (const auto& [part, time] : prefix.parts) {
-        Counter(prefix.name + " " + part + " share", start,
+        Counter(Format("{} {} share", prefix.name, part), start,
                 Seconds(time - before.parts[part]) / net);
       }
       before = prefix;
@@ -170,8 +171,10 @@ void WriteTrace(const LoggedRun& job, const Excerpt& excerpt, const Warn& warn, 
   for (std::size_t i = 0; i < job.attempts.size(); offset += job.attempts[i++].lead().wall) {
     for (const LogOutline& log : job.attempts[i].logs) {
       ProcessTrace trace(out, ++pid, log.header.start - start);
-      trace.Begin(job.name() + ", rank " + std::to_string(log.header.identity.rank) +
-                  (job.attempts.size() > 1 ? ", attempt " + std::to_string(i + 1) : ""));
+      trace.Begin(Format("{}{}, rank {}{}", job.name(),
+                         log.group > 0 ? ", worker " + std::to_string(log.group) : "",
+                         log.header.identity.rank,
+                         job.attempts.size() > 1 ? ", attempt " + std::to_string(i + 1) : ""));
       const auto wanted = [&](Duration at) { return excerpt.Has(offset + at); };
       // Each log has its share of the bytes: a tenth at once, and the rest released evenly.
       const Duration first = std::max(excerpt.from - offset, Duration{});
@@ -206,8 +209,9 @@ void WriteTrace(const LoggedRun& job, const Excerpt& excerpt, const Warn& warn, 
   }
   out << "\n]}\n";
   if (left_out > 0) {
-    warn("thinned to about " + Bytes(excerpt.bytes) + ", without " + Count(left_out, "record") +
-         ": --from and --to take a part, and --max-size takes more");
+    warn(Format(
+        "thinned to about {}, without {}: --from and --to take a part, and --max-size takes more",
+        Bytes(excerpt.bytes), Count(left_out, "record")));
   }
 }
 

@@ -15,5 +15,5 @@ steptare_library(
         "include/steptare/*.h",
         "ranks/*.h",
     ]),
-    deps = ["//job/log"],
+    deps = ["//job/log:records"],
 )

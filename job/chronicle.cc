@@ -6,6 +6,7 @@
 #include "account/snapshot/wire.h"
 #include "job/endings.h"
 #include "job/join_attempts.h"
+#include "job/whole_job.h"
 
 namespace steptare::internal {
 namespace {
@@ -61,6 +62,7 @@ Snapshot Unpacked(std::string_view bytes) {
 void Chronicle::BeginAttempt(UnixTime start) {
   figures_.compiles.EndAttempt();
   figures_.stacks.clear();
+  stalls_.clear();
   const AttemptFigures* before = figures_.attempts.empty() ? nullptr : &figures_.attempts.back();
   figures_.attempts.push_back(
       {.start = start,
@@ -86,6 +88,12 @@ void Chronicle::Add(const Event& event, int rank) {
   SetStacks(rank, event.text);
   kept.text.erase(std::min(kept.text.find('\n'), kept.text.size()));
   AddMark({"stall", kept.at});
+  std::vector<Event>& stalls = figures_.attempts.back().stalls;
+  if (const std::int64_t number = ++stalls_[rank];
+      stalls.empty() || number > stalls.back().number) {
+    if (stalls.size() == kMaxKeptEvents) stalls.erase(stalls.begin());
+    stalls.push_back({.number = number, .at = event.at, .text = kept.text});
+  }
 }
 
 void Chronicle::AddMark(Mark mark) {
@@ -122,6 +130,10 @@ void Chronicle::Add(const Snapshot& reading, UnixTime written) {
                      Packed(attempt.last())});
   attempt.readings = {reading};
   attempt.world = reading.world;
+  for (int rank = 0; reading.world && rank < std::ssize(reading.world->ranks); ++rank) {
+    if (const std::string& stacks = reading.world->ranks[rank].stacks; !stacks.empty())
+      SetStacks(rank, stacks);
+  }
   attempt.last_write = std::max(attempt.last_write, written);
   if (kept_.size() <= kMaxReadings) return;
   const auto loss = [&](std::size_t i) {
@@ -130,6 +142,28 @@ void Chronicle::Add(const Snapshot& reading, UnixTime written) {
   std::size_t least = 1;
   for (std::size_t i = 2; i + 1 < kept_.size(); ++i) least = loss(i) < loss(least) ? i : least;
   kept_.erase(kept_.begin() + static_cast<std::ptrdiff_t>(least));
+}
+
+void Chronicle::AddOwn(const Snapshot& own) {
+  const UnixTime now = std::chrono::system_clock::now();
+  if (figures_.attempts.empty()) BeginAttempt(now - own.wall);
+  for (const Event& event : own.events) {
+    if (event.number > own_events_) Add(event, own.identity.rank);
+    own_events_ = std::max(own_events_, event.number);
+  }
+  const std::vector<Snapshot>& readings = figures_.attempts.back().readings;
+  if (readings.empty() || own.wall - readings.back().wall >= std::chrono::milliseconds(900))
+    Add(WholeJob(own), now);
+}
+
+Job Chronicle::FiguresWith(const Snapshot& own, bool history) const {
+  Chronicle now = *this;
+  now.AddOwn(own);
+  now.Add(WholeJob(own), std::chrono::system_clock::now());
+  Job job = now.Figures(history);
+  job.id = own.identity.run;
+  job.news.heard = job.attempts.back().last_write;
+  return job;
 }
 
 Job Chronicle::Figures(bool history) const {
@@ -151,9 +185,10 @@ Job Chronicle::Figures(bool history) const {
   }
   job.total = JoinAttempts(totals);
   job.total.events = events_;
+  const Duration recent = job.total.wall - job.RecentSpan();
   for (std::size_t i = 0; i < kept_.size(); ++i) {
     const Duration next = i + 1 < kept_.size() ? kept_[i + 1].at : job.total.wall;
-    if (!history && next < job.total.wall - job.RecentSpan()) continue;
+    if (!history && next < recent) continue;
     std::vector<Snapshot>& readings = job.attempts[kept_[i].attempt].readings;
     readings.insert(readings.end() - 1, Unpacked(kept_[i].bytes));
   }

@@ -21,6 +21,9 @@ class Chronicle {
   // The first line says where the rank stands.
   void SetStacks(int rank, const std::string& text) { figures_.stacks[rank] = text; }
   void Add(const Snapshot& reading, UnixTime written);
+  // For a job in its own process. It takes the new events, and keeps at most one reading a second.
+  void AddOwn(const Snapshot& own);
+  Job FiguresWith(const Snapshot& own, bool history) const;
 
   // These need a reading of each attempt. Without `history` only the latest minute's are given.
   Job Figures(bool history = true) const;
@@ -38,6 +41,11 @@ class Chronicle {
   Job figures_;  // With only the last reading of each attempt, and no total.
   std::vector<Kept> kept_;
   std::vector<Event> events_;
+  std::map<int, std::int64_t> stalls_;  // By rank, in this attempt.
+  std::int64_t own_events_ = 0;
 };
+
+// Of a process's own snapshot, with no past.
+inline Job JobOf(const Snapshot& own) { return Chronicle().FiguresWith(own, /*history=*/false); }
 
 }  // namespace steptare::internal

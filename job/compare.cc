@@ -4,6 +4,7 @@
 #include <cmath>
 #include <stdexcept>
 
+#include "base/text/format.h"
 #include "job/endings.h"
 
 namespace steptare::internal {
@@ -84,9 +85,10 @@ Interval IntervalOf(double ratio, const Noise& a, const Noise& b) {
 const PrefixTotals& PrefixOf(const Job& job, const char* which, const std::string& name) {
   const PrefixTotals* prefix = job.total.Find(name);
   if (prefix != nullptr && HeadlineMeasure(*prefix).Rate(*prefix)) return *prefix;
-  throw std::runtime_error(std::string("the ") + which + " run, '" + job.total.identity.run +
-                           "', has no rate for the prefix '" + name +
-                           "': a rate needs work or steps, and --prefix names another");
+  throw std::runtime_error(
+      Format("{}{} run, '{}', has no rate for the prefix '{}': a rate needs work or steps, "
+             "and --prefix names another",
+             "the ", which, job.total.identity.run, name));
 }
 
 // The variance of the logarithm of a side's rates. Zero for one run.
@@ -111,6 +113,8 @@ Interval IntervalBetweenRuns(const Comparison& comparison) {
 
 Side SideOf(const std::vector<Job>& jobs, const char* which, const std::string& prefix) {
   Side side{.sum = {.name = prefix}, .setup = jobs.back().total.setup};
+  if (const auto& world = jobs.back().attempts.back().world)
+    side.ranks = static_cast<int>(world->ranks.size());
   for (const Job& job : jobs) {
     side.sum += PrefixOf(job, which, prefix);
     if (job.total.outcome != Outcome::kFinished)
@@ -154,9 +158,10 @@ Comparison Compare(const std::vector<Job>& base, const std::vector<Job>& next, s
   if (measure == measures.end()) {
     std::string names;
     for (const Measure& of : measures) names += (names.empty() ? "" : ", ") + of.name();
-    throw std::runtime_error("the two runs have no rate of " + (unit.empty() ? "any work" : unit) +
-                             " in common for the prefix '" + prefix +
-                             "'; for --unit, the base has " + names);
+    throw std::runtime_error(
+        Format("the two runs have no rate of {} in common for the prefix '{}'; for --unit, "
+               "the base has {}",
+               unit.empty() ? "any work" : unit, prefix, names));
   }
   out.measure = *measure;
   for (const auto& [side, jobs] : {std::pair(&out.base, &base), {&out.next, &next}}) {

@@ -20,6 +20,7 @@ struct Side {
   std::vector<double> rates;
   double rate = 0;  // Their geometric mean.
   std::map<std::string, std::string> setup;
+  int ranks = 1;
   std::vector<std::string> unfinished;  // Their outcomes.
 };
 

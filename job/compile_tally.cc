@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <tuple>
 
+#include "account/ledger/limits.h"
+
 namespace steptare::internal {
 namespace {
 
@@ -19,11 +21,6 @@ void CompileTally::Add(const TareRecord& record, int attempt, int rank) {
   if (event.category != Category::kCompile) return;
   const auto open = open_.find(rank);
   const bool continues = event.continued && record.pieces == 1 && open != open_.end();
-  if ((continues ? open->second.event.step : event.step) > kWarmUpSteps) {
-    Recompiles& recompiles = recompiles_.try_emplace(rank, Recompiles{rank}).first->second;
-    recompiles.count += continues ? 0 : record.pieces;
-    recompiles.time = Sum(recompiles.time, event.duration);
-  }
   if (record.pieces > 1) return;
   if (continues) {
     TareEvent& whole = open->second.event;
@@ -46,7 +43,7 @@ void CompileTally::EndAttempt() {
 void CompileTally::Close(Compile& compile) {
   const TareEvent& event = compile.event;
   const std::string& reason = event.details.reason;
-  if (event.step > kWarmUpSteps && !reason.empty() &&
+  if (event.step > kStepsToCompile && !reason.empty() &&
       (reasons_.size() < kMaxReasons || reasons_.contains(reason))) {
     ++reasons_[reason];
   }
@@ -66,12 +63,6 @@ void CompileTally::Close(Compile& compile) {
       costliest_, [&](const Compile& other) { return other.event.duration < event.duration; });
   costliest_.insert(place, std::move(compile));
   if (costliest_.size() > kListed) costliest_.pop_back();
-}
-
-Recompiles CompileTally::WorstRecompiles() const {
-  const auto worst =
-      std::ranges::max_element(recompiles_, {}, [](auto& entry) { return entry.second.time; });
-  return worst == recompiles_.end() ? Recompiles{} : worst->second;
 }
 
 std::string CompileTally::CommonestReason() const {

@@ -10,21 +10,10 @@
 
 namespace steptare::internal {
 
-// Compilers need a few calls to settle: TorchScript profiles first, and torch.compile starts again
-// with dynamic shapes. Counted for each prefix in each attempt.
-inline constexpr std::int64_t kWarmUpSteps = 5;
-
 struct Compile {
   TareEvent event;  // With the time of all its pieces.
   int attempt = 0;  // Counted from 1.
   int rank = 0;
-};
-
-// The compiles of one rank after warm-up.
-struct Recompiles {
-  int rank = 0;
-  std::int64_t count = 0;
-  Duration time{};
 };
 
 class CompileTally {
@@ -36,9 +25,7 @@ class CompileTally {
 
   // The longest first. A compile that several ranks made in one step is there once.
   const std::vector<Compile>& costliest() const { return costliest_; }
-  // Of the rank that they cost most.
-  Recompiles WorstRecompiles() const;
-  // The reason that was given most often after warm-up, if any was.
+  // The reason that was given most often for a recompile, if any was.
   std::string CommonestReason() const;
   // Pieces of tare that the log has only as sums.
   std::int64_t summed_pieces() const { return summed_pieces_; }
@@ -48,7 +35,6 @@ class CompileTally {
 
   std::map<int, Compile> open_;  // By rank: the latest, of which more pieces may come.
   std::vector<Compile> costliest_;
-  std::map<int, Recompiles> recompiles_;
   std::map<std::string, std::int64_t> reasons_;
   std::int64_t summed_pieces_ = 0;
 };

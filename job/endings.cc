@@ -4,6 +4,7 @@
 #include <map>
 #include <tuple>
 
+#include "base/text/format.h"
 #include "base/text/wording.h"
 
 namespace steptare::internal {
@@ -45,10 +46,10 @@ std::string GroupText(const AlikeRanks& group, bool is_odd, std::int64_t behind,
   } else {
     const std::string& doing = wait.part.empty() ? wait.category : wait.part;
     const bool is_aside = wait.prefix != training_prefix && wait.prefix != kNoPrefix;
-    text +=
-        (one ? " is in " : " are in ") + (is_aside ? wait.prefix + " (" + doing + ")" : doing) + at;
+    text += (one ? " is in " : " are in ") +
+            (is_aside ? Format("{} ({})", wait.prefix, doing) : doing) + at;
   }
-  return behind > 0 ? text + ", " + Count(behind, "collective") + " behind" : text;
+  return behind > 0 ? Format("{}, {} behind", text, Count(behind, "collective")) : text;
 }
 
 }  // namespace
@@ -77,8 +78,7 @@ std::string RanksText(const std::vector<int>& ranks) {
     list += (list.empty() ? "" : ", ") + std::to_string(first);
     if (ranks[i] > first) list += "-" + std::to_string(ranks[i]);
   }
-  if (stretches > kMaxStretchesListed)
-    list += ", ... (" + std::to_string(ranks.size()) + " in all)";
+  if (stretches > kMaxStretchesListed) list += Format(", ... ({} in all)", ranks.size());
   return (ranks.size() == 1 ? "rank " : "ranks ") + list;
 }
 
@@ -126,7 +126,7 @@ std::string StallText(const Snapshot& job) {
   if (!job.stalled) return "";
   const std::string ranks = job.world != nullptr ? StalledRanksText(*job.world) : "";
   const std::string lead = "Stalled" + (job.wait ? " for " + ShortTime(job.wait->waited) : "");
-  if (!ranks.empty()) return lead + ": " + ranks + ".";
+  if (!ranks.empty()) return Format("{}: {}.", lead, ranks);
   return lead + (job.wait ? " " + PlaceText(*job.wait) : "") + ".";
 }
 

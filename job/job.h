@@ -1,4 +1,5 @@
-// All that the findings, the page and `compare` know of a job. A plain value.
+// All that is known of a job, from its own process or from its logs. Every view is drawn from one.
+// A plain value.
 #pragma once
 
 #include <map>
@@ -24,6 +25,8 @@ struct AttemptFigures {
   // Oldest first, a few hundred for the whole job, and never none.
   std::vector<Snapshot> readings;
   std::shared_ptr<const WorldView> world;  // Null for one rank.
+  // The latest stalls of the rank that had most, numbered from 1, each with its place as its text.
+  std::vector<Event> stalls;
 
   const Snapshot& last() const { return readings.back(); }
 };
@@ -54,7 +57,18 @@ struct Goodput {
   Duration repeated{};
 };
 
+// How new the figures of a running job are.
+struct News {
+  UnixTime heard;  // The last time from the process that has been quiet for longest.
+  Duration age{};
+  bool silent = false;  // For longer than a live one is.
+  // A rank that a signal has stopped, and its line.
+  std::optional<std::pair<int, std::string>> stopped;
+};
+
 struct Job {
+  std::string id;
+  News news;
   Snapshot total;
   std::vector<AttemptFigures> attempts;
   CompileTally compiles;

@@ -4,9 +4,11 @@
 
 #include "account/snapshot/json_writer.h"
 #include "account/snapshot/summary_keys.h"
+#include "base/text/format.h"
 #include "base/text/wording.h"
 #include "job/endings.h"
 #include "job/findings/rules.h"
+#include "job/whole_job.h"
 
 namespace steptare::internal {
 namespace {
@@ -30,63 +32,59 @@ void AddRankKeys(const Job& job, SummaryValues& values) {
       values.emplace("lagging_rank_in_compile", *world->lagging_in_compile);
     }
   }
+  if (const int workers = WorkersSummed(job.total); workers > 1) {
+    values.emplace(kWorkersSummed, workers);
+    return;
+  }
   SummaryValues lost;
   for (const AttemptFigures& attempt : job.attempts) {
     for (std::size_t rank = 0; attempt.world && rank < attempt.world->ranks.size(); ++rank) {
       const RankView& view = attempt.world->ranks[rank];
       if (view.state == RankState::kMissing) continue;
-      lost["rank_" + std::to_string(rank) + "_lost_time"] += Seconds(Total(view.lost));
+      lost[Format("rank_{}_lost_time", rank)] += Seconds(Total(view.lost));
     }
   }
   values.merge(lost);
 }
 
-// The rates of the latest stretch, and the time that the remaining steps take at its pace.
-void SetRecent(const Job& job, const std::string& prefix, const Measure& measure, Overview& run) {
-  const std::vector<Snapshot>& readings = job.attempts.back().readings;
-  const auto booked = [](const Snapshot& reading) { return reading.wall - reading.pending; };
-  const Snapshot& now = readings.back();
-  Snapshot before{.global_step = now.first_step};
-  for (const Snapshot& reading : readings) {
-    if (booked(reading) <= booked(now) - job.RecentSpan()) before = reading;
+// The state, and a sentence on it.
+std::pair<std::string, std::string> StateOf(const Job& job) {
+  const Snapshot& total = job.total;
+  const std::string step = " at global step " + Count(total.global_step);
+  const std::string stall = StallText(total);
+  if (total.outcome != Outcome::kRunning) {
+    const WorldView* world = total.world.get();
+    return {std::string(Name(total.outcome)),
+            Format("{}{}: {}.{}{}",
+                   world != nullptr && world->first_failed
+                       ? Format("Rank {} ended first", *world->first_failed)
+                       : "It ended",
+                   step, OutcomeText(total.outcome, total.cause, total.message),
+                   stall.empty() ? "" : " ", stall)};
   }
-  const PrefixTotals zero;
-  const PrefixTotals& to = now.Find(prefix) != nullptr ? *now.Find(prefix) : zero;
-  const PrefixTotals& from = before.Find(prefix) != nullptr ? *before.Find(prefix) : zero;
-  const double amount = measure.Of(to) - measure.Of(from);
-  // While another phase runs, such as an evaluation, the rate is that of the run so far.
-  if (amount > 0 && to.Net() > from.Net() && to.gross > from.gross) {
-    run.rate = amount / Seconds(to.Net() - from.Net());
-    run.gross_rate = amount / Seconds(to.gross - from.gross);
+  const std::string since = Format("The last news is from {},{}.", Date(job.news.heard), step);
+  if (const auto& stopped = job.news.stopped; stopped && (stall.empty() || !job.HasRanks())) {
+    return {"stopped",
+            Format("{} is stopped by a signal{}{}. {}",
+                   job.HasRanks() ? RanksText({stopped->first}).replace(0, 1, "R") : "It",
+                   stopped->second.empty() ? "" : " at ", stopped->second, since)};
   }
-  if (now.stalled) run.rate = run.gross_rate = 0;
-  const auto steps = static_cast<double>(now.global_step - now.first_step);
-  if (now.stalled || !now.total_steps || *now.total_steps < now.global_step || steps <= 0 ||
-      !run.rate)
-    return;
-  // The tare that comes again is taken over the whole attempt, since it comes seldom.
-  const Duration once = std::max(to.time[Category::kCompile] - to.recompile_time, Duration{}) +
-                        to.time[Category::kPrepare];
-  const PrefixTotals* outside = now.Find(kNoPrefix);
-  const Duration again = booked(now) - to.Net() - once -
-                         (outside != nullptr ? outside->gross - outside->Nested() : Duration{});
-  const double step = measure.Of(to) / steps / *run.rate + std::max(Seconds(again), 0.0) / steps;
-  run.seconds_left = step * static_cast<double>(*now.total_steps - now.global_step);
+  if (!stall.empty()) return {"stalled", stall};
+  if (job.news.silent) return {"silent", "Its process is there, and writes nothing. " + since};
+  if (total.compiling) return {"running", Format("Compiling{}.", step)};
+  if (!HasSteps(job.attempts.back().last())) return {"running", "No step has ended yet."};
+  return {"running",
+          Format("The last step ended {} ago.", ShortTime(total.last_step_age + job.news.age))};
 }
 
 }  // namespace
 
-std::string Overview::RateText() const {
-  return rate ? (in_doubt ? "?" : "") + Rounded(*rate) + " " + unit + "/s" : "";
-}
-
 std::string Overview::ProgressText() const {
   if (!total_steps || *total_steps <= 0) return Count(global_step);
-  return Count(global_step) + " of " + Count(*total_steps) + " (" +
-         Fixed(std::floor(100.0 * static_cast<double>(global_step) /
-                          static_cast<double>(*total_steps)),
-               0) +
-         " %)";
+  return Format("{} of {} ({} %)", Count(global_step), Count(*total_steps),
+                Fixed(std::floor(100.0 * static_cast<double>(global_step) /
+                                 static_cast<double>(*total_steps)),
+                      0));
 }
 
 std::string Overview::FindingText() const {
@@ -95,50 +93,29 @@ std::string Overview::FindingText() const {
   return top.code + (top.seconds > 0 ? ", " + Fixed(top.speedup, 2) + "×" : "");
 }
 
-std::string StateText(const Job& job) {
-  const Snapshot& total = job.total;
-  const std::string step = " at global step " + Count(total.global_step);
-  std::string stall = StallText(total);
-  if (total.outcome == Outcome::kRunning) {
-    if (!stall.empty()) return stall;
-    if (total.compiling) return "Compiling" + step + ".";
-    if (total.last_step_age >= total.wall) return "No step has ended yet.";
-    return "The last step ended " + ShortTime(total.last_step_age) + " ago.";
-  }
-  const WorldView* world = total.world.get();
-  const std::string who = world != nullptr && world->first_failed
-                              ? "Rank " + std::to_string(*world->first_failed) + " ended first"
-                              : "It ended";
-  return who + step + ": " + OutcomeText(total.outcome, total.cause, total.message) + "." +
-         (stall.empty() ? "" : " " + stall);
-}
-
 Overview OverviewOf(const Job& job) {
   const Snapshot& total = job.total;
-  const bool running = total.outcome == Outcome::kRunning;
   const auto& world = job.attempts.back().world;
-  Overview run{.id = total.identity.run,
-               .name = total.identity.run,
-               .state = running && total.stalled ? "stalled" : std::string(Name(total.outcome)),
-               .outcome = std::string(Name(total.outcome)),
-               .detail = StateText(job),
-               .start = job.attempts.front().start,
-               .wall = Seconds(total.wall),
-               .ranks = world ? static_cast<int>(world->ranks.size()) : total.identity.world_size,
-               .global_step = total.global_step,
-               .total_steps = total.total_steps,
-               .findings = Findings(total),
-               .summary = ""};
-  AppendJson(run.summary, ReportValues(job));
-  const Snapshot whole = Folded(total);
-  const PrefixTotals* main = MainPrefix(whole);
-  if (main == nullptr) return run;
-  const Measure measure = HeadlineMeasure(*main);
-  run.unit = measure.name();
-  run.in_doubt = main->DoubtsRateOf(run.unit);
-  run.rate = measure.Rate(*main);
-  run.gross_rate = measure.Rate(*main, Basis::kGross);
-  if (running) SetRecent(Folded(job), main->name, measure, run);
+  Overview run;
+  static_cast<Pace&>(run) = PaceOf(job);
+  run.id = job.id;
+  run.name = total.identity.run;
+  std::tie(run.state, run.detail) = StateOf(job);
+  for (const PrefixTotals& prefix : total.prefixes) {
+    const auto loss = prefix.scalars.find("loss");
+    if (loss == prefix.scalars.end() || std::isfinite(loss->second)) continue;
+    run.diverged = true;
+    run.detail += Format(" The last loss of {} is {}.", prefix.name, Shortest(loss->second));
+  }
+  run.outcome = Name(total.outcome);
+  run.start = job.attempts.front().start;
+  run.updated = run.IsLive() ? job.news.heard : job.attempts.back().last_write;
+  run.wall = Seconds(total.wall);
+  run.ranks = world ? static_cast<int>(world->ranks.size()) : total.identity.world_size;
+  run.global_step = total.global_step;
+  run.total_steps = total.total_steps;
+  run.findings = Findings(total);
+  AppendJson(run.summary = "", ReportValues(job));
   return run;
 }
 
@@ -150,9 +127,11 @@ void AppendJson(std::string& out, const Overview& run) {
       .Add("state", run.state)
       .Add("detail", run.detail)
       .Add("start_unix", Seconds(run.start.time_since_epoch()))
+      .Add("updated_unix", Seconds(run.updated.time_since_epoch()))
       .Add("wall", run.wall)
       .Add("ranks", run.ranks)
       .Add("rate", run.rate)
+      .Add("rate_is_now", run.is_now)
       .Add("unit", run.unit)
       .Add("in_doubt", run.in_doubt)
       .Add("global_step", run.global_step)
@@ -177,9 +156,6 @@ std::map<std::string, double> ReportValues(const Job& job) {
     values.emplace("startup_time", Seconds(spent.startup));
     if (spent.elapsed > Duration::zero())
       values.emplace("goodput", Seconds(spent.lasting) / Seconds(spent.elapsed));
-  }
-  for (const auto& [name, value] : total.gauges) {
-    if (name == kWorkersSummed && value > 1) values.emplace(name, value);
   }
   AddRankKeys(job, values);
   return {values.begin(), values.end()};

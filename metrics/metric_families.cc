@@ -7,6 +7,7 @@
 #include <span>
 
 #include "account/snapshot/fields.h"
+#include "base/text/format.h"
 #include "job/findings/rules.h"
 #include "metrics/family_builder.h"
 #include "steptare/version.h"
@@ -68,7 +69,7 @@ void AddRates(const Prefixes& prefixes, const std::string& whose, const std::str
   }
   for (WorkKind kind : {WorkKind::kSamples, WorkKind::kTokens}) {
     const std::string name(Name(kind));
-    out.Gauge(name + "_per_second", whose + " rate of " + name + " " + when + ".");
+    out.Gauge(name + "_per_second", Format("{} rate of {} {}.", whose, name, when));
     for (const PrefixTotals& prefix : prefixes) {
       for (Basis basis : kBases)
         AddSeries(prefix.Rate(kind, basis), "", {{"prefix", prefix.name}, {"basis", Name(basis)}},
@@ -146,9 +147,10 @@ void AddWorldPrefixMetrics(const WorldView& world, FamilyBuilder& out) {
   counter("steps_total", "Steps that the job has ended.", &PrefixTotals::steps);
   for (WorkKind kind : kWorkKinds) {
     const std::string name(Name(kind));
-    counter(name + "_total",
-            "The sum of " + name + " over " + (kind == WorkKind::kFlops ? "ranks." : "replicas."),
-            [&](auto& p) { return p.work[kind]; });
+    counter(
+        name + "_total",
+        Format("The sum of {} over {}", name, kind == WorkKind::kFlops ? "ranks." : "replicas."),
+        [&](auto& p) { return p.work[kind]; });
   }
   AddCounter("units_total", "The sum of the program's own units over replicas.", world.counters,
              &PrefixTotals::units, out, "unit");

@@ -8,7 +8,8 @@
 namespace steptare {
 
 std::string MetricsText(const Snapshot& snapshot);
-// Leaves out the families that have no series.
-std::string MetricsText(std::vector<MetricFamily> families);
+
+// Its heading and its series apart, for who joins the series of many runs.
+std::pair<std::string, std::string> FamilyText(MetricFamily family);
 
 }  // namespace steptare

@@ -68,10 +68,19 @@ std::shared_ptr<prometheus::Collectable> MakeCollectable(SnapshotSource source) 
   return std::make_shared<RunCollectable>(std::move(source));
 }
 
-std::string MetricsText(const Snapshot& snapshot) { return MetricsText(MetricFamilies(snapshot)); }
+std::string MetricsText(const Snapshot& snapshot) {
+  return prometheus::TextSerializer().Serialize(Convert(MetricFamilies(snapshot)));
+}
 
-std::string MetricsText(std::vector<MetricFamily> families) {
-  return prometheus::TextSerializer().Serialize(Convert(std::move(families)));
+std::pair<std::string, std::string> FamilyText(MetricFamily family) {
+  std::vector<MetricFamily> ours(1);
+  ours[0] = std::move(family);
+  std::vector<prometheus::MetricFamily> one = Convert(std::move(ours));
+  if (one.empty()) return {};
+  const std::string whole = prometheus::TextSerializer().Serialize(one);
+  one[0].metric.clear();
+  const std::string heading = prometheus::TextSerializer().Serialize(one);
+  return {heading, whole.substr(heading.size())};
 }
 
 }  // namespace steptare

@@ -26,9 +26,9 @@ steptare_binary(
         "//trainer/exporters",
         "//trainer/inference",
         "//trainer/ranks",
-        "//trainer/ranks:workers",
         "//views",
         "@steptare_python//:nanobind",
+        "@steptare_spdlog",
     ],
 )
 

@@ -7,6 +7,7 @@
 
 #include "account/names.h"
 #include "base/process/environment.h"
+#include "base/text/format.h"
 #include "steptare/logging.h"
 
 namespace steptare::internal {
@@ -24,9 +25,9 @@ std::optional<int> Choose(std::optional<int> given, const char* variable) {
   if (given || text.empty() || text == "-1") return given;
   const std::optional<int> value = ParseNumber<int>(text);
   if (!value) {
-    throw std::invalid_argument(
-        std::string(variable) + " is '" + Printable(text) +
-        "', which is no whole number: correct it, or give the run its rank and world size");
+    throw std::invalid_argument(Format(
+        "{} is '{}', which is no whole number: correct it, or give the run its rank and world size",
+        variable, Printable(text)));
   }
   return value;
 }
@@ -37,7 +38,7 @@ bool IsSet(const char* variable) { return !Variable(variable).empty(); }
 bool TypedIntoSlurmsShell() {
   const std::optional<int> task = ParseNumber<int>(Variable("SLURM_TASK_PID"));
   if (!IsSet("SLURM_PTY_PORT") || !task || *task == getpid()) return false;
-  std::ifstream command("/proc/" + std::to_string(*task) + "/cmdline");
+  std::ifstream command(Format("/proc/{}/cmdline", *task));
   std::string word;
   if (!std::getline(command, word, '\0')) return false;
   while (std::getline(command, word, '\0')) {
@@ -101,14 +102,13 @@ Identity ResolveIdentity(const RunOptions& options) {
   if (identity.rank < 0 || identity.rank >= identity.world_size ||
       identity.world_size > kMaxWorldSize) {
     throw std::invalid_argument(
-        "rank " + std::to_string(identity.rank) + " in a world of size " +
-        std::to_string(identity.world_size) +
-        ": the rank must be from 0 to the size less 1, and the size at most " +
-        std::to_string(kMaxWorldSize));
+        Format("rank {} in a world of size {}: the rank must be from 0 to the size less 1, "
+               "and the size at most {}",
+               identity.rank, identity.world_size, kMaxWorldSize));
   }
   if (identity.replica < 0 || identity.local_rank < 0) {
-    throw std::invalid_argument("replica " + std::to_string(identity.replica) + ", local rank " +
-                                std::to_string(identity.local_rank) + ": neither may be negative");
+    throw std::invalid_argument(Format("replica {}, local rank {}: neither may be negative",
+                                       identity.replica, identity.local_rank));
   }
   return identity;
 }

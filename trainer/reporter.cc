@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "base/process/own_thread.h"
+#include "base/text/format.h"
 #include "steptare/logging.h"
 
 namespace steptare::internal {
@@ -133,7 +134,7 @@ void Reporter::Add(std::shared_ptr<Exporter> exporter, ExporterOptions options) 
     StartThread(&State::Work, state_, std::ref(worker), std::move(exporter)).detach();
   } catch (const std::system_error& error) {
     state_->account->Fault(worker.options.error_kind, [&] {
-      return "no thread for " + worker.options.name + ": " + error.what();
+      return Format("no thread for {}: {}", worker.options.name, error.what());
     });
     state_->workers.pop_back();
   }
@@ -176,8 +177,9 @@ void Reporter::Finish() {
     state_->account->Count(worker.options.error_kind);
     // The first exporter writes our messages: if it is stuck, one more would be too.
     if (&worker != &state_->workers.front()) {
-      Log(LogLevel::kWarning, worker.options.name + " did not finish within " +
-                                  Shortest(Seconds(worker.options.timeout)) + " s, and was left");
+      Log(LogLevel::kWarning,
+          Format("{} did not finish within {} s, and was left", worker.options.name,
+                 Shortest(Seconds(worker.options.timeout))));
     }
   }
 }

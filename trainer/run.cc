@@ -6,6 +6,7 @@
 
 #include "base/process/secrets.h"
 #include "base/process/settings.h"
+#include "base/text/format.h"
 #include "metrics/metrics_text.h"
 #include "trainer/identity.h"
 #include "trainer/resources/sampler.h"
@@ -23,8 +24,7 @@ std::atomic<std::shared_ptr<Device> (*)()> make_default_device{nullptr};
 std::int64_t CheckSteps(const char* what, std::int64_t value, std::int64_t least = 0) {
   constexpr std::int64_t kMost = std::int64_t{1} << 53;
   if (value < least || value > kMost) {
-    throw std::invalid_argument(std::string(what) + " is " + std::to_string(value) +
-                                ": it must be from " + std::to_string(least) + " to 2^53");
+    throw std::invalid_argument(Format("{} is {}: it must be from {} to 2^53", what, value, least));
   }
   return value;
 }
@@ -71,7 +71,14 @@ void StartWatchers(const RunOptions& options, internal::RunCore& core) {
   };
   const std::optional<Duration> stall_after = limit(options.stall_after, "STEPTARE_STALL_AFTER");
   const std::optional<Duration> abort_after = limit(options.abort_after, "STEPTARE_ABORT_AFTER");
-  core.account->Annotate([setup = internal::DescribeSetup()](Snapshot& notes) {
+  const std::string run_id = internal::TextSetting(options.run_id, "STEPTARE_RUN_ID").value_or("");
+  if (run_id.size() > internal::kMaxNameBytes || Printable(run_id) != run_id) {
+    throw std::invalid_argument(
+        Format("the run_id is '{}': give text of at most {} bytes, with no control characters",
+               Printable(ValidUtf8(run_id, 80)), internal::kMaxNameBytes));
+  }
+  core.account->Annotate([&, setup = internal::DescribeSetup()](Snapshot& notes) {
+    notes.run_id = run_id;
     notes.setup = setup;
     return true;
   });
@@ -229,12 +236,7 @@ Summary Run::Summary(const steptare::Snapshot& since) const {
 std::vector<Finding> Run::Findings() const { return steptare::Findings(Snapshot()); }
 
 void Run::Describe(std::string_view key, std::string_view value) noexcept {
-  account_.Annotate([&](steptare::Snapshot& notes) {
-    const std::string name = internal::CleanName(key);
-    const bool fits = notes.setup.size() < internal::kMaxGauges || notes.setup.contains(name);
-    if (fits) notes.setup[name] = ValidUtf8(value, internal::kMaxSetupBytes);
-    return fits;
-  });
+  snapshots().Describe(key, value);
 }
 
 std::string Run::MetricsText() const { return steptare::MetricsText(Snapshot()); }

@@ -4,10 +4,11 @@
 
 #include "base/process/secrets.h"
 #include "base/text/text.h"
+#include "job/chronicle.h"
 #include "steptare/logging.h"
 #include "trainer/resources/sampler.h"
 #include "trainer/stalls/watchdog.h"
-#include "views/table.h"
+#include "views/report.h"
 
 namespace steptare::internal {
 namespace {
@@ -126,10 +127,11 @@ void RunCore::AwaitExitStatus() noexcept {
 }
 
 void RunCore::SayLastWords() const {
-  const Snapshot own = account->Read();
-  if (on_sudden_end) on_sudden_end(own);
-  if (own.identity.rank == 0)
-    LogLines(LogLevel::kWarning, FormatTable(own) + FindingsText(Findings(own)));
+  Snapshot own = account->Read();
+  decltype(on_sudden_end) call;
+  account->Annotate([&](Snapshot& /*notes*/) { return call = on_sudden_end, true; });
+  if (call) call(own);
+  if (own.identity.rank == 0) LogLines(LogLevel::kWarning, ClosingText(JobOf(own)));
 }
 
 }  // namespace steptare::internal

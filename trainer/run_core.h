@@ -82,7 +82,9 @@ struct RunCore : std::enable_shared_from_this<RunCore> {
   std::shared_ptr<Sampler> sampler;
   std::shared_ptr<Watchdog> watchdog;
   bool keeps_arguments = false;
-  std::function<void(const Snapshot&)> on_sudden_end;  // Set before the loop starts.
+  // It may give the snapshot a world view. Set and copied under Account::Annotate.
+  std::function<void(Snapshot&)> on_sudden_end;
+  const std::chrono::sys_time<Duration> start = std::chrono::system_clock::now();
   const std::exception_ptr handled_at_start = std::current_exception();
   const int unwinding_at_start = std::uncaught_exceptions();
   std::unique_ptr<EdgeListener> listener;  // Set once, before the loop starts.

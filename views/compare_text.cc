@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "account/snapshot/json_writer.h"
+#include "base/text/format.h"
 #include "base/text/wording.h"
 #include "views/table.h"
 
@@ -95,14 +96,18 @@ std::vector<Row> Rows(const Comparison& comparison) {
         from = comparison.base.rate;
         to = comparison.next.rate;
       }
-      rows.push_back({std::string(Name(basis)) + " " + measure.name() + "/s", Rounded(*from),
-                      Rounded(*to), Change(*from, *to)});
+      rows.push_back({Format("{} {}/s", Name(basis), measure.name()), Rounded(*from), Rounded(*to),
+                      Change(*from, *to)});
     }
   }
   const std::int64_t base_steps = base.steps / base_runs;
   const std::int64_t next_steps = next.steps / next_runs;
   rows.push_back({"steps", Count(base_steps), Count(next_steps),
                   Change(static_cast<double>(base_steps), static_cast<double>(next_steps))});
+  rows.push_back(
+      {"compiles", Count(base.Compiles() / base_runs), Count(next.Compiles() / next_runs), ""});
+  if (std::max(comparison.base.ranks, comparison.next.ranks) > 1)
+    rows.push_back({"ranks", Count(comparison.base.ranks), Count(comparison.next.ranks), ""});
   const auto add_time = [&](std::string label, Duration from, Duration to) {
     from /= base_runs;
     to /= next_runs;
@@ -126,40 +131,41 @@ std::vector<Row> Rows(const Comparison& comparison) {
 
 }  // namespace
 
-std::string ComparisonText(const Comparison& comparison) {
+std::vector<std::vector<Row>> ComparisonTables(const Comparison& comparison) {
   const std::string unit = Printable(comparison.measure.name());
-  std::string out = AlignColumns(Rows(comparison));
   const std::vector<Cost> costs = Costs(comparison);
   const double scale =
       std::pow(1000, std::max(std::ceil(std::log10(comparison.base.rate / 1e4) / 3), 0.0));
   std::vector<Row> rows = {
-      {"time for " + Rounded(scale) + " of the " + unit, "base", "new", "change"}};
+      {Format("time for {} of the {}", Rounded(scale), unit), "base", "new", "change"}};
   for (const Cost& cost : costs) {
     rows.push_back(
         {"  " + cost.name, ShortTime(scale * cost.base), ShortTime(scale * cost.next),
          (cost.next < cost.base ? "-" : "+") + ShortTime(scale * std::abs(cost.next - cost.base))});
   }
-  out += "\n" + AlignColumns(rows);
-  if (const Differences differences = SetupDifferences(comparison); !differences.empty()) {
-    out += "\nthe set-up differs\n";
-    const auto shown = [](const std::string& value) {
-      return value.empty() ? "none" : Printable(value);
-    };
-    for (const auto& [key, values] : differences)
-      out += "  " + Printable(key) + ": " + shown(values[0]) + " -> " + shown(values[1]) + "\n";
-  }
-  out += "\nnet " + unit + "/s, new over base: " + Fixed(comparison.ratio, 3);
+  std::vector<std::vector<Row>> tables = {
+      Rows(comparison), rows, {{"the set-up differs", "base", "new"}}};
+  const auto shown = [](const std::string& value) { return value.empty() ? "none" : value; };
+  for (const auto& [key, values] : SetupDifferences(comparison))
+    tables.back().push_back({key, shown(values[0]), shown(values[1])});
+  if (tables.back().size() == 1) tables.pop_back();
+  return tables;
+}
+
+std::string VerdictText(const Comparison& comparison) {
+  std::string out = Format("net {}/s, new over base: {:.3f}", Printable(comparison.measure.name()),
+                           comparison.ratio);
   if (const auto& interval = comparison.interval) {
-    out += " (95 % interval " + Fixed(interval->low, 3) + " to " + Fixed(interval->high, 3) + ")";
+    out += Format(" (95 % interval {} to {})", Fixed(interval->low, 3), Fixed(interval->high, 3));
   }
   const std::string verdict = Verdict(comparison);
   out += ": " + verdict + "\n";
   if (verdict == "faster" || verdict == "slower")
-    out += "The largest change is in " + Printable(costs.front().name) + ".\n";
+    out += "The largest change is in " + Printable(Costs(comparison).front().name) + ".\n";
   for (const auto& [side, which] :
        {std::pair(&comparison.base, "base"), {&comparison.next, "new"}}) {
     for (const std::string& outcome : side->unfinished)
-      out += std::string("A ") + which + " run did not finish: " + Printable(outcome) + ".\n";
+      out += Format("{}{} run did not finish: {}.\n", "A ", which, Printable(outcome));
   }
   if (comparison.HasRepeats()) return out;
   if (!comparison.interval) out += "There is no interval, because a run is too short.\n";
@@ -167,6 +173,18 @@ std::string ComparisonText(const Comparison& comparison) {
   return out +
          "With one run a side it cannot know how much runs differ by chance: repeat each three "
          "times.\n";
+}
+
+std::string ComparisonText(const Comparison& comparison) {
+  const std::vector<std::vector<Row>> tables = ComparisonTables(comparison);
+  std::string out = Format("{}\n{}", AlignColumns(tables[0]), AlignColumns(tables[1]));
+  for (std::size_t i = 0; tables.size() > 2 && i < tables[2].size(); ++i) {
+    const Row& row = tables[2][i];
+    out += i == 0 ? Format("\n{}\n", row[0])
+                  : Format("  {}: {} -> {}\n", Printable(row[0]), Printable(row[1]),
+                           Printable(row[2]));
+  }
+  return Format("{}\n{}", out, VerdictText(comparison));
 }
 
 std::string ComparisonJson(const Comparison& comparison) {

@@ -1,5 +1,6 @@
 #include "views/compile_logger.h"
 
+#include "base/text/format.h"
 #include "base/text/text.h"
 #include "steptare/logging.h"
 
@@ -18,8 +19,7 @@ std::string Describe(const Snapshot& snapshot, const TareEvent& event) {
     line += " outside every phase";
   } else {
     const bool global = event.prefix == snapshot.global_step_prefix;
-    line += " in " + event.prefix + " step " +
-            std::to_string(global ? event.global_step + 1 : event.step);
+    line += Format(" in {} step {}", event.prefix, global ? event.global_step + 1 : event.step);
   }
   if (snapshot.identity.world_size > 1)
     line += " on rank " + std::to_string(snapshot.identity.rank);
@@ -45,8 +45,8 @@ void CompileLogger::Export(const Snapshot& snapshot, std::span<const TareEvent> 
     Log(shown ? LogLevel::kInfo : LogLevel::kDebug, Describe(snapshot, event));
   }
   if (noticeable > kMaxLinesPerCall) {
-    Log(LogLevel::kInfo, std::to_string(noticeable - kMaxLinesPerCall) + " more compiles took " +
-                             Fixed(Seconds(unlisted), 3) + " s; the level debug lists them");
+    Log(LogLevel::kInfo, Format("{} more compiles took {} s; the level debug lists them",
+                                noticeable - kMaxLinesPerCall, Fixed(Seconds(unlisted), 3)));
   }
 }
 

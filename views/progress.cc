@@ -10,8 +10,9 @@
 
 #include "account/snapshot/headline.h"
 #include "base/process/standard_error.h"
+#include "base/text/format.h"
 #include "base/text/text.h"
-#include "steptare/world_view.h"
+#include "job/pace.h"
 
 namespace steptare::internal {
 namespace {
@@ -25,30 +26,6 @@ std::string ClockTime(double seconds) {
          two_digits(whole % 60);
 }
 
-std::string NetRate(const PrefixTotals& prefix) {
-  const auto shown = [&](double rate, std::string_view unit) {
-    return (prefix.DoubtsRateOf(unit) ? "?" : "") + Rounded(rate) + " " + std::string(unit);
-  };
-  if (const Measure own = HeadlineMeasure(prefix); !own.unit.empty())
-    return shown(*own.Rate(prefix), Printable(own.unit));
-  for (WorkKind kind : {WorkKind::kSamples, WorkKind::kTokens}) {
-    if (const auto rate = prefix.Rate(kind)) return shown(*rate, Name(kind));
-  }
-  const auto rate = prefix.StepRate();
-  return rate ? shown(*rate, "steps") : "";
-}
-
-// Evals and saves will go on as they have; compiling and preparing will not.
-double SecondsPerStep(const Snapshot& snapshot, const PrefixTotals& train) {
-  Duration recurring = train.gross;
-  for (const PrefixTotals& prefix : snapshot.prefixes) {
-    if (prefix.name == kNoPrefix) continue;
-    recurring -= prefix.time[Category::kCompile] + prefix.time[Category::kPrepare];
-  }
-  recurring = std::max(recurring, train.Net() + train.time[Category::kCheckpoint]);
-  return Seconds(recurring) / static_cast<double>(train.steps);
-}
-
 bool IsTerminal() {
   const char* kind = std::getenv("TERM");
   return isatty(STDERR_FILENO) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
@@ -56,20 +33,16 @@ bool IsTerminal() {
 
 }  // namespace
 
-std::string ProgressLine(const Snapshot& snapshot) {
-  std::string line = "step " + std::to_string(snapshot.global_step);
-  if (snapshot.total_steps) line += "/" + std::to_string(*snapshot.total_steps);
-  const Snapshot folded = Folded(snapshot);
-  const PrefixTotals* train = folded.Find(snapshot.global_step_prefix);
-  if (train != nullptr && train->steps > 0) {
-    if (const std::string rate = NetRate(*train); !rate.empty()) line += " | " + rate + "/s net";
-    if (train->scalars.contains("loss")) line += " | loss " + Rounded(train->scalars.at("loss"));
-    const std::int64_t left = snapshot.total_steps.value_or(0) - snapshot.global_step;
-    if (left > 0 && !snapshot.finished) {
-      line +=
-          " | " + ClockTime(static_cast<double>(left) * SecondsPerStep(snapshot, *train)) + " left";
-    }
+std::string ProgressLine(const Job& job) {
+  const Snapshot snapshot = Folded(job.total);
+  const Pace pace = PaceOf(job);
+  std::string line = Format("step {}", snapshot.global_step);
+  if (snapshot.total_steps) line += Format("/{}", *snapshot.total_steps);
+  if (const PrefixTotals* main = MainPrefix(snapshot); main != nullptr && main->steps > 0) {
+    line += Format(" | {} net", Printable(pace.RateText()));
+    if (main->scalars.contains("loss")) line += " | loss " + Rounded(main->scalars.at("loss"));
   }
+  if (pace.seconds_left > 0) line += Format(" | {} left", ClockTime(*pace.seconds_left));
   if (snapshot.stalled) line += " | stalled";
   return snapshot.compiling ? line + " | compiling" : line;
 }
@@ -79,15 +52,15 @@ Progress::Progress() : on_terminal_(IsTerminal()) {}
 ExporterOptions Progress::options() const {
   using std::chrono::milliseconds;
   return {.name = "the progress line",
-          .interval = milliseconds(on_terminal_ ? 100 : 5000),
+          .interval = milliseconds(on_terminal_ ? 200 : 5000),
           .timeout = milliseconds(1000)};
 }
 
 void Progress::Export(const Snapshot& snapshot, std::span<const TareEvent> /*events*/) {
   // The first call comes while the host is still printing its own start-up lines.
   if (std::exchange(first_, false) && !snapshot.finished) return;
-  const bool only_starts_workers = snapshot.world && snapshot.global_step == snapshot.first_step;
-  std::string line = ProgressLine(only_starts_workers ? snapshot.world->job : snapshot);
+  chronicle_.AddOwn(snapshot);
+  std::string line = ProgressLine(chronicle_.FiguresWith(snapshot, /*history=*/false));
   if (!on_terminal_ || snapshot.finished) {
     WriteLine(line);
     return;

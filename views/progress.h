@@ -3,12 +3,13 @@
 
 #include <string>
 
+#include "job/chronicle.h"
 #include "steptare/exporter.h"
 
 namespace steptare::internal {
 
 // Such as "step 120/400 | 812.5 samples/s net | loss 2.31 | 0:11 left | compiling".
-std::string ProgressLine(const Snapshot& snapshot);
+std::string ProgressLine(const Job& job);
 
 class Progress final : public Exporter {
  public:
@@ -19,6 +20,7 @@ class Progress final : public Exporter {
  private:
   bool on_terminal_;
   bool first_ = true;
+  Chronicle chronicle_;
 };
 
 }  // namespace steptare::internal

@@ -1,6 +1,7 @@
 #include "views/report.h"
 
 #include "account/snapshot/json_writer.h"
+#include "base/text/format.h"
 #include "base/text/wording.h"
 #include "job/endings.h"
 #include "job/findings/remarks.h"
@@ -118,7 +119,7 @@ std::string AccountText(const Job& job) {
   std::string out = (job.HasRanks() ? "all ranks of " : "") + FormatTable(job.total);
   for (std::size_t i = 0; i < job.attempts.size(); ++i) {
     if (job.attempts[i].world == nullptr) continue;
-    out += job.attempts.size() == 1 ? "\n" : "\nattempt " + std::to_string(i + 1) + ", ";
+    out += job.attempts.size() == 1 ? "\n" : Format("\nattempt {}, ", i + 1);
     out += RanksTable(*job.attempts[i].world);
   }
   return out;
@@ -134,7 +135,8 @@ std::string TextReport(const Job& job) {
   }
   if (const std::vector<Row> rows = SlowestRows(job); !rows.empty())
     out += "\n" + AlignColumns(rows);
-  for (const auto& [ranks, text] : Stacks(job)) out += "\n" + ranks + "\n" + PrintableLines(text);
+  for (const auto& [ranks, text] : Stacks(job))
+    out += Format("\n{}\n{}", ranks, PrintableLines(text));
   const std::vector<Finding> findings = Findings(job.total);
   if (!findings.empty()) out += "\n" + FindingsText(findings, findings.size());
   const std::vector<std::string> remarks = Remarks(job);
@@ -145,13 +147,18 @@ std::string TextReport(const Job& job) {
 
 std::string JsonReport(const Job& job) { return IndentedJson(ReportValues(job)); }
 
+std::string ClosingText(const Job& job) {
+  return AccountText(job) + FindingsText(Findings(job.total));
+}
+
 std::string Explanation(const Job& job, bool json) {
   const Overview run = OverviewOf(job);
   if (!json) {
     const std::string findings = FindingsText(run.findings, run.findings.size());
-    return "run " + Printable(run.name) + ": " + run.state + ". " + Printable(run.detail) + "\n" +
-           (findings.empty() ? "No findings: nothing that Steptare can price holds this run up.\n"
-                             : findings);
+    return Format("run {}: {}. {}\n{}", Printable(run.name), run.state, Printable(run.detail),
+                  findings.empty()
+                      ? "No findings: nothing that Steptare can price holds this run up.\n"
+                      : findings);
   }
   std::string out;
   JsonObject(out)

@@ -15,6 +15,9 @@ std::string TextReport(const Job& job);
 // The summary keys. Several attempts or ranks, and an end other than finishing, add keys.
 std::string JsonReport(const Job& job);
 
+// What a process prints at its end: the account, and the first findings.
+std::string ClosingText(const Job& job);
+
 std::string Explanation(const Job& job, bool json);
 
 // Tables that the text and the page share, with a heading row; empty if there is nothing to list.

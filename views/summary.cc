@@ -5,12 +5,13 @@
 
 #include "account/snapshot/json_writer.h"
 #include "account/snapshot/summary_keys.h"
+#include "job/whole_job.h"
 #include "views/table.h"
 
 namespace steptare {
 
 Summary::Summary(Snapshot snapshot)
-    : snapshot_(std::make_shared<Snapshot>(std::move(snapshot))),
+    : snapshot_(std::make_shared<Snapshot>(internal::OwnShare(std::move(snapshot)))),
       values_(internal::SummaryOf(*snapshot_)) {}
 
 double Summary::at(std::string_view key) const {

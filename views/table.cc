@@ -6,8 +6,10 @@
 #include <set>
 
 #include "account/snapshot/headline.h"
+#include "base/text/format.h"
 #include "base/text/wording.h"
 #include "job/endings.h"
+#include "job/whole_job.h"
 
 namespace steptare {
 namespace {
@@ -26,7 +28,7 @@ std::string Marked(const std::string& text, bool doubted) {
 
 std::string OrBlank(std::optional<double> value) { return value ? Rounded(*value) : ""; }
 
-std::string Block(const Snapshot& snapshot, const std::vector<const PrefixTotals*>& prefixes) {
+std::vector<Row> Block(const Snapshot& snapshot, const std::vector<const PrefixTotals*>& prefixes) {
   std::vector<Row> rows;
   // A row with no value in any column is left out.
   const auto add = [&](std::string label,
@@ -45,7 +47,7 @@ std::string Block(const Snapshot& snapshot, const std::vector<const PrefixTotals
   };
   const auto add_rates = [&](const std::string& unit, const auto& rate) {
     for (Basis basis : kBases) {
-      add("  " + std::string(Name(basis)) + " " + unit + "/s",
+      add(Format("  {} {}/s", Name(basis), unit),
           [&](auto& p) { return Marked(OrBlank(rate(p, basis)), p.DoubtsRateOf(unit)); });
     }
   };
@@ -120,15 +122,15 @@ std::string Block(const Snapshot& snapshot, const std::vector<const PrefixTotals
     const Duration measured = p.device_busy + p.device_idle;
     return measured > Duration::zero() ? Percent(Seconds(p.device_idle) / Seconds(measured)) : "";
   });
-  return AlignColumns(rows);
+  return rows;
 }
 
 // What a reader must know before trusting the figures.
 std::string Notes(const Snapshot& snapshot) {
   std::string detectors;
   for (const auto& [backend, quality] : snapshot.detectors) {
-    detectors += (detectors.empty() ? "" : ", ") + Printable(backend) + " (" +
-                 std::string(Name(quality)) + ")";
+    detectors +=
+        Format("{}{} ({})", detectors.empty() ? "" : ", ", Printable(backend), Name(quality));
   }
   std::string out = "detectors: " + (detectors.empty() ? "none" : detectors) + "\n";
   const auto note_time = [&](const char* label, Duration time) {
@@ -137,8 +139,8 @@ std::string Notes(const Snapshot& snapshot) {
   if (const PrefixTotals* outer = internal::MostlyNested(snapshot)) {
     const PrefixTotals whole = *internal::Folded(snapshot).Find(outer->name);
     const internal::Measure measure = internal::HeadlineMeasure(whole);
-    out += "with its nested phases, " + Printable(whole.name) + " ran at " +
-           OrBlank(measure.Rate(whole)) + " " + Printable(measure.name()) + "/s net\n";
+    out += Format("with its nested phases, {} ran at {} {}/s net\n", Printable(whole.name),
+                  OrBlank(measure.Rate(whole)), Printable(measure.name()));
   }
   if (snapshot.peak_memory) {
     out += "peak memory: " + internal::Bytes(*snapshot.peak_memory);
@@ -154,9 +156,8 @@ std::string Notes(const Snapshot& snapshot) {
   if (snapshot.recompile_limit_reached) {
     out += "the recompile limit was reached: some code runs uncompiled\n";
   }
-  if (const auto workers = snapshot.gauges.find(std::string(internal::kWorkersSummed));
-      workers != snapshot.gauges.end() && workers->second > 1) {
-    out += Rounded(workers->second) +
+  if (const int workers = internal::WorkersSummed(snapshot); workers > 1) {
+    out += internal::Count(workers) +
            " workers were not in lockstep: their steps and work are summed, over the time in which "
            "any of them ran\n";
   }
@@ -164,10 +165,10 @@ std::string Notes(const Snapshot& snapshot) {
   std::string errors;
   for (std::size_t i = 0; i < kErrorKindNames.size(); ++i) {
     if (snapshot.errors.at(i) == 0) continue;
-    errors += (errors.empty() ? "" : ", ") + std::string(kErrorKindNames[i]) + " " +
-              std::to_string(snapshot.errors.at(i));
+    errors +=
+        Format("{}{} {}", errors.empty() ? "" : ", ", kErrorKindNames[i], snapshot.errors.at(i));
   }
-  return errors.empty() ? out : out + "errors: " + errors + "\n";
+  return errors.empty() ? out : Format("{}errors: {}\n", out, errors);
 }
 
 }  // namespace
@@ -186,7 +187,7 @@ std::vector<std::string> Doubts(const Snapshot& snapshot) {
   std::vector<std::string> sentences;
   for (const PrefixTotals& prefix : snapshot.prefixes) {
     for (const auto& [figure, guess] : prefix.doubts) {
-      sentences.push_back("In doubt, " + prefix.name + "_" + figure + ": " + guess);
+      sentences.push_back(Format("In doubt, {}_{}: {}", prefix.name, figure, guess));
     }
   }
   return sentences;
@@ -212,7 +213,7 @@ std::string AlignColumns(const std::vector<Row>& rows) {
   return out;
 }
 
-std::string FormatTable(const Snapshot& snapshot) {
+AccountTable TableOf(const Snapshot& snapshot) {
   std::vector<const PrefixTotals*> prefixes;
   for (const PrefixTotals& prefix : snapshot.prefixes) {
     if (prefix.name != kNoPrefix) prefixes.push_back(&prefix);
@@ -223,26 +224,31 @@ std::string FormatTable(const Snapshot& snapshot) {
   }
   std::string out = "run " + Printable(snapshot.identity.run);
   if (snapshot.identity.world_size > 1) {
-    out += ", rank " + std::to_string(snapshot.identity.rank) + " of " +
-           std::to_string(snapshot.identity.world_size);
+    out += Format(", rank {} of {}", snapshot.identity.rank, snapshot.identity.world_size);
   }
-  out += ": wall time " + ExactTime(snapshot.wall) + ", global step " +
-         std::to_string(snapshot.global_step) + "\n";
+  out += Format(": wall time {}, global step {}\n", ExactTime(snapshot.wall), snapshot.global_step);
   if (snapshot.outcome != Outcome::kRunning && snapshot.outcome != Outcome::kFinished) {
-    out += "outcome: " +
-           Printable(internal::OutcomeText(snapshot.outcome, snapshot.cause, snapshot.message)) +
-           (snapshot.wait && !snapshot.stalled && !snapshot.wait->where.empty()
-                ? " at " + Printable(snapshot.wait->where)
-                : "") +
-           "\n";
+    out +=
+        Format("outcome: {}{}\n",
+               Printable(internal::OutcomeText(snapshot.outcome, snapshot.cause, snapshot.message)),
+               snapshot.wait && !snapshot.stalled && !snapshot.wait->where.empty()
+                   ? " at " + Printable(snapshot.wait->where)
+                   : "");
   }
   if (snapshot.stalled) out += Printable(internal::StallText(snapshot)) + "\n";
+  AccountTable table{.heading = out, .notes = Notes(snapshot)};
   for (auto first = prefixes.begin(); first != prefixes.end();) {
     const auto last = first + std::min<std::ptrdiff_t>(kPrefixesPerBlock, prefixes.end() - first);
-    out += Block(snapshot, {first, last});
+    table.blocks.push_back(Block(snapshot, {first, last}));
     first = last;
   }
-  return out + Notes(snapshot);
+  return table;
+}
+
+std::string FormatTable(const Snapshot& snapshot) {
+  auto [text, blocks, notes] = TableOf(snapshot);
+  for (const std::vector<Row>& block : blocks) text += AlignColumns(block);
+  return text + notes;
 }
 
 }  // namespace steptare

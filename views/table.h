@@ -14,6 +14,12 @@ using Row = std::vector<std::string>;
 std::string AlignColumns(const std::vector<Row>& rows);
 
 // Gross time, each part of the tare, net and steady time and the rates, one column per prefix.
+struct AccountTable {
+  std::string heading;
+  std::vector<std::vector<Row>> blocks;
+  std::string notes;
+};
+AccountTable TableOf(const Snapshot& snapshot);
 std::string FormatTable(const Snapshot& snapshot);
 
 // The names of parts, with `rest` last.

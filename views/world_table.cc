@@ -2,8 +2,10 @@
 
 #include <functional>
 
+#include "base/text/format.h"
 #include "base/text/wording.h"
 #include "job/endings.h"
+#include "job/whole_job.h"
 #include "views/table.h"
 
 namespace steptare {
@@ -19,7 +21,7 @@ std::string Listed(const WorldView& world, std::string_view label,
   for (int rank = 0; rank < std::ssize(world.ranks); ++rank) {
     if (meant(world.ranks[rank])) ranks.push_back(rank);
   }
-  return ranks.empty() ? "" : std::string(label) + ": " + internal::RanksText(ranks) + "\n";
+  return ranks.empty() ? "" : Format("{}: {}\n", label, internal::RanksText(ranks));
 }
 
 std::string LostTime(const WorldView& world) {
@@ -39,14 +41,13 @@ std::string LostTime(const WorldView& world) {
 }  // namespace
 
 std::string RanksTable(const WorldView& world) {
-  std::string out = "ranks: " + std::to_string(world.Reporting()) + " of " +
-                    std::to_string(world.ranks.size()) + " reporting\n";
+  std::string out = Format("ranks: {} of {} reporting\n", world.Reporting(), world.ranks.size());
   if (world.first_failed) {
     const RankView& rank = world.ranks[*world.first_failed];
-    out += "ended first: rank " + std::to_string(*world.first_failed) + ", " +
-           Printable(internal::OutcomeText(rank.outcome, rank.cause, rank.message)) +
-           (rank.wait && !rank.wait->where.empty() ? " at " + Printable(rank.wait->where) : "") +
-           "\n";
+    out +=
+        Format("ended first: rank {}, {}{}\n", *world.first_failed,
+               Printable(internal::OutcomeText(rank.outcome, rank.cause, rank.message)),
+               rank.wait && !rank.wait->where.empty() ? " at " + Printable(rank.wait->where) : "");
   }
   if (const std::string stalled = internal::StalledRanksText(world); !stalled.empty())
     out += "stalled: " + Printable(stalled) + "\n";
@@ -56,14 +57,14 @@ std::string RanksTable(const WorldView& world) {
                 [](auto& rank) { return rank.state == RankState::kDead; });
   out += Listed(world, "restarted", [](auto& rank) { return rank.restarts > 0; });
   if (const auto& lagging = world.lagging) {
-    out += "holds the others up: rank " + std::to_string(lagging->rank) + ", in " +
-           Printable(lagging->cause) + ", for " + ExactTime(lagging->cost) + "\n";
+    out += Format("holds the others up: rank {}, in {}, for {}\n", lagging->rank,
+                  Printable(lagging->cause), ExactTime(lagging->cost));
   }
   if (world.lagging_in_data_wait) {
-    out += "lags in data wait: rank " + std::to_string(*world.lagging_in_data_wait) + "\n";
+    out += Format("lags in data wait: rank {}\n", *world.lagging_in_data_wait);
   }
   if (world.lagging_in_compile) {
-    out += "lags in compile time: rank " + std::to_string(*world.lagging_in_compile) + "\n";
+    out += Format("lags in compile time: rank {}\n", *world.lagging_in_compile);
   }
   if (world.unmatched_tare > Duration::zero()) {
     out += "tare of unknown steps, not subtracted: up to " + ExactTime(world.unmatched_tare) + "\n";
@@ -72,7 +73,8 @@ std::string RanksTable(const WorldView& world) {
 }
 
 std::string WorldTable(const WorldView& world) {
-  return "all ranks of " + FormatTable(world.job) + RanksTable(world);
+  const Snapshot job = internal::JobOfWorld(std::make_shared<WorldView>(world));
+  return "all ranks of " + FormatTable(job) + RanksTable(world);
 }
 
 }  // namespace steptare

@@ -115,6 +115,7 @@ inline constexpr std::tuple kFields<PrefixTotals> = {
 template <>
 inline constexpr std::tuple kFields<Snapshot> = {
     Field{&Snapshot::wall, "wall_ns", kCounter | kRequired},
+    Field{&Snapshot::run_id, "run_id", kNoted | kLocal},
     Field{&Snapshot::pending, "pending_ns", 0, "pending_seconds",
           "Time not booked yet, mostly that of the open step."},
     Field{&Snapshot::last_step_age, "last_step_age_ns", 0, "last_step_age_seconds",

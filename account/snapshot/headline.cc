@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "steptare/world_view.h"
+#include "base/process/proc.h"
 
 namespace steptare::internal {
 namespace {
@@ -83,21 +83,24 @@ const PrefixTotals* MainPrefix(const Snapshot& snapshot) {
   return longest;
 }
 
-Snapshot WholeJob(const Snapshot& snapshot) {
-  const bool is_part = snapshot.world != nullptr && !snapshot.world->job.prefixes.empty() &&
-                       (snapshot.identity.world_size > 1 || MainPrefix(snapshot) == nullptr);
-  if (!is_part) return snapshot;
-  Snapshot job = snapshot.world->job;
-  job.world = snapshot.world;
-  job.events = snapshot.events;
-  return job;
-}
-
 bool IsEvaluation(const PrefixTotals& prefix) {
-  const std::string_view name = prefix.name;
-  return name == "val" || name.starts_with("val_") || name == "dev" ||
-         std::ranges::any_of(std::array{"eval", "valid", "test", "predict", "sanity"},
-                             [&](const char* word) { return name.find(word) != name.npos; });
+  constexpr std::array kWords = {"dev",        "eval",       "evals",       "evaluate",
+                                 "evaluating", "evaluation", "predict",     "predicting",
+                                 "prediction", "sanity",     "test",        "testing",
+                                 "tests",      "val",        "valid",       "validate",
+                                 "validating", "validation", "evaluations", "predictions"};
+  // A word ends at anything but a letter, and before a capital as in "fullEval".
+  std::string words;
+  for (char before = ' '; const char c : prefix.name) {
+    const bool is_capital = c >= 'A' && c <= 'Z';
+    if (is_capital && before >= 'a' && before <= 'z') words += ' ';
+    const bool is_letter = is_capital || (c >= 'a' && c <= 'z') || (c & 0x80) != 0;
+    words += is_capital ? static_cast<char>(c - 'A' + 'a') : is_letter ? c : ' ';
+    before = c;
+  }
+  return std::ranges::any_of(Words(words), [&](std::string_view word) {
+    return std::ranges::find(kWords, word) != kWords.end();
+  });
 }
 
 const PrefixTotals* MostlyNested(const Snapshot& snapshot) {

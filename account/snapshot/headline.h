@@ -9,9 +9,6 @@
 
 namespace steptare::internal {
 
-// The gauge that counts the workers whose accounts a snapshot is the sum of.
-inline constexpr std::string_view kWorkersSummed = "workers_summed";
-
 // What a rate counts: a kind of work, a unit of the program's own, or else steps.
 struct Measure {
   std::optional<WorkKind> kind;
@@ -31,11 +28,7 @@ Measure HeadlineMeasure(const PrefixTotals& prefix);
 // The prefix of the global step or, if that did nothing, the longest one. Null if there is none.
 const PrefixTotals* MainPrefix(const Snapshot& snapshot);
 
-// The job's figures, with the world view, where the snapshot is of rank 0 of a merged job or of a
-// process that only starts workers. Any other as it is.
-Snapshot WholeJob(const Snapshot& snapshot);
-
-// By its name: eval, test, validation, predict and the like.
+// By a whole word of its name: eval, test, validation, predict and the like.
 bool IsEvaluation(const PrefixTotals& prefix);
 
 // Where nested phases other than evaluations are most of a prefix's time, they are its work and no

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "account/snapshot/fields.h"
+#include "base/text/format.h"
 #include "base/text/text.h"
 
 namespace steptare::internal {
@@ -85,7 +86,7 @@ void AddNamed(const PrefixTotals& prefix, const std::string& lead, SummaryValues
     };
     Figures figures = figures_of(name);
     for (int number = 2; std::ranges::any_of(figures, is_taken); ++number)
-      figures = figures_of(name + "_" + std::to_string(number));
+      figures = figures_of(Format("{}_{}", name, number));
     for (const auto& [key, value] : figures) {
       if (!value) continue;
       values[lead + key] = *value;
@@ -127,7 +128,7 @@ std::string SummaryName(std::string_view prefix, const std::vector<std::string>&
   std::string name(prefix);
   const auto collides = [&](const std::string& other) { return KeysCollide(name, other); };
   for (int number = 2; std::ranges::any_of(taken, collides); ++number) {
-    name = std::string(prefix) + "_" + std::to_string(number);
+    name = Format("{}_{}", prefix, number);
   }
   return name;
 }

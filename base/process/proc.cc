@@ -12,6 +12,7 @@
 #include "base/process/descriptor.h"
 #include "base/process/environment.h"
 #include "base/process/own_thread.h"
+#include "base/text/format.h"
 
 namespace steptare::internal {
 namespace {
@@ -89,8 +90,7 @@ std::optional<ProcessState> StateOf(pid_t process) {
 }
 
 std::string NameOfThread(pid_t process, pid_t thread) {
-  const std::string name =
-      TextOfFile(ProcOf(process) + "/task/" + std::to_string(thread) + "/comm");
+  const std::string name = TextOfFile(Format("{}/task/{}/comm", ProcOf(process), thread));
   return name.substr(0, name.size() - 1);
 }
 

@@ -11,6 +11,7 @@
 #include <system_error>
 
 #include "base/process/descriptor.h"
+#include "base/text/format.h"
 
 namespace steptare::internal {
 namespace {
@@ -91,9 +92,9 @@ void ReplaceFile(const fs::path& path, const std::function<void(std::ostream&)>&
   const fs::path folder = target.parent_path();
   if (options.make_folders) fs::create_directories(folder, error);
   check(error.value());
-  const fs::path aside =
-      options.durable ? fs::path(target) += ".partial"
-                      : folder / (".steptare-" + std::to_string(std::random_device()()) + ".tmp");
+  const fs::path aside = options.durable
+                             ? fs::path(target) += ".partial"
+                             : folder / (Format(".steptare-{}.tmp", std::random_device()()));
   if (options.on_aside) options.on_aside(aside);
   File file(aside, O_WRONLY | O_CREAT | (options.durable ? O_NOFOLLOW : O_EXCL));
   check(file.error);

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "base/process/environment.h"
+#include "base/text/format.h"
 #include "base/text/text.h"
 
 namespace steptare::internal {
@@ -41,8 +42,8 @@ std::string WithHome(const std::string& path) {
 }
 
 std::invalid_argument Refusal(const std::string& name, std::string_view value, const char* wanted) {
-  return std::invalid_argument(name + " is '" + Printable(ValidUtf8(value, 300)) + "': give " +
-                               wanted);
+  return std::invalid_argument(
+      Format("{} is '{}': give {}", name, Printable(ValidUtf8(value, 300)), wanted));
 }
 
 }  // namespace

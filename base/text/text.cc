@@ -5,8 +5,10 @@
 #include <charconv>
 #include <cmath>
 #include <cstdint>
+#include <locale>
 
 #include "base/text/digest.h"
+#include "base/text/format.h"
 
 namespace steptare {
 namespace {
@@ -21,19 +23,15 @@ struct Character {
 };
 
 Character FirstCharacter(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) return {1, lead};
-  const std::size_t bytes = lead >= 0xF0 ? 4 : lead >= 0xE0 ? 3 : 2;
-  if (lead < 0xC0 || lead > 0xF4 || text.size() < bytes) return {};
-  char32_t code = lead & (0x7FU >> bytes);
-  for (std::size_t i = 1; i < bytes; ++i) {
-    if (!IsContinuation(text[i])) return {};
-    code = code << 6 | (static_cast<unsigned char>(text[i]) & 0x3FU);
-  }
-  constexpr std::array<char32_t, 5> kSmallest = {0, 0, 0x80, 0x800, 0x10000};
-  const bool surrogate = code >= 0xD800 && code <= 0xDFFF;
-  if (code < kSmallest[bytes] || code > 0x10FFFF || surrogate) return {};
-  return {bytes, code};
+  if (static_cast<unsigned char>(text[0]) < 0x80) return {1, static_cast<char32_t>(text[0])};
+  std::mbstate_t state{};
+  const char* end = text.data();
+  char32_t code = 0;
+  char32_t* filled = &code;
+  std::use_facet<std::codecvt<char32_t, char, std::mbstate_t>>(std::locale::classic())
+      .in(state, text.data(), text.data() + text.size(), end, &code, &code + 1, filled);
+  const bool surrogate = code >= 0xD800 && code <= 0xDFFF;  // Older libraries let them pass.
+  return {surrogate ? 0 : static_cast<std::size_t>(end - text.data()), code};
 }
 
 std::string Escape(std::string_view text, bool (*keep)(char32_t)) {
@@ -54,14 +52,18 @@ std::string Escape(std::string_view text, bool (*keep)(char32_t)) {
   return out;
 }
 
-template <typename... Format>
-std::string ToChars(double value, Format... format) {
+template <typename... Style>
+std::string ToChars(double value, Style... format) {
   std::array<char, 400> buffer{};
   const auto result = std::to_chars(buffer.data(), buffer.data() + buffer.size(), value, format...);
   return {buffer.data(), result.ptr};
 }
 
 }  // namespace
+
+std::string FormatArguments(fmt::string_view text, fmt::format_args arguments) {
+  return fmt::vformat(text, arguments);
+}
 
 std::string ValidUtf8(std::string_view text, std::size_t max_bytes) {
   std::string out = Escape(text, [](char32_t code) { return code != 0; });

@@ -31,8 +31,8 @@ std::shared_ptr<const WorldView> WorldOverAttempts(const Job& job) {
 
 }  // namespace
 
-FollowedRun::FollowedRun(std::string id, LoggedRun job, const Listener& listener)
-    : id_(std::move(id)), job_(std::move(job)) {
+FollowedRun::FollowedRun(LoggedRun job, const Listener& listener)
+    : id_(job.id), job_(std::move(job)) {
   try {
     follower_ = std::make_unique<Follower>(job_, Ignore, /*dense_end=*/true);
     Publish(listener);
@@ -48,7 +48,10 @@ FollowedRun::FollowedRun(std::string id, const std::string& fault) : id_(std::mo
 
 void FollowedRun::SetDamaged(const std::string& fault) {
   follower_.reset();
-  Overview run{.id = id_, .name = id_, .state = "damaged", .outcome = "damaged", .detail = fault};
+  Overview run;
+  run.id = run.name = id_;
+  run.state = run.outcome = "damaged";
+  run.detail = fault;
   if (!job_.attempts.empty()) {
     run.name = job_.name();
     run.start = job_.attempts.front().Start();
@@ -58,9 +61,8 @@ void FollowedRun::SetDamaged(const std::string& fault) {
 }
 
 void FollowedRun::Publish(const Listener& listener) {
-  const Job figures = follower_->chronicle().Figures(/*history=*/false);
+  const Job figures = follower_->Figures(/*history=*/false);
   auto run = std::make_shared<Overview>(OverviewOf(figures));
-  run->id = id_;
   job_.attempts.back() = follower_->last_attempt();
   world_ = WorldOverAttempts(figures);
   if (listener) listener(*run, figures);
@@ -114,7 +116,7 @@ bool FollowedRun::ReadOn(const Listener& listener) {
       for (const Extent& part : log.earlier_parts) bytes += part.size - part.begin;
     }
   }
-  if (bytes > kQuickToRead) chronicle_ = follower_->chronicle();
+  if (bytes > kQuickToRead) kept_ = std::move(follower_);
   follower_.reset();
   world_.reset();
   return true;
@@ -131,6 +133,15 @@ std::vector<std::string> FollowedRun::LivePaths() const {
   return paths;
 }
 
+bool FollowedRun::WasListedAs(const std::string& id) const {
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::any_of(job_.attempts, [&](const Attempt& attempt) {
+    return std::ranges::any_of(attempt.logs, [&](const LogOutline& log) {
+      return id.starts_with(log.header.identity.run) && id == OwnId(log.header);
+    });
+  });
+}
+
 std::shared_ptr<const Overview> FollowedRun::overview() const {
   const std::scoped_lock lock(mutex_);
   return overview_;
@@ -139,10 +150,10 @@ std::shared_ptr<const Overview> FollowedRun::overview() const {
 Job FollowedRun::Figures() const {
   std::unique_lock lock(mutex_);
   if (overview_->state == "damaged") throw BadLog(overview_->detail);
-  const std::optional<Chronicle> kept = follower_ != nullptr ? follower_->chronicle() : chronicle_;
+  if (follower_ != nullptr || kept_ != nullptr) return (follower_ ? follower_ : kept_)->Figures();
   const LoggedRun job = job_;
   lock.unlock();
-  return kept ? kept->Figures() : Follower(job, Ignore, /*dense_end=*/true).chronicle().Figures();
+  return Follower(job, Ignore, /*dense_end=*/true).Figures();
 }
 
 std::vector<Snapshot> FollowedRun::Readings() const {

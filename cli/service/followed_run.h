@@ -19,7 +19,7 @@ class FollowedRun {
   // Told of each new state of the run.
   using Listener = std::function<void(const Overview&, const Job&)>;
 
-  FollowedRun(std::string id, LoggedRun job, const Listener& listener);
+  FollowedRun(LoggedRun job, const Listener& listener);
   // A file that is no readable log.
   FollowedRun(std::string id, const std::string& fault);
 
@@ -30,6 +30,8 @@ class FollowedRun {
   bool ReadOn(const Listener& listener);
   std::vector<std::string> LivePaths() const;
 
+  // Whether one of its logs was listed under that id, before it showed which run it belongs to.
+  bool WasListedAs(const std::string& id) const;
   std::shared_ptr<const Overview> overview() const;
   // Throws BadLog.
   Job Figures() const;
@@ -48,7 +50,7 @@ class FollowedRun {
   std::shared_ptr<const Overview> overview_;
   // Dropped some time after the end, where the logs are quick to read again.
   std::unique_ptr<Follower> follower_;
-  std::optional<Chronicle> chronicle_;
+  std::unique_ptr<Follower> kept_;
   std::shared_ptr<const WorldView> world_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <simdjson.h>
 
+#include "base/text/format.h"
 #include "metrics/push/http_client.h"
 #include "metrics/server/web_server.h"
 
@@ -16,20 +17,21 @@ Overview ParseRun(simdjson::dom::object from) {
     if (from[key].is_null()) return std::nullopt;
     return std::clamp(from[key].get_double().value(), 0.0, 9e18);
   };
-  Overview run{.id = text(from, "id"),
-               .name = text(from, "name"),
-               .state = text(from, "state"),
-               .outcome = text(from, "outcome"),
-               .detail = text(from, "detail"),
-               .start = UnixTime(std::chrono::seconds(
-                   static_cast<std::int64_t>(std::min(number("start_unix").value_or(0), 9e9)))),
-               .wall = number("wall").value_or(0),
-               .ranks = static_cast<int>(std::min(number("ranks").value_or(1), 1e9)),
-               .rate = number("rate"),
-               .unit = text(from, "unit"),
-               .in_doubt = from["in_doubt"].get_bool(),
-               .global_step = static_cast<std::int64_t>(number("global_step").value_or(0)),
-               .seconds_left = number("seconds_left")};
+  Overview run;
+  for (const auto& [key, field] : {std::pair("id", &run.id),
+                                   {"name", &run.name},
+                                   {"state", &run.state},
+                                   {"outcome", &run.outcome},
+                                   {"detail", &run.detail},
+                                   {"unit", &run.unit}})
+    *field = text(from, key);
+  run.start += std::chrono::seconds(std::llround(std::min(number("start_unix").value_or(0), 9e9)));
+  run.wall = number("wall").value_or(0);
+  run.ranks = static_cast<int>(std::min(number("ranks").value_or(1), 1e9));
+  run.rate = number("rate");
+  run.in_doubt = from["in_doubt"].get_bool();
+  run.global_step = static_cast<std::int64_t>(number("global_step").value_or(0));
+  run.seconds_left = number("seconds_left");
   if (const auto total = number("total_steps")) run.total_steps = static_cast<std::int64_t>(*total);
   const simdjson::dom::array findings = from["findings"];
   for (const simdjson::dom::object finding : findings) {
@@ -59,7 +61,7 @@ std::vector<Overview> FetchRuns(std::string url) {
           .timeout = std::chrono::seconds(10),
           .reply = &body});
   } catch (const std::runtime_error& error) {
-    throw std::runtime_error("no list of runs from " + shown + ": " + error.what());
+    throw std::runtime_error(Format("no list of runs from {}: {}", shown, error.what()));
   }
   try {
     simdjson::dom::parser parser;

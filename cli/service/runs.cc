@@ -23,16 +23,16 @@ void Runs::Update() {
 
 void Runs::SortAgain() {
   std::vector<LoggedRun> jobs = SortIntoRuns(folders_.Logs());
-  const std::vector<std::string> ids = Labels(jobs);
-  std::set<std::string> present(ids.begin(), ids.end());
+  std::set<std::string> present;
   const auto keep = [&](const std::string& id, std::shared_ptr<FollowedRun> run) {
     const std::scoped_lock lock(mutex_);
     runs_[id] = std::move(run);
   };
   for (std::size_t i = jobs.size(); i-- > 0;) {  // The latest are wanted first.
-    if (runs_.contains(ids[i]) && runs_.at(ids[i])->GoesOnWith(jobs[i])) continue;
-    MarkRunning(jobs[i], std::chrono::system_clock::now());
-    keep(ids[i], std::make_shared<FollowedRun>(ids[i], std::move(jobs[i]), listener_));
+    const std::string& id = *present.insert(jobs[i].id).first;
+    if (runs_.contains(id) && runs_.at(id)->GoesOnWith(jobs[i])) continue;
+    MarkRunning(jobs[i].attempts.back(), std::chrono::system_clock::now());
+    keep(id, std::make_shared<FollowedRun>(std::move(jobs[i]), listener_));
   }
   for (const auto& [path, fault] : folders_.Faults()) {
     const std::string id = ValidUtf8(path);
@@ -49,8 +49,11 @@ std::vector<std::shared_ptr<const FollowedRun>> Runs::All() const {
 }
 
 std::shared_ptr<const FollowedRun> Runs::Find(const std::string& id) const {
-  const std::scoped_lock lock(mutex_);
-  return runs_.contains(id) ? runs_.at(id) : nullptr;
+  if (const std::scoped_lock lock(mutex_); runs_.contains(id)) return runs_.at(id);
+  std::vector<std::shared_ptr<const FollowedRun>> meant = All();
+  std::erase_if(meant,
+                [&](auto& run) { return run->overview()->name != id && !run->WasListedAs(id); });
+  return meant.size() == 1 ? meant.front() : nullptr;
 }
 
 std::vector<std::shared_ptr<const Overview>> Runs::Overviews() const {

@@ -20,6 +20,7 @@ class Runs {
   void Update();
 
   std::vector<std::shared_ptr<const FollowedRun>> All() const;
+  // By its id, or by a name that only one run has.
   std::shared_ptr<const FollowedRun> Find(const std::string& id) const;
   std::vector<std::shared_ptr<const Overview>> Overviews() const;
 

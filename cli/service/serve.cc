@@ -5,11 +5,13 @@
 
 #include "base/process/environment.h"
 #include "base/process/settings.h"
+#include "base/text/format.h"
 #include "cli/service/runs.h"
 #include "cli/service/webhook.h"
 #include "metrics/metrics_text.h"
 #include "metrics/server/routes.h"
 #include "metrics/server/web_server.h"
+#include "views/listing.h"
 #include "views/page/page.h"
 
 namespace steptare::internal {
@@ -31,13 +33,9 @@ std::string AllMetrics(const Runs& runs) {
           std::ranges::move(own[f].series, std::back_inserter(joined[f].series));
         if (joined.empty()) joined = std::move(own);
       }
-      if (joined.empty()) continue;
-      const std::string text = MetricsText(std::move(joined));
-      for (std::string_view rest = text; !rest.empty();) {
-        const std::size_t body = rest.find('\n', rest.find("\n# TYPE") + 1) + 1;
-        const std::size_t end = std::min(rest.find("\n# HELP", body), rest.size() - 1) + 1;
-        families[std::string(rest.substr(0, body))] += rest.substr(body, end - body);
-        rest.remove_prefix(end);
+      for (MetricFamily& family : joined) {
+        auto [heading, series] = FamilyText(std::move(family));
+        if (!series.empty()) families[std::move(heading)] += series;
       }
     }
     return families;
@@ -84,20 +82,25 @@ WebReply ServicePage(const Runs& runs, const WebRequest& request, const std::str
   if (std::distance(first, end) > 2)
     return {.status = 400,
             .body = MessagePage("Too many runs", "Choose two to lay over each other.", "")};
-  std::vector<Listed> chosen;
+  std::vector<Job> chosen;
   for (auto each = first; each != end; ++each) {
     const std::string& id = each->second;
     const auto run = runs.Find(id);
     if (run == nullptr)
-      return {.status = 404, .body = MessagePage(id, "The folders hold no log of this run.", "")};
+      return {
+          .status = 404,
+          .body = MessagePage(
+              id,
+              "This run is gone: the folders hold no log of it, or of only one run of that name.",
+              nonce)};
     try {
-      chosen.push_back({id, run->Figures()});
+      chosen.push_back(run->Figures());
     } catch (const BadLog& error) {
       return {.body = MessagePage(id, std::string("Its log is damaged: ") + error.what(), nonce)};
     }
   }
   if (chosen.size() == 2) return {.body = OverlayPage(chosen[0], chosen[1], nonce)};
-  return {.body = RunPage(chosen[0].figures, {nonce, RangeOf(request), chosen[0].id})};
+  return {.body = RunPage(chosen[0], {nonce, RangeOf(request), /*is_listed=*/true})};
 }
 
 }  // namespace
@@ -146,8 +149,8 @@ void Serve(const ServeOptions& options, const Warn& say) {
                   .page = [=](auto& request,
                               auto& nonce) { return ServicePage(ready(), request, nonce); }}));
   } catch (const std::runtime_error& error) {
-    throw std::runtime_error("cannot listen on " + address.Text() + ": " + error.what() +
-                             "; give --listen another address");
+    throw std::runtime_error(Format("cannot listen on {}: {}; give --listen another address",
+                                    address.Text(), error.what()));
   }
   say("serving http://" + server->address().Text() + "/");
   for (const std::filesystem::path& folder : folders) {
@@ -156,7 +159,6 @@ void Serve(const ServeOptions& options, const Warn& say) {
   }
   runs.Update();
   reading.set_value();
-  if (webhook) webhook->Begin();
   for (;; runs.Update()) std::this_thread::sleep_for(std::chrono::seconds(1));
 }
 

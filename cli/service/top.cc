@@ -7,11 +7,12 @@
 #include <sstream>
 
 #include "base/process/environment.h"
+#include "base/text/format.h"
 #include "cli/service/remote_runs.h"
 #include "cli/service/runs.h"
 #include "cli/service/serve.h"
 #include "cli/service/terminal.h"
-#include "views/page/page.h"
+#include "views/listing.h"
 #include "views/table.h"
 
 namespace steptare::internal {
@@ -53,7 +54,7 @@ std::vector<const Overview*> Sorted(const std::vector<Overview>& runs, const cha
                                     const std::string& search = "") {
   std::vector<const Overview*> sorted;
   for (const Overview& run : runs) {
-    if ((run.id + " " + run.state).find(search) != std::string::npos) sorted.push_back(&run);
+    if (Matches(run, search)) sorted.push_back(&run);
   }
   SortRuns(sorted, by);
   return sorted;
@@ -76,7 +77,7 @@ std::string Plain(const std::vector<Overview>& runs) {
   std::string out = RunsTable(sorted, 256) + (runs.empty() ? "No run log yet.\n" : "");
   for (const Overview* run : sorted) {
     if (runs.size() == 1 || (run->state != "running" && run->state != "finished"))
-      out += "\n" + Printable(run->id) + ": " + Printable(run->detail) + "\n";
+      out += Format("\n{}: {}\n", Printable(run->id), Printable(run->detail));
   }
   return out + (runs.size() == 1 ? FindingsText(runs[0].findings) : "");
 }
@@ -93,9 +94,9 @@ class Screen {
     if (std::exchange(move_, 0) != 0 && !sorted.empty()) chosen_ = sorted[place]->id;
     std::vector<Terminal::Line> lines = {
         {searching_ ? "search: " + Printable(search_) + "_"
-                    : "steptare top: " + Count(std::ssize(sorted), "run") +
-                          (order_ > 0 ? std::string(" by ") + kOrders.at(order_) : "") +
-                          ".  j, k choose   s sort   / search   q quit",
+                    : Format("steptare top: {}{}.  j, k choose   s sort   / search   q quit",
+                             Count(std::ssize(sorted), "run"),
+                             order_ > 0 ? std::string(" by ") + kOrders.at(order_) : ""),
          "1"}};
     if (!fault.empty()) lines.push_back({"These figures are old: " + Printable(fault), "31"});
     const std::ptrdiff_t room =
@@ -103,7 +104,7 @@ class Screen {
     const std::ptrdiff_t first = place / room * room;
     const auto shown = std::span(sorted).subspan(first, std::min(room, std::ssize(sorted) - first));
     const std::vector<std::string> table =
-        Lines(RunsTable(shown, std::max<std::size_t>(width / 4, 24)));
+        Lines(RunsTable(shown, std::max<std::size_t>(width / 3, 24)));
     lines.push_back({table[0], "4"});
     for (std::ptrdiff_t i = 0; i < std::ssize(shown); ++i) {
       const std::string& state = shown[i]->state;
@@ -113,8 +114,8 @@ class Screen {
                                                            : "31"});
     }
     if (!sorted.empty()) {
-      for (std::string line : Lines("\n" + Printable(sorted[place]->detail) + "\n" +
-                                    FindingsText(sorted[place]->findings))) {
+      for (std::string line : Lines(Format("\n{}\n{}", Printable(sorted[place]->detail),
+                                           FindingsText(sorted[place]->findings)))) {
         for (std::size_t end = 0;
              line.size() > width && (end = line.rfind(' ', width)) != line.npos && end > 8;
              line.replace(0, end, "    "))
@@ -173,6 +174,11 @@ void Top(const std::vector<std::string>& places, bool once) {
       fault.clear();
     } catch (const std::runtime_error& error) {
       fault = error.what();
+      for (Overview& run : runs) {
+        if (!run.IsLive()) continue;
+        run.state = "no answer";
+        run.rate = run.seconds_left = std::nullopt;
+      }
     }
     read = std::chrono::steady_clock::now();
   }

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/process/environment.h"
+#include "base/text/format.h"
 #include "base/text/wording.h"
 #include "job/findings/rules.h"
 
@@ -40,16 +41,16 @@ std::string DataWaitAdvice(const Snapshot& job, const PrefixTotals& prefix, doub
   if (job.cores) {
     const double free = std::max(*job.cores - CpuShare(job, "running"), 0.0);
     cores =
-        " The job leaves " + Fixed(free, 1) + " of its " + Shortest(*job.cores) + " cores free.";
+        Format(" The job leaves {} of its {} cores free.", Fixed(free, 1), Shortest(*job.cores));
   }
   if (!workers) return "Load batches ahead, in other threads or processes." + cores;
   // What one process needs for a batch, over what the rest of a step takes.
   const double busy = std::max(Seconds(prefix.Net()) - waited, 1e-9);
   const double loading = *workers == 0 ? waited : *workers * (waited + busy);
   const double wanted = std::clamp(std::ceil(1.2 * loading / busy), *workers + 1, *workers + 64);
-  std::string advice = "The loader has num_workers=" + Shortest(*workers) +
-                       ": try num_workers=" + Shortest(wanted) + ", with persistent_workers=True." +
-                       cores;
+  std::string advice =
+      Format("The loader has num_workers={}: try num_workers={}, with persistent_workers=True.{}",
+             Shortest(*workers), Shortest(wanted), cores);
   if (job.cores && wanted >= *job.cores)
     advice += " If loading computes rather than waits, that takes more cores, or a cache.";
   return advice;
@@ -88,9 +89,10 @@ std::string ContentionAdvice(const Snapshot& job) {
   const std::optional<double> threads = NumberOf(job, "threads");
   if (threads && job.cores && *threads > std::ceil(*job.cores)) {
     const std::string fit = Shortest(std::max(std::floor(*job.cores), 1.0));
-    return "torch has " + Shortest(*threads) + " threads for " + cores + " core" +
-           (cores == "1" ? "" : "s") + ": call torch.set_num_threads(" + fit +
-           "), or set OMP_NUM_THREADS=" + fit + ".";
+    return Format(
+        "torch has {} threads for {} core{}: call torch.set_num_threads({}), or set "
+        "OMP_NUM_THREADS={}.",
+        Shortest(*threads), cores, cores == "1" ? "" : "s", fit, fit);
   }
   if (CpuShare(job, "throttled") > 0.05)
     return "Its cgroup throttles it at " + cores +

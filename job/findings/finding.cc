@@ -4,8 +4,10 @@
 
 #include "account/snapshot/headline.h"
 #include "account/snapshot/json_writer.h"
+#include "base/text/format.h"
 #include "base/text/wording.h"
 #include "job/findings/rules.h"
+#include "job/whole_job.h"
 
 namespace steptare {
 
@@ -22,10 +24,10 @@ std::string FindingsText(const std::vector<Finding>& findings, std::size_t limit
   std::string out;
   for (std::size_t i = 0; i < std::min(limit, findings.size()); ++i) {
     const Finding& finding = findings[i];
-    out += "  " + std::to_string(i + 1) + ". " + finding.code;
+    out += Format("  {}. {}", i + 1, finding.code);
     if (finding.seconds > 0) {
-      out += " cost " + internal::ShortTime(finding.seconds) + "; " + Fixed(finding.speedup, 2) +
-             " times as fast without it";
+      out += Format(" cost {}; {} times as fast without it", internal::ShortTime(finding.seconds),
+                    Fixed(finding.speedup, 2));
     }
     out += "\n     " + Printable(finding.text) + "\n";
     if (!finding.advice.empty()) out += "     " + Printable(finding.advice) + "\n";

@@ -3,12 +3,12 @@
 #include <cmath>
 
 #include "account/snapshot/headline.h"
+#include "base/text/format.h"
 #include "base/text/wording.h"
 #include "job/findings/rules.h"
 
 namespace steptare::internal {
 namespace {
-
 
 // In seconds: less is no finding, whatever its share. What happens once has twice this floor.
 constexpr double kFloor = 0.25;
@@ -85,7 +85,7 @@ class Bill {
       const double left = ChargeNet(prefix, &prefix == main);
       if (!IsEvaluation(prefix) || IsEvaluation(*main)) continue;
       Charge("eval", prefix, left, 0.2,
-             prefix.name + " took " + Share(left) + ", in " + Count(prefix.steps, "step") + ".",
+             Format("{} took {}, in {}.", prefix.name, Share(left), Count(prefix.steps, "step")),
              "Evaluate less often, on fewer samples, or in larger batches.");
     }
   }
@@ -119,12 +119,12 @@ class Bill {
     const auto [again, recompiled] = Sum([](auto& of) { return of.recompile_time; });
     if (recompiled->recompiles >= kFewestRecompiles) {
       const std::string& reason = job_.recompile_reason;
-      compile -= Charge("recompiles", *recompiled, std::min(again, compile), 0.05,
-                        "Compiling held " + recompiled->name + " up " +
-                            Count(recompiled->recompiles, "time") + " after its first steps, for " +
-                            Share(again) + "." +
-                            (reason.empty() ? "" : " The latest reason: " + ValidUtf8(reason, 320)),
-                        RecompileAdvice(job_));
+      compile -=
+          Charge("recompiles", *recompiled, std::min(again, compile), 0.05,
+                 Format("Compiling held {} up {} after its first steps, for {}.{}",
+                        recompiled->name, Count(recompiled->recompiles, "time"), Share(again),
+                        reason.empty() ? "" : " The latest reason: " + ValidUtf8(reason, 320)),
+                 RecompileAdvice(job_));
     }
     if (compile >= 2 * kFloor) {
       Charge("compile", *compiled, compile, 0.2, "Compiling took " + Share(compile) + ".",
@@ -144,8 +144,8 @@ class Bill {
     const std::string rank = "rank " + std::to_string(lagging.rank);
     const double cost =
         Charge("lagging_rank", prefix, std::min(Seconds(lagging.cost), Seconds(prefix.Net())), 0.1,
-               "The others waited for " + rank + " for " + Share(Seconds(lagging.cost)) +
-                   ". It spends longer in " + lagging.cause + " than they do.",
+               Format("The others waited for {} for {}. It spends longer in {} than they do.", rank,
+                      Share(Seconds(lagging.cost)), lagging.cause),
                lagging.cause == Name(Category::kDataWait)
                    ? "Look at the loader of " + rank + ": its shard, its disk and its workers."
                    : "Look at " + rank + ": its share of the work, its host and its device.");
@@ -182,8 +182,8 @@ class Bill {
       const bool is_wait = SecondsOf(prefix.warmup_parts, "data_wait") > warmup / 2;
       charge(
           "warmup", warmup, 0.1,
-          "The first steps of " + name + " took about " + ShortTime(warmup) +
-              " more than usual ones" + (is_wait ? ", mostly in waiting for data." : "."),
+          Format("The first steps of {} took about {} more than usual ones{}", name,
+                 ShortTime(warmup), is_wait ? ", mostly in waiting for data." : "."),
           is_wait
               ? "Open the data lazily, or start the loader before the model is made."
               : "It is paid at each start: run longer, or look for lazy set-up in the first step.");
@@ -193,16 +193,19 @@ class Bill {
 
     const double wait = left["data_wait"];
     idle -= charge("data_wait", wait, IsHandOver(job_, prefix, wait) ? 0.3 : 0.1,
-                   name + " waited for data for " + Share(wait) + ".",
+                   Format("{} waited for data for {}.", name, Share(wait)),
                    DataWaitAdvice(job_, prefix, wait));
     const double gc = std::min(left["gc"], idle);
     idle -= charge(
-        "gc", gc, 0.05, "Python's garbage collector held " + name + " up for " + Share(gc) + ".",
+        "gc", gc, 0.05, Format("Python's garbage collector held {} up for {}.", name, Share(gc)),
         "Call gc.freeze() once the model and data are made, and no gc.collect() in the loop.");
-    charge("communication", left["communication"], 0.15,
-           name + " waited for collectives for " + Share(left["communication"]) + ".",
-           "Synchronise less often (accumulate gradients under no_sync(), reduce metrics once in a "
-           "while), or compress the gradients.");
+    charge(
+        "communication", left["communication"], 0.15,
+        Format("{} waited for collectives for {}.", name, Share(left["communication"])),
+        job_.identity.world_size > 1
+            ? "One rank cannot tell a slow link from a slow rank: see the job's findings."
+            : "Synchronise less often (accumulate gradients under no_sync(), reduce metrics once "
+              "in a while), or compress the gradients.");
     const double step =
         on_device ? net - Seconds(prefix.Starved()) : Seconds(prefix.time[Category::kStep]);
     const double optimizer = left["optimizer"];
@@ -211,7 +214,7 @@ class Bill {
         optimizer >= kShortestOptimizer * static_cast<double>(prefix.steps)) {
       const double remains = IsUnfusedAdam(job_) ? optimizer / 3 : kUsualOptimizer * compute;
       charge("optimizer", optimizer - remains, 0.1,
-             "The optimiser took " + Percent(optimizer / step) + " of each step of " + name + ".",
+             Format("The optimiser took {} of each step of {}.", Percent(optimizer / step), name),
              OptimizerAdvice(job_));
     }
 
@@ -219,21 +222,22 @@ class Bill {
     const double delay = std::min(Seconds(prefix.cpu_delay) * rest / std::max(net, 1e-9), idle);
     const double delayed =
         charge("cpu_contention", delay, 0.2,
-               name + " was ready to run and had no core for " + Share(delay) + ".",
+               Format("{} was ready to run and had no core for {}.", name, Share(delay)),
                ContentionAdvice(job_));
     idle -= delayed;
     compute -= delayed * compute / std::max(rest + delayed, 1e-9);
     if (const Slowing slowing = SlowingOf(prefix); slowing.factor >= 1.4) {
       compute -= charge("slowdown", std::min(slowing.seconds - delayed, compute), 0.1,
-                        "The steps of " + name + " take " + Fixed(slowing.factor, 1) +
-                            " times as long in the last quarter of the run as in the first.",
+                        Format("The steps of {} take {} times as long in the last quarter of "
+                               "the run as in the first.",
+                               name, Fixed(slowing.factor, 1)),
                         "Look for what grows with each step (a list, a graph that is kept), then "
                         "for heat and for other jobs on the host.");
     }
     if (on_device) {
       compute -= charge(
           "device_idle", idle, 0.1,
-          "The accelerator waited between the steps of " + name + " for " + Share(idle) + ".",
+          Format("The accelerator waited between the steps of {} for {}.", name, Share(idle)),
           "Read values such as loss.item() less often, log less, and use larger batches.");
     }
     const double real = prefix.work[WorkKind::kTokens];
@@ -241,9 +245,10 @@ class Bill {
     if (real > 0 && padded > real && !prefix.doubts.contains("tokens")) {
       const double model = SecondsOf(prefix.parts, "forward") + SecondsOf(prefix.parts, "backward");
       if (model > 0 && !on_device) compute = std::min(compute, model);
-      charge("padding", compute * (1 - real / padded), 0.1,
-             Percent(1 - real / padded) + " of the token positions in " + name + " were padding.",
-             "Pack the sequences, or group them by length and pad to the longest in each batch.");
+      charge(
+          "padding", compute * (1 - real / padded), 0.1,
+          Format("{} of the token positions in {} were padding.", Percent(1 - real / padded), name),
+          "Pack the sequences, or group them by length and pad to the longest in each batch.");
     }
     return rest;
   }

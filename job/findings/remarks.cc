@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "account/ledger/limits.h"
+#include "base/text/format.h"
 #include "base/text/wording.h"
 
 namespace steptare::internal {
@@ -24,19 +26,16 @@ void OnCompiles(const Job& job, Sentences& out) {
   const Snapshot& total = job.total;
   const Duration time = InAllPrefixes(total, Category::kCompile);
   if (time > Duration::zero()) {
-    out.push_back("Compiling took " + ShortTime(time) + ", " + Percent(Fraction(time, total.wall)) +
-                  " of the wall time.");
+    out.push_back(Format("Compiling took {}, {} of the wall time.", ShortTime(time),
+                         Percent(Fraction(time, total.wall))));
   }
-  const Recompiles recompiles = job.compiles.WorstRecompiles();
-  const std::string warm_up = " after warm-up (the first " + Count(kWarmUpSteps, "step") + ")";
-  if (recompiles.count > 0) {
-    const std::string reason = job.compiles.CommonestReason();
-    out.push_back(Count(recompiles.count, "recompile") + " came" + warm_up +
-                  (job.HasRanks() ? " on rank " + std::to_string(recompiles.rank) : "") +
-                  " and cost " + ShortTime(recompiles.time) + "." +
-                  (reason.empty() ? "" : " The commonest reason: " + ValidUtf8(reason, 240)));
-  } else if (time > Duration::zero() && !job.compiles.costliest().empty()) {
-    out.push_back("No recompile came" + warm_up + ".");
+  PrefixTotals all;
+  for (const PrefixTotals& prefix : total.prefixes) all += prefix;
+  if (const std::string reason = job.compiles.CommonestReason(); all.recompiles > 0) {
+    out.push_back(Format("{} came after the first {} and cost {}.{}{}",
+                         Count(all.recompiles, "recompile"), Count(kStepsToCompile, "step"),
+                         ShortTime(all.recompile_time),
+                         reason.empty() ? "" : " The commonest reason: ", ValidUtf8(reason, 240)));
   }
   if (total.recompile_limit_reached) {
     out.emplace_back("The recompile limit was reached, so some code ran uncompiled.");
@@ -47,8 +46,8 @@ void OnNetTime(const PrefixTotals& prefix, Sentences& out) {
   const double other = Fraction(prefix.time[Category::kOther], prefix.Net());
   if (other >= 0.1 && prefix.steps > 0 &&
       prefix.time[Category::kOther] >= std::chrono::milliseconds(250)) {
-    out.push_back(prefix.name + " spent " + Percent(other) +
-                  " of its net time outside steps and fetches.");
+    out.push_back(Format("{} spent {} of its net time outside steps and fetches.", prefix.name,
+                         Percent(other)));
   }
 }
 
@@ -57,9 +56,10 @@ void OnRate(const PrefixTotals& prefix, Sentences& out) {
   const std::string unit = " " + measure.name() + "/s";
   const double tare = Fraction(prefix.gross - prefix.Net(), prefix.gross);
   if (tare >= 0.01) {
-    out.push_back(prefix.name + " ran at " + Rounded(*measure.Rate(prefix)) + unit +
-                  " net. A stopwatch shows " + Rounded(*measure.Rate(prefix, Basis::kGross)) +
-                  ", because " + Percent(tare) + " of its time was tare.");
+    out.push_back(
+        Format("{} ran at {}{} net. A stopwatch shows {}, because {} of its time was tare.",
+               prefix.name, Rounded(*measure.Rate(prefix)), unit,
+               Rounded(*measure.Rate(prefix, Basis::kGross)), Percent(tare)));
   }
 }
 
@@ -76,56 +76,65 @@ std::string MemoryHint(const Job& job) {
         (before.memory.at("available") - left) * 10 / Seconds(readings.back().wall - before.wall);
   }
   if (left > std::max(memory.at("limit") / 10, fall)) return "";
-  return "Only " + Bytes(left) + " of its " + Bytes(memory.at("limit")) +
-         " of memory were left, so the kernel may have killed it for want of memory.";
+  return Format(
+      "Only {} of its {} of memory were left, so the kernel may have killed it for want of memory.",
+      Bytes(left), Bytes(memory.at("limit")));
 }
 
 void OnAttempts(const Job& job, Sentences& out) {
   if (job.attempts.size() > 1) {
-    out.push_back("The job had " + Count(std::ssize(job.attempts) - 1, "restart") +
-                  ": it was down for " + ShortTime(job.Downtime()) + " and repeated " +
-                  Count(job.RepeatedSteps(), "step") + ".");
+    out.push_back(Format("The job had {}: it was down for {} and repeated {}.",
+                         Count(std::ssize(job.attempts) - 1, "restart"), ShortTime(job.Downtime()),
+                         Count(job.RepeatedSteps(), "step")));
     const Goodput spent = job.Spent();
-    out.push_back("Of the " + ShortTime(spent.elapsed) + " that passed, " +
-                  Percent(Fraction(spent.lasting, spent.elapsed)) +
-                  " made lasting progress. Downtime cost " + ShortTime(spent.downtime) +
-                  ", start-up " + ShortTime(spent.startup) + " and repeated steps " +
-                  ShortTime(spent.repeated) + ".");
+    out.push_back(
+        Format("Of the {} that passed, {} made lasting progress. Downtime cost {}, start-up {} and "
+               "repeated steps {}.",
+               ShortTime(spent.elapsed), Percent(Fraction(spent.lasting, spent.elapsed)),
+               ShortTime(spent.downtime), ShortTime(spent.startup), ShortTime(spent.repeated)));
   }
   std::int64_t unlogged = std::max<std::int64_t>(0, job.total.first_step);
   for (const AttemptFigures& attempt : job.attempts) unlogged += attempt.unlogged_steps;
   if (unlogged > 0) {
     out.push_back("The logs lack " + Count(unlogged, "step") +
-                  " from before a resume, which the totals leave out.");
+                  " from before a resume, which the totals leave out. Attempts with one run_id "
+                  "(--run-id, STEPTARE_RUN_ID) are always joined.");
   }
   const Snapshot& total = job.total;
-  if (total.outcome == Outcome::kRunning)
-    out.emplace_back("The log has no end: the job is still running.");
+  if (total.outcome == Outcome::kRunning) out.emplace_back("The job is still running.");
   if (total.outcome == Outcome::kKilled) {
     out.push_back("The log has no end, and its writer is gone: it was killed at global step " +
                   Count(total.global_step) + " or soon after.");
     if (const std::string hint = MemoryHint(job); !hint.empty()) out.push_back(hint);
+  }
+  // On a job's own page the id is its name, and there may be no log.
+  if (total.outcome != Outcome::kRunning && total.outcome != Outcome::kFinished &&
+      job.id != total.identity.run) {
+    out.push_back(
+        Format("To make sure that a resume is counted with this run, start it with "
+               "STEPTARE_RUN_ID set to {}",
+               job.id));
   }
 }
 
 void OnRanks(const Job& job, Sentences& out) {
   const WorldView* world = job.attempts.back().world.get();
   if (world != nullptr && world->lagging_in_data_wait) {
-    out.push_back("Rank " + std::to_string(*world->lagging_in_data_wait) +
-                  " waits for data far longer than the others, and so holds them up.");
+    out.push_back(Format("Rank {} waits for data far longer than the others, and so holds them up.",
+                         *world->lagging_in_data_wait));
   }
   if (world != nullptr && world->lagging_in_compile) {
-    out.push_back("Rank " + std::to_string(*world->lagging_in_compile) +
-                  " compiles far longer than the others, and so holds them up.");
+    out.push_back(Format("Rank {} compiles far longer than the others, and so holds them up.",
+                         *world->lagging_in_compile));
   }
   for (std::size_t i = 0; i < job.attempts.size(); ++i) {
     world = job.attempts[i].world.get();
     const int missing = world == nullptr ? 0 : world->Count(RankState::kMissing);
     if (missing == 0) continue;
-    out.push_back("The logs of " + Count(missing) + " of " +
-                  Count(std::ssize(world->ranks), "rank") + " are missing" +
-                  (job.attempts.size() > 1 ? " in attempt " + std::to_string(i + 1) : "") +
-                  ", so the job's work and rates are too low.");
+    out.push_back(
+        Format("The logs of {} of {} are missing{}, so the job's work and rates are too low.",
+               Count(missing), Count(std::ssize(world->ranks), "rank"),
+               job.attempts.size() > 1 ? " in attempt " + std::to_string(i + 1) : ""));
   }
 }
 
@@ -134,7 +143,7 @@ void OnTrust(const Job& job, Sentences& out) {
   for (const PrefixTotals& prefix : total.prefixes) {
     for (const auto& [name, value] : prefix.scalars) {
       if (!std::isfinite(value)) {
-        out.push_back("The last " + name + " of " + prefix.name + " is " + Shortest(value) + ".");
+        out.push_back(Format("The last {} of {} is {}.", name, prefix.name, Shortest(value)));
       }
     }
   }
@@ -143,17 +152,16 @@ void OnTrust(const Job& job, Sentences& out) {
   }
   for (const auto& [backend, quality] : total.detectors) {
     if (quality == Quality::kExact) continue;
-    out.push_back("The detector " + backend + " was " + std::string(Name(quality)) +
-                  ", so compiles may be counted as net time.");
+    out.push_back(Format("The detector {} was {}, so compiles may be counted as net time.", backend,
+                         Name(quality)));
   }
   if (job.compiles.summed_pieces() > 0) {
     out.push_back("The log has " + Count(job.compiles.summed_pieces(), "piece") +
                   " of tare only as sums, having met its size limit or a full disk.");
   }
   if (const std::int64_t lost = total.errors[ErrorKind::kQueueOverflow]; lost > 0) {
-    out.push_back(
-        Count(lost, "event") +
-        " came too fast to be logged, so the list and the count of recompiles lack some.");
+    out.push_back(Count(lost, "event") +
+                  " came too fast to be logged, so the list of compiles lacks some.");
   }
 }
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/text/format.h"
 #include "base/text/wording.h"
 #include "job/endings.h"
 #include "job/findings/rules.h"
@@ -36,8 +37,9 @@ void OnMemory(const Snapshot& job, bool on_device, std::vector<Finding>& out) {
   const std::optional<double> growth = Growth(job.memory_trend, bytes);
   if (!growth) return;
   const double now = job.memory_trend.back().*bytes;
-  std::string text = std::string(on_device ? "The device's memory" : "Memory") + " grows by " +
-                     Bytes(*growth) + " a step, and is at " + Bytes(now) + ".";
+  std::string text =
+      Format("{} grows by {} a step, and is at {}.", on_device ? "The device's memory" : "Memory",
+             Bytes(*growth), Bytes(now));
   const auto room = job.memory.find(on_device ? "device_limit" : "available");
   if (room != job.memory.end()) {
     const double steps = std::max(room->second - (on_device ? now : 0), 0.0) / *growth;
@@ -84,7 +86,8 @@ void AddUnpriced(const Snapshot& job, std::vector<Finding>& out) {
   for (const PrefixTotals& prefix : job.prefixes) {
     for (const auto& [figure, guess] : prefix.doubts) {
       const std::size_t advice = std::min(guess.find("To settle it"), guess.size());
-      std::string text = "In doubt, " + prefix.name + "_" + figure + ": " + guess.substr(0, advice);
+      std::string text =
+          Format("In doubt, {}_{}: {}", prefix.name, figure, guess.substr(0, advice));
       if (text.ends_with(' ')) text.pop_back();
       out.push_back(
           {.code = "doubt", .prefix = prefix.name, .text = text, .advice = guess.substr(advice)});

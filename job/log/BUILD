@@ -2,8 +2,24 @@ load("//tools/bazel:defs.bzl", "steptare_library")
 
 package(default_visibility = ["//tools/bazel:above_job"])
 
-# The writer alone: it goes into users' programs, so it needs no JSON library.
+steptare_library(
+    name = "records",
+    srcs = [
+        "log_file.cc",
+        "records.cc",
+    ],
+    hdrs = [
+        "log_file.h",
+        "records.h",
+    ],
+    deps = ["//account:snapshot"],
+)
+
 steptare_library(
     name = "log",
-    deps = ["//account:snapshot"],
+    without = [
+        "log_file.*",
+        "records.*",
+    ],
+    deps = ["//job/log/reading"],
 )

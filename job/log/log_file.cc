@@ -6,6 +6,8 @@
 #include <tuple>
 #include <utility>
 
+#include "base/text/format.h"
+
 namespace steptare::internal {
 namespace {
 
@@ -52,7 +54,8 @@ void LogFile::Begin(std::string_view text) {
   if (error) Fail(error.value(), "make the folder", folder_);
   Descriptor file;
   for (;; ++number_) {
-    path_ = folder_ / (stem_ + (number_ == 1 ? "" : "-" + std::to_string(number_)) + ".jsonl");
+    path_ =
+        folder_ / (Format("{}{}.jsonl", stem_, number_ == 1 ? "" : "-" + std::to_string(number_)));
     file.Reset(open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
     if (file.Number() >= 0) break;
     if (errno != EEXIST) Fail(errno, "create", path_);

@@ -1,10 +1,16 @@
 #include "job/log/records.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <bit>
 #include <utility>
 
 #include "account/snapshot/json_writer.h"
+#include "base/process/environment.h"
+#include "base/text/digest.h"
+#include "base/text/format.h"
+#include "steptare/version.h"
 
 namespace steptare::internal {
 namespace {
@@ -30,10 +36,53 @@ void DropKnown(AmountByName& values, const AmountByName& before) {
   });
 }
 
+// The first of the variables that has a value. "none" is torchrun's id for a job that has none.
+std::string FirstVariable(std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    if (std::string value = ValidUtf8(Variable(name), 256); !value.empty() && value != "none")
+      return value;
+  }
+  return "";
+}
+
 }  // namespace
 
 static_assert(kStepBounds.size() == 22 && kStepBounds.front() == std::chrono::microseconds(100),
               "the bounds of step_buckets are part of the log's format");
+
+std::string OwnId(const LogHeader& header) {
+  return Format("{}{}{}", header.identity.run, FormatTime(header.start, "-%Y%m%d-%H%M%S-"),
+                Digest(Format("{} {} {} {}", header.start.time_since_epoch().count(), header.host,
+                              header.pid, header.identity.rank)));
+}
+
+std::string FileLead(std::string_view run) {
+  std::string name(run.substr(0, 64));
+  for (char& c : name) {
+    const bool plain = (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9');
+    if (!plain && (c != '-' || &c == name.data())) c = '_';
+  }
+  return name + '.';
+}
+
+LogHeader HeaderOf(const Identity& identity, UnixTime start) {
+  std::array<char, 256> host{};
+  gethostname(host.data(), host.size() - 1);
+  const auto count = [](const char* name) -> std::int64_t {
+    return ParseNumber<std::uint32_t>(Variable(name)).value_or(0);
+  };
+  return {.identity = identity,
+          .steptare_version = std::string(kVersion),
+          .start = start,
+          .host = host.data(),
+          .pid = getpid(),
+          .parent_pid = getppid(),
+          .job_id = FirstVariable({"TORCHELASTIC_RUN_ID", "SLURM_JOB_ID", "PMIX_NAMESPACE"}),
+          .master_port = FirstVariable({"MASTER_PORT"}),
+          .restart_count = count("TORCHELASTIC_RESTART_COUNT") + count("SLURM_RESTART_COUNT"),
+          .scheduler_job = FirstVariable({"SLURM_JOB_ID"}),
+          .scheduler_restarts = count("SLURM_RESTART_COUNT")};
+}
 
 void AppendHeader(std::string& out, const LogHeader& header) {
   JsonObject(out)
@@ -53,6 +102,9 @@ void AppendHeader(std::string& out, const LogHeader& header) {
       .AddIfSet("job_id", header.job_id)
       .AddIfSet("master_port", header.master_port)
       .AddIfSet("restart_count", header.restart_count)
+      .AddIfSet("scheduler_job", header.scheduler_job)
+      .AddIfSet("scheduler_restarts", header.scheduler_restarts)
+      .AddIfSet("starter", header.starter)
       .AddIfSet("next_part_ns", header.next_part);
   out += '\n';
 }

@@ -33,11 +33,25 @@ struct LogHeader {
   std::string job_id;
   std::string master_port;
   std::int64_t restart_count = 0;
+  // Slurm's own, since a launcher inside its job has another id and count after each requeue.
+  std::string scheduler_job;
+  std::int64_t scheduler_restarts = 0;
+  // Of a worker: the OwnId of the process that started it.
+  std::string starter;
   // Of a part that will never grow: within how long the next one is due.
   Duration next_part{};
 
   bool operator==(const LogHeader&) const = default;
 };
+
+// Of a run that begins with this log, such as train-20231114-221320-5f0c2a91.
+std::string OwnId(const LogHeader& header);
+
+// What the names of a run's files begin with. It is safe in any file system and shell.
+std::string FileLead(std::string_view run);
+
+// The header of this process's log.
+LogHeader HeaderOf(const Identity& identity, UnixTime start);
 
 // One piece of tare or, where the size limit demands it, the sum of several of one kind.
 struct TareRecord {

@@ -1,21 +1,18 @@
 #include "steptare/run_log.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
 #include <map>
 #include <optional>
 #include <stdexcept>
 #include <tuple>
 #include <utility>
 
-#include "base/process/environment.h"
+#include "base/text/format.h"
 #include "base/text/text.h"
 #include "job/log/log_file.h"
 #include "job/log/records.h"
+#include "job/log/run_id_finder.h"
 #include "steptare/logging.h"
-#include "steptare/version.h"
 
 namespace steptare {
 namespace {
@@ -44,61 +41,29 @@ constexpr std::size_t kDetailedTareBytesPerDay = 6'000'000;
 // What waits in memory while the disk is full. Further tare is summed.
 constexpr std::size_t kMaxBacklogBytes = 4'000'000;
 constexpr Duration kInterval = std::chrono::seconds(3);
+// The starter's live figures come from its workers' logs.
+constexpr Duration kWorkersInterval = std::chrono::seconds(1);
 // Where each write is a file of its own, they come less often as the run gets older.
 constexpr Duration kLongestBetweenParts = std::chrono::minutes(1);
 constexpr Duration kDay = std::chrono::hours(24);
-
-std::string Variable(const char* name) { return ValidUtf8(internal::Variable(name), 256); }
-
-// The first of the variables that has a value. "none" is torchrun's id for a job that has none.
-std::string FirstVariable(std::initializer_list<const char*> names) {
-  for (const char* name : names) {
-    if (std::string value = Variable(name); !value.empty() && value != "none") return value;
-  }
-  return "";
-}
-
-LogHeader DescribeProcess() {
-  std::array<char, 256> host{};
-  gethostname(host.data(), host.size() - 1);
-  LogHeader header{
-      .steptare_version = std::string(kVersion),
-      .start = std::chrono::system_clock::now(),
-      .host = host.data(),
-      .pid = getpid(),
-      .parent_pid = getppid(),
-      .job_id = FirstVariable({"TORCHELASTIC_RUN_ID", "SLURM_JOB_ID", "PMIX_NAMESPACE"}),
-      .master_port = Variable("MASTER_PORT")};
-  for (const char* name : {"TORCHELASTIC_RESTART_COUNT", "SLURM_RESTART_COUNT"}) {
-    header.restart_count += internal::ParseNumber<std::uint32_t>(Variable(name)).value_or(0);
-  }
-  return header;
-}
-
-// Safe in any file system and shell. The header has the run's real name.
-std::string FileStem(const LogHeader& header) {
-  std::string name = header.identity.run.substr(0, 64);
-  for (char& c : name) {
-    const bool plain = (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9');
-    if (!plain && (c != '-' || &c == name.data())) c = '_';
-  }
-  return name + internal::FormatTime(header.start, ".%Y%m%dT%H%M%SZ.rank") +
-         std::to_string(header.identity.rank);
-}
 
 }  // namespace
 
 class RunLog::Writer {
  public:
-  Writer(std::filesystem::path folder, std::optional<UnixTime> start) : folder_(std::move(folder)) {
-    header_.start = start.value_or(header_.start);
-  }
+  Writer(std::filesystem::path folder, LogHeader header)
+      : folder_(std::move(folder)), header_(std::move(header)) {}
 
-  void Write(const Snapshot& snapshot, std::span<const TareEvent> events) {
+  bool OfWorker() const { return !header_.starter.empty(); }
+
+  void Write(Snapshot snapshot, std::span<const TareEvent> events) {
     if (!file_) {
       header_.identity = snapshot.identity;
-      file_.emplace(folder_, FileStem(header_));
+      file_.emplace(folder_, Format("{}{}{}", internal::FileLead(header_.identity.run),
+                                    internal::FormatTime(header_.start, "%Y%m%dT%H%M%SZ.rank"),
+                                    header_.identity.rank));
     }
+    if (snapshot.run_id.empty()) snapshot.run_id = run_id_.Find(folder_, header_, snapshot);
     const bool amends = written_.finished && snapshot.finished && snapshot.wall == written_.wall &&
                         snapshot.outcome != written_.outcome;
     if (snapshot.identity != header_.identity || (written_.finished && !amends)) {
@@ -207,7 +172,8 @@ class RunLog::Writer {
   }
 
   std::filesystem::path folder_;
-  LogHeader header_ = DescribeProcess();
+  LogHeader header_;
+  internal::RunIdFinder run_id_;
   std::optional<internal::LogFile> file_;
   bool failing_ = false;
   bool writes_parts_once_ = false;
@@ -222,21 +188,26 @@ class RunLog::Writer {
   Duration last_sign_{};
 };
 
-RunLog::RunLog(std::filesystem::path folder, std::optional<UnixTime> start) {
+RunLog::RunLog(std::filesystem::path folder)
+    : RunLog(std::move(folder), internal::HeaderOf({}, std::chrono::system_clock::now())) {}
+
+RunLog::RunLog(std::filesystem::path folder, const LogHeader& header) {
   if (folder.empty()) {
     throw std::invalid_argument("the run log's folder is empty: name one, such as \"runs\"");
   }
   // The program may change its working folder before the first write.
   std::error_code error;
   std::filesystem::path absolute = std::filesystem::absolute(folder, error);
-  writer_ = std::make_unique<Writer>(std::move(error ? folder : absolute), start);
+  writer_ = std::make_unique<Writer>(std::move(error ? folder : absolute), header);
 }
 
 RunLog::~RunLog() = default;
 
 ExporterOptions RunLog::options() const {
-  return {
-      .name = "the run log", .error_kind = ErrorKind::kLog, .interval = kInterval, .amend = true};
+  return {.name = "the run log",
+          .error_kind = ErrorKind::kLog,
+          .interval = writer_->OfWorker() ? kWorkersInterval : kInterval,
+          .amend = true};
 }
 
 void RunLog::Export(const Snapshot& snapshot, std::span<const TareEvent> events) {

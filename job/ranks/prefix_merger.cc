@@ -8,7 +8,7 @@
 namespace steptare::internal {
 namespace {
 
-constexpr std::size_t kMaxMarks = 32;
+constexpr std::size_t kMaxWaitingMarks = 32;
 
 Cause CauseOf(const TareEvent& event) {
   if (!event.category) return Cause::kNested;
@@ -109,7 +109,8 @@ void PrefixMerger::Add(int rank, const PrefixTotals& totals, std::int64_t steps_
     last.last_round = round;
     return;
   }
-  if (track.marks.size() == kMaxMarks) track.marks.erase(track.marks.begin() + kMaxMarks / 2);
+  if (track.marks.size() == kMaxWaitingMarks)
+    track.marks.erase(track.marks.begin() + kMaxWaitingMarks / 2);
   track.marks.push_back(reading);
 }
 

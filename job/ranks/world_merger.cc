@@ -5,7 +5,9 @@
 #include <utility>
 
 #include "account/snapshot/fields.h"
+#include "base/text/format.h"
 #include "base/text/text.h"
+#include "job/endings.h"
 #include "job/ranks/lagging.h"
 #include "job/ranks/outcomes.h"
 
@@ -99,6 +101,9 @@ class WorldMerger::State {
                  .end_unix = snapshot.end_unix,
                  .stalled = snapshot.stalled,
                  .wait = snapshot.wait};
+    for (const Event& event : snapshot.events) {
+      if (snapshot.stalled && event.kind == internal::kStallEvent) peer.told.stacks = event.text;
+    }
     if (snapshot.finished && snapshot.outcome == Outcome::kRunning)
       peer.told.outcome = Outcome::kFinished;
     peer.peak_flops_per_second = snapshot.peak_flops_per_second;
@@ -178,8 +183,7 @@ class WorldMerger::State {
 
   void Admit(const Identity& identity) {
     const auto describe = [](const Identity& of) {
-      return "rank " + std::to_string(of.rank) + " of " + std::to_string(of.world_size) +
-             " in run '" + Printable(of.run) + "'";
+      return Format("rank {} of {} in run '{}'", of.rank, of.world_size, Printable(of.run));
     };
     if (identity.rank < 0 || identity.rank >= identity.world_size ||
         identity.world_size > kMaxWorldSize) {
@@ -187,9 +191,9 @@ class WorldMerger::State {
     }
     if (lowest_ && (identity.run != lowest_->identity.run ||
                     identity.world_size != lowest_->identity.world_size)) {
-      throw std::invalid_argument(describe(identity) + " cannot be merged with " +
-                                  describe(lowest_->identity) +
-                                  ": all ranks need the same run name and world size");
+      throw std::invalid_argument(
+          Format("{} cannot be merged with {}: all ranks need the same run name and world size",
+                 describe(identity), describe(lowest_->identity)));
     }
     peers_.resize(identity.world_size);
     members_.resize(identity.world_size);

@@ -9,6 +9,7 @@
 #include <memory>
 #include <stdexcept>
 
+#include "base/text/format.h"
 #include "base/text/text.h"
 #include "steptare/version.h"
 
@@ -168,7 +169,10 @@ void Send(const HttpRequest& request) {
   if (status / 100 != 2) {
     std::string_view text(reply.start.data(), reply.size);
     while (text.ends_with('\n')) text.remove_suffix(1);
-    throw std::runtime_error("status " + std::to_string(status) + ": " + Printable(text));
+    curl_off_t seconds = 0;
+    curl.easy_getinfo(easy.get(), CURLINFO_RETRY_AFTER, &seconds);
+    throw HttpRefusal(Format("status {}: {}", status, Printable(text)), status,
+                      std::chrono::seconds(std::clamp<curl_off_t>(seconds, 0, 3600)));
   }
 }
 

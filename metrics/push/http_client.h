@@ -4,6 +4,7 @@
 #pragma once
 
 #include <functional>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 
@@ -22,6 +23,15 @@ struct HttpRequest {
   // Asked while the peer keeps us waiting; true ends the request with no error.
   std::function<bool()> give_up;
   std::string* reply = nullptr;  // Gets the body, up to 256 MiB.
+};
+
+// A reply whose status is not 2xx.
+struct HttpRefusal : std::runtime_error {
+  explicit HttpRefusal(const std::string& text, long code = 0, Duration wait = {})
+      : std::runtime_error(text), status(code), retry_after(wait) {}
+
+  long status;
+  Duration retry_after;
 };
 
 // Loads libcurl now rather than in the first Send, which reports any failure.

@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "base/process/environment.h"
+#include "base/text/format.h"
 #include "base/text/text.h"
 
 namespace steptare::internal {
@@ -71,8 +72,8 @@ PushAddress ParsePushAddress(std::string_view text) {
   const std::string_view secret = at == std::string_view::npos ? "" : text.substr(0, at);
   if (at != std::string_view::npos) text.remove_prefix(at + 1);
   const auto refuse = [&](const std::string& why) {
-    return std::invalid_argument("cannot push to '" + Printable(ValidUtf8(text, 300)) +
-                                 "': " + why);
+    return std::invalid_argument(
+        Format("cannot push to '{}': {}", Printable(ValidUtf8(text, 300)), why));
   };
   if (text.find("://") != std::string_view::npos || secret.find("://") != std::string_view::npos) {
     throw refuse("the scheme must be http:// or https://");
@@ -104,8 +105,8 @@ PushAddress ParsePushAddress(std::string_view text) {
 }
 
 std::string GroupPath(std::string_view job, const Identity& identity) {
-  return "/metrics/job@base64/" + Base64Url(job) + "/run@base64/" + Base64Url(identity.run) +
-         "/rank/" + std::to_string(identity.rank);
+  return Format("/metrics/job@base64/{}/run@base64/{}/rank/{}", Base64Url(job),
+                Base64Url(identity.run), identity.rank);
 }
 
 }  // namespace steptare::internal

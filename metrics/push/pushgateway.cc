@@ -4,6 +4,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "base/text/format.h"
 #include "base/text/text.h"
 #include "metrics/metrics_text.h"
 #include "metrics/push/http_client.h"
@@ -77,9 +78,9 @@ void Pushgateway::Pace(std::chrono::steady_clock::time_point start, int ranks) {
       source_.identity().rank != 0 || std::exchange(warned_, true)) {
     return;
   }
-  Log(LogLevel::kWarning,
-      "a push took " + Rounded(Seconds(took)) + " s, so the " + std::to_string(ranks) +
-          " ranks push less often: start the Pushgateway with --push.disable-consistency-check");
+  Log(LogLevel::kWarning, Format("a push took {} s, so the {} ranks push less often: start "
+                                 "the Pushgateway with --push.disable-consistency-check",
+                                 Rounded(Seconds(took)), ranks));
 }
 
 }  // namespace steptare

@@ -3,12 +3,22 @@
 namespace steptare::internal {
 
 JobPage::JobPage(SnapshotSource source) : source_(std::move(source)) {
-  chronicle_.BeginAttempt(std::chrono::system_clock::now() - source_.Read().wall);
+  chronicle_.AddOwn(source_.Read());
 }
 
 void JobPage::Export(const Snapshot& snapshot, std::span<const TareEvent> events) {
-  const std::scoped_lock lock(mutex_);
-  for (const TareEvent& event : events) chronicle_.Add(TareRecord{event}, snapshot.identity.rank);
+  {
+    const std::scoped_lock lock(mutex_, page_mutex_);
+    for (const TareEvent& event : events) chronicle_.Add(TareRecord{event}, snapshot.identity.rank);
+    if (!snapshot.finished) return;
+    page_expires_ = {};
+  }
+  if (const std::scoped_lock lock(end_mutex_); on_end_) on_end_();
+}
+
+void JobPage::OnEnd(std::function<void()> call) {
+  const std::scoped_lock lock(end_mutex_);
+  on_end_ = std::move(call);
 }
 
 void JobPage::Tick() noexcept try {
@@ -16,23 +26,16 @@ void JobPage::Tick() noexcept try {
   const std::scoped_lock lock(mutex_);
   if (now < next_tick_) return;
   next_tick_ = now + std::chrono::milliseconds(900);
-  const Snapshot own = source_.Read();
-  for (const Event& event : own.events) {
-    if (event.number > events_) chronicle_.Add(event, own.identity.rank);
-    events_ = std::max(events_, event.number);
-  }
-  chronicle_.Add(WholeJob(own), std::chrono::system_clock::now());
+  chronicle_.AddOwn(source_.Read());
 } catch (const std::exception& error) {
   source_.ReportError(ErrorKind::kServe, error.what());
 }
 
 Job JobPage::Figures(bool history) {
   Tick();
-  std::unique_lock lock(mutex_);
-  Chronicle now = chronicle_;
-  lock.unlock();
-  now.Add(WholeJob(source_.Read()), std::chrono::system_clock::now());
-  return now.Figures(history);
+  const Snapshot own = source_.Read();
+  const std::scoped_lock lock(mutex_);
+  return chronicle_.FiguresWith(own, history);
 }
 
 std::string JobPage::Page(const PageOptions& options) {

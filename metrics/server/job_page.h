@@ -1,6 +1,7 @@
 // The page of a job in its own process, with the history behind it. Any thread may call it.
 #pragma once
 
+#include <functional>
 #include <mutex>
 
 #include "job/chronicle.h"
@@ -13,13 +14,14 @@ class JobPage final : public Exporter {
  public:
   explicit JobPage(SnapshotSource source);
 
-  // Takes the tare, for the marks and the list of compiles.
+  // Takes the tare, for the marks and the list of compiles. The last call runs `on_end`.
   void Export(const Snapshot& snapshot, std::span<const TareEvent> events) override;
   // Keeps a reading for the history, at most one a second.
   void Tick() noexcept;
 
   std::string Page(const PageOptions& options);
   std::string Runs();
+  void OnEnd(std::function<void()> call);
 
  private:
   Job Figures(bool history);
@@ -27,7 +29,8 @@ class JobPage final : public Exporter {
   SnapshotSource source_;
   std::mutex mutex_;
   Chronicle chronicle_;
-  std::int64_t events_ = 0;
+  std::mutex end_mutex_;
+  std::function<void()> on_end_;
   std::chrono::steady_clock::time_point next_tick_;
 
   // A page is served again for twenty times as long as it took to draw, which bounds its cost.

@@ -4,6 +4,7 @@
 
 #include <stdexcept>
 
+#include "base/text/format.h"
 #include "base/text/text.h"
 
 namespace steptare::internal {
@@ -35,13 +36,13 @@ bool IsHost(std::string_view host) {
 
 std::string ListenAddress::Text() const {
   const bool ipv6 = host.find(':') != std::string::npos;
-  return (ipv6 ? "[" + host + "]" : host) + ":" + std::to_string(port);
+  return Format("{}:{}", ipv6 ? "[" + host + "]" : host, port);
 }
 
 ListenAddress ParseListenAddress(std::string_view text) {
   const auto refuse = [&](const std::string& why) {
-    return std::invalid_argument("cannot serve on '" + Printable(ValidUtf8(text, 300)) +
-                                 "': " + why);
+    return std::invalid_argument(
+        Format("cannot serve on '{}': {}", Printable(ValidUtf8(text, 300)), why));
   };
   if (text.starts_with("http://")) {
     std::string_view rest = text.substr(7);

@@ -4,6 +4,7 @@
 
 #include <stdexcept>
 
+#include "base/text/format.h"
 #include "metrics/metrics_text.h"
 #include "metrics/server/job_page.h"
 #include "metrics/server/routes.h"
@@ -24,6 +25,10 @@ struct PrometheusServer::State {
   pid_t process = getpid();
   std::shared_ptr<internal::JobPage> job;
   std::optional<internal::WebServer> server;
+
+  ~State() {
+    if (job != nullptr) job->OnEnd({});
+  }
 };
 
 PrometheusServer::PrometheusServer(const SnapshotSource& source, std::string_view address,
@@ -43,11 +48,13 @@ PrometheusServer::PrometheusServer(const SnapshotSource& source, std::string_vie
               return internal::WebReply{.body = job->Page({nonce, internal::RangeOf(request)})};
             }};
     state->server.emplace(wanted, options.auth, RoutesOf(std::move(site)), [job] { job->Tick(); });
+    job->OnEnd([server = &*state->server] { server->AnswerHeld(); });
     address_ = state->server->address().Text();
     state_ = std::move(state);
   } catch (const std::exception& error) {
-    source.ReportError(ErrorKind::kServe, "cannot serve metrics on " + wanted.Text() + ": " +
-                                              error.what() + "; training goes on without them");
+    source.ReportError(ErrorKind::kServe,
+                       Format("cannot serve metrics on {}: {}; training goes on without them",
+                              wanted.Text(), error.what()));
   }
 }
 

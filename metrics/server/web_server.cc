@@ -31,6 +31,11 @@ constexpr std::size_t kMaxUnsentBytes = 32 << 20;
 constexpr std::size_t kMaxHeadBytes = 16 << 10;
 // For a request to arrive, and for a client to take any of its reply.
 constexpr std::chrono::seconds kPatience{5};
+constexpr std::chrono::seconds kHold{2};
+constexpr std::chrono::milliseconds kLookAtHeld{25};
+// For a page that has just been answered to ask again; and the most that a job's end waits.
+constexpr std::chrono::milliseconds kToAskAgain{250};
+constexpr std::chrono::milliseconds kLongestFarewell{500};
 constexpr std::string_view kTooLarge =
     "HTTP/1.1 431 Request Header Fields Too Large\r\nContent-Length: 0\r\nConnection: "
     "close\r\n\r\n";
@@ -123,18 +128,22 @@ ListenAddress Listen(const ListenAddress& address, Descriptor& listener) {
 }
 
 struct Client {
-  enum State { kAsking, kTaking, kLeaving };
+  enum State { kAsking, kHeld, kTaking, kLeaving };
   State state = kAsking;
   std::string bytes;
   std::size_t sent = 0;
   Moment deadline;
+  bool was_held = false;
 
   // False once the connection is over.
-  bool GoOn(const Descriptor& socket, const Http& http) {
+  bool GoOn(const Descriptor& socket, const Http& http, bool holds) {
     const auto waits = [](ssize_t result) {
       return result < 0 && (errno == EAGAIN || errno == EINTR);
     };
-    if (state != kTaking) {
+    if (state == kHeld) {
+      bytes = http.Answer(bytes);
+      state = kTaking;
+    } else if (state != kTaking) {
       std::array<char, kMaxHeadBytes + 1> more;
       const ssize_t got = recv(socket.Number(), more.data(), more.size(), 0);
       // What it still sends is read, since closing on unread bytes would take its reply away.
@@ -142,6 +151,12 @@ struct Client {
       bytes.append(more.data(), got);
       const std::size_t end = std::min(bytes.find("\n\r\n"), bytes.find("\n\n"));
       if (end == bytes.npos && bytes.size() <= kMaxHeadBytes) return true;
+      if (holds && end <= kMaxHeadBytes && bytes.find("held=1") < bytes.find('\n')) {
+        state = kHeld;
+        was_held = true;
+        deadline = std::chrono::steady_clock::now() + kHold;
+        return true;
+      }
       bytes = end > kMaxHeadBytes ? std::string(kTooLarge) : http.Answer(bytes);
       state = kTaking;
     }
@@ -178,7 +193,8 @@ WebServer::WebServer(const ListenAddress& address, const std::optional<BasicAuth
           },
           auth ? auth->user + ":" + auth->password : ""),
       tick_(std::move(tick)),
-      sockets_(TakeSockets()) {
+      sockets_(TakeSockets()),
+      holds_(tick_ != nullptr) {
   try {
     address_ = Listen(address, sockets_->listener);
     metrics_only_ = !auth && !address_.IsLoopback() && !OpensAll();
@@ -201,6 +217,14 @@ void WebServer::ListenAgain() try {
 
 WebServer::~WebServer() { Stop(); }
 
+void WebServer::AnswerHeld() {
+  holds_ = false;
+  const Moment limit = std::chrono::steady_clock::now() + kLongestFarewell;
+  for (Moment now; (now = std::chrono::steady_clock::now()) < limit &&
+                   (unanswered_ > 0 || now < last_held_.load() + kToAskAgain);)
+    std::this_thread::sleep_for(kLookAtHeld / 5);
+}
+
 void WebServer::Stop() {
   sockets_->stopping = true;
   shutdown(sockets_->listener.Number(), SHUT_RDWR);  // It wakes the threads.
@@ -215,12 +239,20 @@ void WebServer::Serve(std::size_t thread) {
   std::array<Client, kMaxClients> clients;
   const auto drop = [&](std::size_t i) {
     sockets[i].Close();
+    unanswered_ -= clients[i].was_held ? 1 : 0;
     std::string().swap(clients[i].bytes);
     clients[i] = {};
   };
   const auto go_on = [&](std::size_t i) {
     try {
-      if (clients[i].GoOn(sockets[i], http_)) return;
+      Client& client = clients[i];
+      const bool was_held = client.was_held;
+      const bool holds = holds_;
+      const bool goes_on = client.GoOn(sockets[i], http_, holds);
+      if (client.was_held && holds) last_held_ = std::chrono::steady_clock::now();
+      client.was_held = client.was_held && client.state != Client::kLeaving;
+      unanswered_ += int{client.was_held} - int{was_held};
+      if (goes_on) return;
     } catch (const std::exception&) {
       // Ignored: there was no memory for the reply, and the client is dropped.
     }
@@ -229,17 +261,23 @@ void WebServer::Serve(std::size_t thread) {
   while (!sockets_->stopping) {
     std::array<pollfd, kMaxClients + 1> waits{};
     for (std::size_t i = 0; i < kMaxClients; ++i)
-      waits[i] = {sockets[i].Number(),
+      waits[i] = {clients[i].state == Client::kHeld ? -1 : sockets[i].Number(),
                   clients[i].state == Client::kTaking ? short{POLLOUT} : short{POLLIN}};
     if (thread == 0 && sockets_->listener.Number() < 0) ListenAgain();
     waits.back() = {sockets_->listener.Number(), POLLIN};
-    poll(waits.data(), waits.size(), 1000);
+    const bool has_held = std::ranges::count(clients, Client::kHeld, &Client::state) > 0;
+    poll(waits.data(), waits.size(), has_held ? kLookAtHeld.count() : 1000);
     if (thread == 0 && tick_) tick_();
     std::size_t unsent = 0;
     for (std::size_t i = 0; i < kMaxClients && !sockets_->stopping; ++i) {
-      if (waits[i].revents != 0) go_on(i);
+      const bool is_due =
+          clients[i].state == Client::kHeld &&
+          (!holds_ || clients[i].deadline < std::chrono::steady_clock::now() + kLookAtHeld);
+      if (waits[i].revents != 0 || is_due) go_on(i);
       const bool late = clients[i].deadline < std::chrono::steady_clock::now();
-      if (clients[i].deadline != Moment() && (late || unsent > kMaxUnsentBytes)) drop(i);
+      if (clients[i].deadline != Moment() && clients[i].state != Client::kHeld &&
+          (late || unsent > kMaxUnsentBytes))
+        drop(i);
       unsent += clients[i].bytes.size();
     }
     if (waits.back().revents == 0) continue;

@@ -2,6 +2,7 @@
 // stall hold nobody up. The child of a fork holds none of its sockets, and must not destroy it.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -32,6 +33,10 @@ class WebServer {
   // Numeric, with the port that was bound.
   const ListenAddress& address() const { return address_; }
 
+  // A server with a `tick` holds a request with `held=1` for two seconds, so that an open page
+  // always has one waiting. This answers those now, and returns once they are sent.
+  void AnswerHeld();
+
   struct Sockets;
 
  private:
@@ -44,6 +49,9 @@ class WebServer {
   std::function<void()> tick_;
   ListenAddress address_;
   Sockets* sockets_ = nullptr;
+  std::atomic<bool> holds_;
+  std::atomic<int> unanswered_{0};  // Those that were held.
+  std::atomic<std::chrono::steady_clock::time_point> last_held_;
   std::vector<std::thread> threads_;
 };
 

@@ -7,6 +7,7 @@
 #include <system_error>
 
 #include "base/process/replace_file.h"
+#include "base/text/format.h"
 #include "base/text/text.h"
 #include "metrics/metrics_text.h"
 
@@ -55,7 +56,7 @@ ExporterOptions Textfile::options() const {
 }
 
 std::filesystem::path Textfile::File(const Identity& identity) const {
-  const std::string ending = ".rank-" + std::to_string(identity.rank) + ".prom";
+  const std::string ending = Format(".rank-{}.prom", identity.rank);
   if (path_.extension() != ".prom") {
     return path_ / ("steptare-" + FileNamePart(identity.run) + ending);
   }

@@ -108,8 +108,8 @@ void Measure(const Benchmark& self, RunObject& run, const nb::callable& step,
       .device = device.is_none() ? nullptr : MakeDevice(device),
       .peak_device_bytes =
           [&] { return nb::cast<std::optional<std::int64_t>>(peak_device_bytes()); }};
-  job.WriteOutcome(internal::Measure(run.run, workload, self.options,
-                                     self.cases.at(job.case_index).task, job.timed));
+  job.WriteOutcome(internal::MeasureCase(run.run, workload, self.options,
+                                         self.cases.at(job.case_index).task, job.timed));
 }
 
 void Fail(const std::string& cause, const nb::str& message, const nb::str& details) {

@@ -23,6 +23,7 @@ struct RunObject {
   Run run;
   internal::RunCore& core = internal::RunCore::Of(run);
   std::optional<Exporters> exporters;
+  bool is_worker = false;  // It logs for a process that started it.
 };
 
 // Any str as UTF-8. A lone surrogate, as in a file name that is not UTF-8, is spelt out.
@@ -40,6 +41,7 @@ void BindInference(nb::module_& module);
 void BindTaps(nb::module_& module);
 void BindParts(nb::module_& module);
 void BindWatchers(nb::module_& module);
+void BindScript();
 void BindBench(nb::module_& module);
 
 }  // namespace steptare::python

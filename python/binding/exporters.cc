@@ -5,10 +5,9 @@
 
 #include "base/text/text.h"
 #include "job/log/records.h"
+#include "job/whole_job.h"
 #include "python/binding/binding.h"
-#include "steptare/run_log.h"
 #include "trainer/ranks/socket_store.h"
-#include "trainer/ranks/workers.h"
 
 namespace steptare::python {
 namespace {
@@ -56,34 +55,18 @@ void Export(RunObject& self, const nb::dict& given) {
 
 }  // namespace
 
-void BindExporters(nb::module_& module) {
-  module.def("merge_workers", [](const nb::bytes& folder, bool with_starter) -> nb::object {
-    std::optional<WorldView> view =
-        internal::MergeFolder(folder.c_str(), /*dead=*/true, with_starter);
-    if (!view) return nb::none();
-    Snapshot job = view->job;
-    job.world = std::make_shared<const WorldView>(std::move(*view));
-    return nb::cast(internal::WholeJob(job));
-  });
-  module.def("whole_job", internal::WholeJob);
-  module.def("write_log", [](const nb::bytes& folder, Snapshot snapshot, const nb::str& name,
-                             std::int64_t start_ns) {
-    snapshot.finished = true;
-    snapshot.identity.run = ValidUtf8(Utf8(name));
-    RunLog(folder.c_str(), internal::UnixTime(Duration(start_ns))).Export(snapshot, {});
-  });
+void BindExporters(nb::module_& /*module*/) {
   nb::borrow<nb::class_<RunObject>>(nb::type<RunObject>())
       .def("_export", Export)
       .def("_address",
            [](RunObject& self) {
              return nb::str(self.exporters ? self.exporters->address().c_str() : "");
            })
-      .def("_report_to",
-           [](RunObject& self, const nb::bytes& folder, bool starter) {
-             internal::ReportToFolder(self.run, folder.c_str(), starter);
-           })
       .def("_give_way",
-           [](RunObject& self) { self.run.snapshots().SetGauge(internal::kSupersededGauge, 1); })
+           [](RunObject& self) {
+             if (!internal::HasWork(self.run.Snapshot()))
+               self.run.snapshots().SetGauge(internal::kSupersededGauge, 1);
+           })
       .def("_stop_serving", [](RunObject& self) { self.exporters.reset(); });
 }
 

@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/text/format.h"
 #include "python/binding/binding.h"
 #include "python/binding/callbacks.h"
 
@@ -177,7 +178,7 @@ bool SortArguments(const char* function, const std::array<PyObject*, N>& names,
     } catch (const std::exception& error) {
       run.snapshots().ReportError(
           ErrorKind::kBadWork,
-          "work was dropped for its " + std::string(Name(kWorkKinds[kind])) + ": " + error.what());
+          Format("work was dropped for its {}: {}", Name(kWorkKinds[kind]), error.what()));
       Py_RETURN_NONE;
     }
   }
@@ -245,7 +246,7 @@ PyObject* Record(PyObject* self, PyObject* const* values, Py_ssize_t positional,
     }
   } catch (const std::exception& error) {
     run->snapshots().ReportError(ErrorKind::kBadScalar,
-                                 "scalar '" + std::string(name) + "' was dropped: " + error.what());
+                                 Format("scalar '{}' was dropped: {}", name, error.what()));
   }
   return RaiseHeld() ? nullptr : Py_NewRef(Py_None);
 }

@@ -35,6 +35,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   steptare::python::BindTaps(module);
   steptare::python::BindParts(module);
   steptare::python::BindWatchers(module);
+  steptare::python::BindScript();
   steptare::python::BindState(module);
   steptare::python::BindBench(module);
 }

@@ -8,8 +8,10 @@
 
 #include "account/snapshot/fields.h"
 #include "job/findings/rules.h"
+#include "job/whole_job.h"
 #include "python/binding/binding.h"
 #include "steptare/world_table.h"
+#include "views/table.h"
 
 namespace steptare::python {
 namespace {
@@ -70,8 +72,9 @@ nb::object World(const Snapshot& snapshot) {
   nb::object lagging = nb::none();
   if (const auto& slow = world.lagging)
     lagging = nb::make_tuple(slow->rank, Seconds(slow->cost), slow->cause);
-  return nb::make_tuple(ToPython(world.job), WorldTable(world), ranks, world.lagging_in_data_wait,
-                        world.lagging_in_compile, world.attempt, lagging, world.first_failed);
+  return nb::make_tuple(ToPython(internal::JobOfWorld(snapshot.world)), RanksTable(world), ranks,
+                        world.lagging_in_data_wait, world.lagging_in_compile, world.attempt,
+                        lagging, world.first_failed);
 }
 
 }  // namespace
@@ -97,11 +100,11 @@ void BindReadings(nb::module_& module) {
           nb::is_operator())
       .def("_findings",
            [](const Snapshot& snapshot) { return internal::FindingsJson(Findings(snapshot)); })
-      .def("_findings_text",
-           [](const Snapshot& snapshot) { return FindingsText(Findings(snapshot)); })
       .def("_summarise", [](const Snapshot& snapshot) {
         const Summary summary(snapshot);
-        return nb::make_tuple(summary.values(), summary.Table());
+        const AccountTable table = TableOf(summary.snapshot());
+        return nb::make_tuple(summary.values(), summary.Table(), table.heading, table.blocks,
+                              table.notes);
       });
 }
 

@@ -8,6 +8,7 @@
 #include <cmath>
 #include <stdexcept>
 
+#include "base/text/format.h"
 #include "base/text/text.h"
 #include "python/binding/binding.h"
 #include "python/binding/callbacks.h"
@@ -29,7 +30,7 @@ Category ToCategory(const nb::str& text) {
     if (Name(category) == name) return category;
     known += (known.empty() ? "" : ", ") + std::string(Name(category));
   }
-  throw std::invalid_argument("the category is '" + name + "': give one of " + known);
+  throw std::invalid_argument(Format("the category is '{}': give one of {}", name, known));
 }
 
 void Start(RunObject* self, const nb::str& name, const ClockObject* clock, bool progress,
@@ -38,7 +39,7 @@ void Start(RunObject* self, const nb::str& name, const ClockObject* clock, bool 
            std::optional<int> world_size, std::optional<int> local_rank, std::optional<int> replica,
            std::optional<double> peak_flops_per_second, nb::handle device, bool resources,
            bool stalls, std::optional<double> stall_after, std::optional<double> abort_after,
-           std::optional<bool> keep_arguments) {
+           std::optional<bool> keep_arguments, std::optional<nb::str> run_id) {
   const auto time = [](std::optional<double> seconds) {
     return seconds ? std::optional(Duration(std::llround(*seconds * 1e9))) : std::nullopt;
   };
@@ -59,7 +60,8 @@ void Start(RunObject* self, const nb::str& name, const ClockObject* clock, bool 
                         .stalls = stalls,
                         .stall_after = time(stall_after),
                         .abort_after = time(abort_after),
-                        .keep_arguments = keep_arguments});
+                        .keep_arguments = keep_arguments,
+                        .run_id = run_id ? std::optional(Utf8(*run_id)) : std::nullopt});
 }
 
 // The account ends under the GIL, which keeps the loop's thread out of it.
@@ -79,8 +81,8 @@ void Count(RunObject& self, const nb::str& unit, nb::handle amount) {
         reading.late != nullptr ? reading.late->Read(/*wait=*/true) : reading.number;
     if (!Holding() && number) self.run.Count(Utf8(unit), *number);
   } catch (const std::runtime_error& error) {
-    self.run.snapshots().ReportError(ErrorKind::kBadWork,
-                                     "a count of " + Utf8(unit) + " was dropped: " + error.what());
+    self.run.snapshots().ReportError(
+        ErrorKind::kBadWork, Format("a count of {} was dropped: {}", Utf8(unit), error.what()));
   }
 }
 
@@ -145,7 +147,7 @@ void BindRun(nb::module_& module) {
            "local_rank"_a.none(), "replica"_a.none(), "peak_flops_per_second"_a.none(),
            "device"_a.none(), "resources"_a = false, "stalls"_a = false,
            "stall_after"_a = nb::none(), "abort_after"_a = nb::none(),
-           "keep_arguments"_a = nb::none())
+           "keep_arguments"_a = nb::none(), "run_id"_a = nb::none())
       .def(
           "_open_loop",
           [](RunObject& self, const nb::str& prefix, std::int64_t batches_per_step,

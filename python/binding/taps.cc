@@ -12,6 +12,7 @@
 #include <array>
 #include <unordered_map>
 #include <utility>
+#include <vector>
 
 #include "python/binding/callbacks.h"
 
@@ -27,6 +28,8 @@ struct Tap {
   PyObject* (*around)(const TappedCall&) = nullptr;  // In place of the three hooks.
   bool enabled = true;
   bool sees_inner_calls = false;  // And so those of other threads meanwhile.
+  // What `before` gives is a tuple that begins with the values to make the call with.
+  bool replaces_arguments = false;
   // What it calls next: the same for most of its objects.
   vectorcallfunc usual_next = nullptr;
   std::unordered_map<PyObject*, vectorcallfunc>* other_next = nullptr;
@@ -132,11 +135,16 @@ PyObject* CallTapped(Tap& tap, PyObject* callable, PyObject* const* values, std:
   const std::uint64_t bit = std::uint64_t{1} << (&tap - taps.data());
   if (!tap.enabled || (passed_over & bit) != 0 || !nb::is_alive())
     return next(callable, values, count, keywords);
-  const TappedCall call{callable, values, count, keywords, next, &tap};
+  TappedCall call{callable, values, count, keywords, next, &tap};
   if (tap.around != nullptr) return tap.around(call);
   const nb::object token = nb::steal(CallBefore(tap, callable, values, count, keywords));
   if (!token.is_valid()) return nullptr;
   if (token.is_none()) return next(callable, values, count, keywords);
+  std::vector<PyObject*> replaced;
+  if (tap.replaces_arguments) {
+    for (const nb::handle value : token[0]) replaced.push_back(value.ptr());
+    call = {callable, replaced.data(), call.count(), keywords, next, &tap};
+  }
   nb::object result = nb::steal(call.TakeUp());
   nb::object error = nb::steal(PyErr_GetRaisedException());
   const nb::object done =
@@ -243,6 +251,7 @@ void BindTaps(nb::module_& module) {
   nb::class_<Tap>(module, "Tap")
       .def("attach", Attach)
       .def("detach", Detach)
+      .def_rw("replaces_arguments", &Tap::replaces_arguments)
       .def_rw("enabled", &Tap::enabled)
       .def_rw("sees_inner_calls", &Tap::sees_inner_calls);
   module.def("make_tap", MakeTap, nb::rv_policy::reference);

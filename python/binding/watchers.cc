@@ -3,10 +3,7 @@
 #include <nanobind/stl/string.h>
 
 #include <algorithm>
-#include <fstream>
 
-#include "account/snapshot/headline.h"
-#include "account/snapshot/json_writer.h"
 #include "base/process/settings.h"
 #include "base/text/text.h"
 #include "python/binding/binding.h"
@@ -31,13 +28,6 @@ std::string LoaderPrefix(RunObject& self, bool gradients) {
   const std::string& trains = self.core.account->options().global_step_prefix;
   if (prefix != kNoPrefix && prefix != trains) return prefix;
   return gradients ? trains : "eval";
-}
-
-void WriteJsonAtSuddenEnd(RunObject& self, const nb::bytes& path) {
-  self.core.on_sudden_end = [file = std::string(path.c_str())](const Snapshot& own) {
-    if (own.identity.rank == 0)
-      std::ofstream(file) << internal::IndentedJson(Summary(internal::WholeJob(own)).values());
-  };
 }
 
 // It lies in the interpreter, and unlike the handler of `signal` it can be entered again.
@@ -110,8 +100,7 @@ void BindWatchers(nb::module_& module) {
              for (const nb::handle argument : given) arguments.push_back(Utf8(argument));
              self.core.DescribeArguments(arguments);
            })
-      .def("_loader_prefix", LoaderPrefix)
-      .def("_write_json_at_sudden_end", WriteJsonAtSuddenEnd);
+      .def("_loader_prefix", LoaderPrefix);
 }
 
 }  // namespace steptare::python

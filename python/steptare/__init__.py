@@ -20,7 +20,7 @@ _folders_set_aside = [sys.path.pop(0)] if _is_the_command and not sys.flags.safe
 import importlib
 from typing import TYPE_CHECKING, Any, Literal
 
-from steptare import _core
+from steptare import _core, _stored
 from steptare._core import CompileSink, CompileSpan, LoopScope, ManualClock, PrefixTotals, Snapshot
 from steptare._findings import Finding
 from steptare._loop import Loop
@@ -51,6 +51,7 @@ __all__ = [
 ]
 
 __version__: str = _core.VERSION
+_stored.stand_in()
 
 
 def set_log_level(level: Literal["debug", "info", "warning", "error", "off"]) -> None:

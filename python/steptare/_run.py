@@ -17,7 +17,7 @@ from steptare._loop import Loop, SizedLoop
 from steptare._process import exporting, lifetime, outcomes, ranks, threads
 from steptare._scope import OpenCompile, Scope
 from steptare._summary import Summary, summarise
-from steptare._watchers import setup, stalls
+from steptare._watchers import code, setup, stalls
 
 type Category = Literal["step", "data_wait", "compile", "checkpoint", "prepare", "other"]
 type Destination = str | os.PathLike[str] | Literal[False] | None
@@ -31,7 +31,7 @@ class Run(_core.Run):
     or an exporter's fault, is counted and logged once, and never raises.
 
     Args:
-        name: The label `run` of every metric, and the name under which logs are joined.
+        name: The label `run` of every metric, and the name of the run's logs.
         serve: HOST:PORT, or a port on loopback, for Prometheus to scrape. Port 0 takes any: see `address`.
         log_dir: The folder for the run's log, which `steptare report` reads.
         push: The URL of a Pushgateway.
@@ -45,6 +45,7 @@ class Run(_core.Run):
         abort_after: A wait of so many seconds ends the process with status 124. By default STEPTARE_ABORT_AFTER.
         keep_arguments: Whether the log has the values of the program's arguments, and not only short marks for them.
             By default STEPTARE_KEEP_ARGUMENTS.
+        run_id: Attempts with the same id are one run. By default STEPTARE_RUN_ID, or else their logs show it.
         clock: A ManualClock, for tests with exact values.
         fence: "auto" drains and times torch's accelerator once the process uses one. None leaves it alone.
             A function is called instead wherever the device must be drained.
@@ -53,7 +54,8 @@ class Run(_core.Run):
         global_step_prefix: The prefix whose steps advance the global step.
         rank, world_size, local_rank: By default from the variables of torchrun, Open MPI or Slurm.
         replica: Ranks with the same replica report the same batch. By default the rank.
-        merge_ranks: Whether rank 0 also gives the whole job's figures. By default STEPTARE_MERGE_RANKS.
+        merge_ranks: Whether rank 0 also gives the whole job's figures. By default STEPTARE_MERGE_RANKS, or else
+            wherever the job has a store.
         peak_flops_per_second: Of this rank's devices, for MFU. By default the maker's figure, if that is known.
         flops: "auto" counts the FLOPs of each training step.
         finer: The exporters' other settings, such as push_interval and serve_auth.
@@ -87,6 +89,7 @@ class Run(_core.Run):
         stall_after: float | None = None,
         abort_after: float | None = None,
         keep_arguments: bool | None = None,
+        run_id: str | None = None,
         **finer: Unpack[exporting.ExporterOptions],
     ) -> None:
         places = {"serve": serve, "log_dir": log_dir, "push": push, "textfile": textfile}
@@ -110,6 +113,7 @@ class Run(_core.Run):
                 "stall_after": stall_after,
                 "abort_after": abort_after,
                 "keep_arguments": keep_arguments,
+                "run_id": run_id,
             },
         )
         if shared:
@@ -117,7 +121,7 @@ class Run(_core.Run):
             self._name = name
             progress, merge_ranks = options.pop("progress"), options.pop("merge_ranks")
             flops, stall_after, abort_after = map(options.pop, ("flops", "stall_after", "abort_after"))
-            keep_arguments = options.pop("keep_arguments")
+            keep_arguments, run_id = options.pop("keep_arguments"), options.pop("run_id")
             exporters = exporting.check(options | finer)
         self._serve = exporters.get("serve")
         limits = {"stall_after": stall_after, "abort_after": abort_after}
@@ -142,6 +146,7 @@ class Run(_core.Run):
             None if in_worker else seconds[0],
             None if in_worker else seconds[1],
             None if keep_arguments is None else _arguments.flag("keep_arguments", keep_arguments),
+            None if run_id is None else _arguments.label("run_id", run_id),
         )
         self._finished = False
         self._older_errors = outcomes.EarlierErrors()
@@ -327,6 +332,8 @@ class Run(_core.Run):
             self._finished = True
             self._find_parts(False)
             outcomes.set_ending(self, error)
+            if not sys.is_finalizing():
+                faults.guarded(code.describe_code)(self)
             for stop in reversed(self._stop_detectors):
                 stop()
             self._stop_detectors = []

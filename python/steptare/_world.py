@@ -13,14 +13,9 @@ class Rank(NamedTuple):
     restarts: int
     compiling: bool
     lost: dict[str, float]
-
-
-class RankDetail(NamedTuple):
-    """More of one rank. `step_time` is the mean net time of its steps, in seconds."""
-
-    step_time: float
-    outcome: str
-    stalled: bool
+    step_time: float = 0.0  # The mean net time of its steps.
+    outcome: str = "running"
+    stalled: bool = False
 
 
 class Lagging(NamedTuple):
@@ -43,7 +38,7 @@ class WorldSummary(Summary):
     """
 
     ranks: list[Rank]
-    details: list[RankDetail]
+    details: list[Rank]
     lagging: Lagging | None
     first_failed: int | None
     lagging_in_data_wait: int | None
@@ -55,10 +50,9 @@ def summarise_world(snapshot: _core.Snapshot) -> WorldSummary | None:
     if (world := _core.world(snapshot)) is None:
         return None
     job, table, ranks, *more, lagging, first_failed = world
-    summary = WorldSummary(summarise(job))
-    summary._table = table.rstrip("\n")
-    summary.ranks = [Rank(*rank[:4]) for rank in ranks]
-    summary.details = [RankDetail(*rank[4:]) for rank in ranks]
+    summary = WorldSummary(figures := summarise(job))
+    summary._table = f"all ranks of {figures}\n{table}".rstrip("\n")
+    summary.ranks = summary.details = [Rank(*rank) for rank in ranks]
     summary.lagging = lagging and Lagging(*lagging)
     summary.first_failed = first_failed
     summary.lagging_in_data_wait, summary.lagging_in_compile, summary.attempt = more

@@ -18,7 +18,8 @@ from steptare._frameworks.batch_work import Work, WorkFunction, WorkReader
 from steptare._frameworks.driven_loop import DrivenLoop
 from steptare._frameworks.run_holder import RunHolder
 from steptare._hooks import stored
-from steptare._hooks.interception import Around, Call, call_within, guarded
+from steptare._hooks.around import Around, Call, Hooked
+from steptare._hooks.faults import guarded
 from steptare._hooks.taps import make_tap, never_called, take_up
 from steptare._process import lifetime
 
@@ -38,7 +39,7 @@ _BACKENDS = ("jax", "torch")
 
 
 class _Stage:
-    """One `fit`, evaluation or prediction. A callback sees no batch, so this wraps the model's step function."""
+    """One `fit`, evaluation or prediction. A callback sees no batch, so this hooks into the model's step function."""
 
     def __init__(self, callback: "SteptareCallback", prefix: str, function: str) -> None:
         self.run = callback.run
@@ -52,9 +53,7 @@ class _Stage:
         self._output: Any = None
         self._scopes = contextlib.ExitStack()
         self._scopes.enter_context(self.run.phase(prefix))
-        original = getattr(self._model, function)
-        self._scopes.callback(setattr, self._model, function, original)
-        setattr(self._model, function, functools.partial(call_within, self._execute, original))
+        self._scopes.callback(Hooked(getattr(self._model, function), self._execute).remove)
 
     def close(self) -> None:
         with self._scopes:
@@ -66,7 +65,7 @@ class _Stage:
         on_jax = len(call.args) == 2
         if on_jax:
             # One call takes up to steps_per_execution batches from this iterator.
-            call.args[1] = map(functools.partial(call_within, self._fetch, next), itertools.repeat(call.args[1]))
+            call.args[1] = map(self._fetch, itertools.repeat(call.args[1]))
         else:
             self._begin(call.args[0][0])
         self._output = yield
@@ -76,10 +75,11 @@ class _Stage:
             self.run.record("loss", self._output["loss"])
         self._end()
 
-    def _fetch(self, call: Call) -> Around:
-        self._end()
+    def _fetch(self, batches: Any) -> Any:
+        guarded(self._end)()
         self.loop.begin_fetch()
-        self._begin((yield))
+        guarded(self._begin)(batch := next(batches))
+        return batch
 
     def _begin(self, batch: object) -> None:
         self.loop.begin_body()

@@ -19,7 +19,8 @@ from steptare._frameworks.lightning_loops import fetched_by_the_step, logger_ste
 from steptare._frameworks.logged_figures import FINAL, PERIODIC, logged_figures
 from steptare._frameworks.run_holder import Place, RunHolder
 from steptare._hooks import stored
-from steptare._hooks.interception import Around, Call, guarded, warn, wrap_methods
+from steptare._hooks.around import Around, Call, hook_methods
+from steptare._hooks.faults import guarded, warn
 from steptare._script.script_run import ScriptRun
 
 __all__ = ["SteptareCallback"]
@@ -131,14 +132,14 @@ class SteptareCallback(_Callback):
         self._stop()
         self._trainer = trainer
         self._hooks.enter_context(self._holder.driven())
-        loop_wrappers = watch_loops(
+        loop_hooks = watch_loops(
             trainer, make_iterator=self._make_iterator, before_fetch=self._before_fetch, after_fetch=self._after_fetch
         )
-        self._sees_fetches = loop_wrappers is not None
+        self._sees_fetches = loop_hooks is not None
         if not self._sees_fetches:
             warn("this version of Lightning does not show its fetches, so all time between batches is data wait")
-        for wrapper in wrap_methods(trainer, {"save_checkpoint": self._save}) + (loop_wrappers or []):
-            self._hooks.callback(wrapper.remove)
+        for hook in hook_methods(trainer, {"save_checkpoint": self._save}) + (loop_hooks or []):
+            self._hooks.callback(hook.remove)
         stage = self._open(_FUNCTION_PREFIXES[getattr(function, "value", function)])
         stage.preparation.enter_context(self.run.time("prepare"))
 

@@ -20,7 +20,9 @@ from steptare._frameworks.driven_loop import DrivenLoop
 from steptare._frameworks.logged_figures import FINAL, KEY_LEAD, PERIODIC, logged_figures
 from steptare._frameworks.run_holder import Place, RunHolder
 from steptare._frameworks.trainer_work import TrainerWork
-from steptare._hooks.interception import Around, Call, StandIn, guarded, wrap_methods
+from steptare._hooks.around import Around, Call, hook_methods
+from steptare._hooks.faults import guarded
+from steptare._stored import _itself
 
 __all__ = ["attach"]
 
@@ -75,7 +77,7 @@ class _Stage:
 
 class Attachment(TrainerCallback):
     """Follows one Trainer. Callbacks see neither batches nor the start of an evaluation or a save, and miss
-    exceptions, so most of it wraps methods of the instance. The model is left alone: a hook there costs a compile.
+    exceptions, so most of it hooks into methods of the instance. The model is left alone: a hook there costs a compile.
     """
 
     def __init__(self, trainer: Any, holder: RunHolder, reader: WorkReader, *, log: bool, replaceable: bool) -> None:
@@ -92,7 +94,7 @@ class Attachment(TrainerCallback):
         replica = args.process_index // self._counter.ranks_per_replica
         name = os.path.basename(os.path.normpath(args.run_name or args.output_dir or "trainer"))
         holder.settle(name, Place(args.process_index, args.world_size, replica))
-        self._wrappers = wrap_methods(
+        self._hooks = hook_methods(
             trainer,
             {
                 "train": self._train,
@@ -119,8 +121,8 @@ class Attachment(TrainerCallback):
         return self._holder.run
 
     def detach(self, keep: Run | None) -> None:
-        for wrapper in self._wrappers:
-            wrapper.remove()
+        for hook in self._hooks:
+            hook.remove()
         self._trainer.remove_callback(self)
         if self.run is not keep:
             self._holder.finish()
@@ -316,10 +318,24 @@ class Attachment(TrainerCallback):
                 self.run.record(name, value)
 
 
-class _MeasuredLoader(StandIn):
-    def __init__(self, loader: Any, iterate: Any) -> None:
-        super().__init__(loader)
-        vars(self)["_iterate"] = iterate
+class _MeasuredLoader:
+    """Passes for a loader, in `isinstance` too."""
+
+    def __init__(self, original: Any, iterate: Any) -> None:
+        vars(self).update(_original=original, _iterate=iterate)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type[Any]:
+        return self._original.__class__  # type: ignore[no-any-return]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self)["_original"], name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self._original, name, value)
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return _itself, (self._original,)
 
     def __iter__(self) -> Any:
         return self._iterate()

@@ -6,5 +6,6 @@ steptare_test(
         "guest_test.cc",
         "secrets_test.cc",
     ],
+    tags = ["threads"],
     deps = ["//base"],
 )

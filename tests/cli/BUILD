@@ -21,7 +21,6 @@ steptare_test(
     name = "fuzz_test",
     srcs = ["fuzz_test.cc"],
     data = [":version1"],
-    tags = ["notsan"],  # It has one thread.
     deps = [
         "//cli:commands",
         "//tests/job/log:scratch",

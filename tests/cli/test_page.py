@@ -3,6 +3,7 @@
 import contextlib
 import http.server
 import re
+import signal
 import threading
 
 import pytest
@@ -48,7 +49,7 @@ def expect_the_reports_figures(tab, report):
     assert report.startswith(tab.text("[id='The%20account'] pre"))
 
 
-def test_a_jobs_page_moves_keeps_the_readers_place_and_says_when_the_job_is_gone(tab, logs, command):
+def test_a_jobs_page_moves_keeps_the_readers_place_and_says_when_the_job_has_ended(tab, logs, command):
     with live_job(NAME, serve=0, log_dir=str(logs.folder)) as job:
         tab.open(job.url)
         tab.until("!!document.querySelector('#now') && !!document.querySelector('.finding')")
@@ -68,7 +69,7 @@ def test_a_jobs_page_moves_keeps_the_readers_place_and_says_when_the_job_is_gone
             tab, wait_for(lambda: "no end" not in (text := command("report", logs.folder).stdout) and text)
         )
         assert tab.errors == [] and all(url.startswith((job.url, "data:")) for url in tab.requests)
-    assert "is gone" in tab.until("document.querySelector('#gone').textContent")
+    assert "has ended" in tab.until("document.querySelector('#gone').textContent")
 
 
 def test_the_service_lists_searches_sorts_opens_and_overlays_behind_a_prefix(tab, logs, command):
@@ -78,20 +79,20 @@ def test_the_service_lists_searches_sorts_opens_and_overlays_behind_a_prefix(tab
     with service(logs.folder) as direct, behind_a_prefix(direct) as url, live_job("live", log_dir=str(logs.folder)):
         tab.open(url)
         wait_for(lambda: tab(names) == ["live", "digits", NAME])
-        tab("document.querySelector('[type=search]').focus(); document.querySelector('[value=digits]').click()")
+        tab("document.querySelector('[type=search]').focus(); document.querySelector('[value^=digits]').click()")
         before = tab.text("tbody tr")
         wait_for(lambda: tab.text("tbody tr") != before)
-        assert tab("document.querySelector('[value=digits]').checked")
+        assert tab("document.querySelector('[value^=digits]').checked")
         tab.call("Input.insertText", text="FINISHED")
         wait_for(lambda: tab(names) == ["digits", NAME])
         tab("document.querySelector('th a').click()")
         wait_for(lambda: tab(names) == [NAME, "digits"])
         tab(
-            "document.querySelectorAll('[type=checkbox]').forEach(box => box.click());"
+            "document.querySelectorAll(':not(:checked)[type=checkbox]').forEach(box => box.click());"
             "document.querySelector('button').click()"
         )
         assert tab.until("document.querySelector('[id^=Net]')?.querySelectorAll('path').length") == 2
-        tab("document.querySelector('h1 a').click()")
+        tab("document.querySelectorAll('h1 a')[1].click()")
         tab.until("!!document.querySelector('#net')")
         assert tab.text("h1") == NAME and tab("document.querySelectorAll('.ranks span').length") == 2
         expect_the_reports_figures(tab, command("report", logs.folder, "--run", NAME).stdout)
@@ -117,3 +118,67 @@ def test_of_1024_ranks_the_odd_one_stands_out_in_light_and_dark(tab, logs):
             tab.call("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": scheme}])
             colours.add(tab("getComputedStyle(document.body).backgroundColor"))
         assert len(colours) == 2
+
+
+def shown(tab):
+    return tab.text(".badge"), tab("document.title"), tab.text("#now b"), tab.text("#left b")
+
+
+@pytest.mark.parametrize(
+    ("order", "state"),
+    [
+        ("end", "finished"),
+        (signal.SIGINT, "interrupted"),
+        (signal.SIGTERM, "terminated"),
+        (signal.SIGKILL, "no answer"),
+    ],
+)
+def test_an_open_page_learns_how_its_job_ended_though_the_process_is_gone_at_once(tab, order, state):
+    with live_job(serve=0, total_steps=100_000) as job:
+        tab.open(job.url)
+        tab.until("/^\\d/.test(document.querySelector('#left b').textContent)")
+        if order == "end":
+            job.tell(order)
+            job.stdin.close()
+        else:
+            job.send_signal(order)
+        job.wait(60)
+    tab.until("document.querySelector('#gone').textContent")
+    figure = "unknown" if state == "no answer" else None
+    assert shown(tab) == (state, f"job: {state} · Steptare", figure, figure)
+
+
+def test_the_rate_of_a_job_that_hangs_falls_to_zero_and_a_stopped_one_is_not_running(tab, logs):
+    with service(logs.folder) as url, live_job(serve=0, total_steps=100_000, log_dir=str(logs.folder)) as job:
+        tab.open(job.url)
+        tab.until("/^\\d/.test(document.querySelector('#left b').textContent)")
+        job.tell("time.sleep(600)")
+        wait_for(lambda: shown(tab) == ("running", "job: running · Steptare", "0", "unknown"))
+        job.send_signal(signal.SIGSTOP)
+        tab.open(f"{url}/?run=job")
+        wait_for(lambda: shown(tab) == ("stopped", "job: stopped · Steptare", "unknown", "unknown"))
+        job.kill()
+        tab.until("document.querySelector('.badge').textContent == 'killed'")
+        next(logs.folder.iterdir()).unlink()
+        tab.until("document.querySelector('main').textContent.includes('This run is gone')")
+        assert tab.text("#gone") == ""
+
+
+def test_ticks_outlast_a_search_and_two_runs_get_the_verdict_of_compare(tab, logs, command):
+    for name, body in [("Über-10", 1), ("über-2", 0.5), ("Zeta", 1)]:
+        logs.write(logs.train().steps(10, body, samples=1), name=name)
+    names = "[...document.querySelectorAll('tbody a')].map(link => link.text)"
+    with service(logs.folder) as url:
+        tab.open(f"{url}/?sort=name")
+        assert tab(names) == ["Zeta", "über-2", "Über-10"]
+        tab("document.querySelector('[value^=Über]').click(); document.querySelector('button').click()")
+        assert "Tick two runs" in tab.text("#ticks")
+        tab("document.querySelector('[type=search]').focus()")
+        tab.call("Input.insertText", text="ÜBER-2")
+        tab.press("Enter", 13, "\r")
+        wait_for(lambda: tab(names) == ["über-2"] and tab("location.search").startswith("?q="))
+        assert "sort=name" in tab("location.search")
+        tab("document.querySelector('[type=checkbox]').click(); document.querySelector('button').click()")
+        verdict = tab.until("document.querySelector('#Verdict pre')?.textContent")
+    text = command("compare", logs.folder, logs.folder, "--base-run=Über-10", "--run=über-2").stdout
+    assert "2.000" in verdict and "faster" in verdict and text.endswith(verdict)

@@ -45,7 +45,14 @@ def test_the_manual_has_every_key_of_the_log_and_an_example_that_opens(logs, com
     manual = (Path(__file__).parents[2] / "docs/run-log.md").read_text()
     records = logs.records(VERSION_1 / "every_key.jsonl")
     keys = {key for record in [*records, *records[-1]["prefixes"]] for key in record} - {"type"}
-    keys |= {"lean", "parent_pid", "next_part_ns"}  # The sample is older than these.
+    keys |= {
+        "lean",
+        "parent_pid",
+        "next_part_ns",
+        "scheduler_job",
+        "scheduler_restarts",
+        "starter",
+    }  # The sample is older than these.
     fields = (Path(__file__).parents[2] / "account/snapshot/fields.h").read_text()
     keys |= set(re.findall(r'Field{&(?:Snapshot|PrefixTotals)::\w+, "(\w+)"', fields)) - {"finished"}  # It is `end`.
     tables = manual.partition("### `header`")[2].partition("\n## ")[0]

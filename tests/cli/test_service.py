@@ -23,7 +23,7 @@ from servers import get, live_job, running, service, wait_for
 
 
 def listed(url):
-    return {run["id"]: run for run in json.loads(get(f"{url}/api/runs"))}
+    return {run["name"]: run for run in json.loads(get(f"{url}/api/runs"))}
 
 
 def states(url):
@@ -34,7 +34,7 @@ def counters(url):
     pairs = (
         line.rsplit(" ", 1) for line in get(f"{url}/metrics").splitlines() if re.match(r"steptare_\w+_total{", line)
     )
-    return {name: float(value) for name, value in pairs}
+    return {re.sub(r"job-[-\w]+", "job", name, count=1): float(value) for name, value in pairs}
 
 
 def ask(url, path, method="GET", **headers):
@@ -67,7 +67,7 @@ def test_it_lists_what_the_report_says_and_a_damaged_log_marks_only_its_run(logs
         )
         assert damaged.name in get(f"{url}/?run=damaged")
         metrics = get(f"{url}/metrics")
-        assert 'steptare_world_samples_total{run="ranks",prefix="train"} 6400' in metrics
+        assert f'steptare_world_samples_total{{run="{run["id"]}",prefix="train"}} 6400' in metrics
         subprocess.run(["promtool", "check", "metrics"], input=metrics, text=True, check=True)
         damaged.unlink()
         wait_for(lambda: "damaged" not in states(url))
@@ -91,39 +91,71 @@ def test_counters_never_decrease_over_restarts_of_the_job_and_of_the_service(log
         assert rose_to(url, 400) and states(url) == {"job": "killed"}
 
 
-def test_the_webhook_gets_each_stall_failure_and_finish_once(logs):
-    posts = []
+@contextlib.contextmanager
+def receiver(*refusals):
+    """Gives its URL, and the posts that it has taken. Each has the time since the request before."""
+    posts, refusals, last = [], list(refusals), [0.0]
 
     class Hook(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
-            posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(500 if len(posts) == 1 else 200)
+            post = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            post["after"], last[0] = time.monotonic() - last[0], time.monotonic()
+            self.send_response(status := refusals.pop(0) if refusals else 200)
+            self.send_header("Retry-After", "2" if status == 429 else "0")
             self.end_headers()
+            posts.extend([post] * (status == 200))
 
-    logs.write(logs.worked_example(), name="before")
-    options = {"log_dir": str(logs.folder), "stall_after": 0.5}
     with http.server.HTTPServer(("127.0.0.1", 0), Hook) as hook:
         threading.Thread(target=hook.serve_forever, daemon=True).start()
-        words = logs.folder, "--webhook", f"http://127.0.0.1:{hook.server_port}/secret"
+        yield f"http://127.0.0.1:{hook.server_port}/secret", posts
+        hook.shutdown()
+
+
+def test_the_webhook_gets_each_stall_failure_and_finish_once_and_keeps_to_the_rate(logs):
+    logs.write(logs.worked_example(), name="before")
+    options = {"log_dir": str(logs.folder), "stall_after": 0.3}
+    with receiver(500, 429) as (hook, posts):
         with (
-            service(*words) as url,
+            service(logs.folder, "--webhook", hook) as url,
             live_job("<!channel>", **options) as hangs,
             live_job("raises", **options) as raises,
         ):
-            wait_for(lambda: len(states(url)) == 3)
-            hangs.tell("os.read(0, 1)")
+            ids = wait_for(lambda: len(runs := listed(url)) == 3 and {run["id"]: name for name, run in runs.items()})
+            # Both stalls are over before the log's next snapshot.
+            hangs.tell("for _ in 'ab':\n  with run.time('data_wait'): time.sleep(1.2)\nraise SystemExit")
             raises.tell("1 / 0")
-            wait_for(lambda: states(url)["<!channel>"] == "stalled")
-            hangs.tell(".end")
             wait_for(lambda: len(posts) == 4)
-        with service(*words) as url:
-            assert len(states(url)) == 3
-            time.sleep(1.5)
-        hook.shutdown()
-    escaped = "&lt;!channel&gt;"
-    events = sorted((post["run"], post["event"]) for post in posts[1:])  # The first was refused, and sent again.
-    assert events == [(escaped, "finished"), (escaped, "stalled"), ("raises", "failed")]
+        with service(logs.folder, "--webhook", hook) as url:
+            logs.write(logs.worked_example(), name="after")
+            wait_for(lambda: len(posts) >= 5)
+    events = sorted((ids.get(post["run"], "after"), post["event"]) for post in posts)
+    stalls = [("<!channel>", "stalled")] * 2
+    assert events == [("<!channel>", "finished"), *stalls, ("after", "finished"), ("raises", "failed")]
     assert all("<" not in post["text"] and post["event"] in post["text"] for post in posts)
+    assert posts[0]["after"] >= 2 and min(post["after"] for post in posts) >= 1
+
+
+def test_a_wrong_guess_at_an_end_is_corrected(logs, tmp_path):
+    with receiver() as (hook, posts), service(logs.folder, "--webhook", hook):
+        whole = logs.write(logs.worked_example(), folder=tmp_path / "elsewhere")
+        logs.folder.mkdir()
+        (logs.folder / whole.name).write_text("".join(whole.read_text().splitlines(keepends=True)[:-1]))
+        wait_for(lambda: posts)
+        (logs.folder / whole.name).write_text(whole.read_text())
+        wait_for(lambda: len(posts) == 2)
+    assert [(post["event"], post.get("corrects")) for post in posts] == [("killed", None), ("finished", "killed")]
+    assert "finished, and not killed as was posted" in posts[1]["text"] and posts[0]["run"] == posts[1]["run"]
+
+
+def test_a_run_keeps_its_id_when_the_log_of_its_first_attempt_is_deleted(logs):
+    first = logs.write(logs.train().steps(10, 1).die())
+    with service(logs.folder) as url:
+        before = listed(url)["digits"]["id"]
+        logs.write(logs.script().do("resume", 10).open("train").steps(5, 1))
+        wait_for(lambda: listed(url)["digits"]["summary"].get("attempts") == 2)
+    first.unlink()
+    with service(logs.folder) as url:
+        assert [(run["id"], run["global_step"]) for run in listed(url).values()] == [(before, 15)]
 
 
 @pytest.fixture(params=["job", "service"])
@@ -151,7 +183,7 @@ def test_the_password_covers_every_route_and_requests_past_the_limits_are_refuse
     assert ask(guarded, "/", Content_Length="1000000000", **AUTH)[0] == 413
     assert ask(guarded, "/?" + "x" * 9000, **AUTH)[0] == 414
     assert ask(guarded, "/", Cookie="x" * 100_000, **AUTH)[0] == 431
-    assert b"exposer_scrapes_total" in gzip.decompress(ask(guarded, "/metrics", Accept_Encoding="gzip", **AUTH)[1])
+    assert b"Steptare" in gzip.decompress(ask(guarded, "/", Accept_Encoding="gzip", **AUTH)[1])
 
 
 def test_clients_that_stall_or_sit_idle_do_not_block_a_scrape(guarded):
@@ -184,7 +216,7 @@ def test_top_prints_the_same_of_a_folder_and_of_its_service(logs, command):
     with service(logs.folder) as url:
         text = command("top", url, "--once").stdout
     assert text == command("top", logs.folder).stdout and "\x1b" not in text
-    assert re.search(r"digits +killed +20 samples/s +4 +compile, 3.00×", text)
+    assert re.search(r"digits\S+ +killed +20 samples/s +4 +compile, 3.00×", text)
 
 
 def test_top_moves_in_a_real_terminal_and_gives_it_back(logs, command):
@@ -200,7 +232,7 @@ def test_top_moves_in_a_real_terminal_and_gives_it_back(logs, command):
         return re.sub(r"\x1b\[[\d?]*[a-zA-Z]", "", shown.rpartition("\x1b[H")[2])
 
     def step():
-        return (found := re.search(r"job +running +[\d,.]+ samples/s +([\d,]+)", screen())) and found[1]
+        return (found := re.search(r"job\S+ +running +[\d,.]+ samples/s +([\d,]+)", screen())) and found[1]
 
     options = {"stdin": its, "stdout": its, "env": os.environ | {"TERM": "xterm"}}
     with live_job(log_dir=str(logs.folder)), running([command.program, "top", logs.folder], **options) as top:

@@ -6,6 +6,7 @@ steptare_test(
         ["*_test.cc"],
         exclude = ["allocation_test.cc"],
     ),
+    tags = ["threads"],
     deps = [
         "//account",
         "//tests/support:manual_run",

@@ -158,7 +158,7 @@ TEST(Progress, TimeLeftLeavesOutTheCompileAndKeepsTheSaves) {
     manual.run.Record("loss", 2.25);
   }
   const CompileSpan span = manual.run.Compiling();
-  EXPECT_EQ(internal::ProgressLine(manual.run.Snapshot()),
+  EXPECT_EQ(internal::ProgressLine(internal::JobOf(manual.run.Snapshot())),
             "step 4/104 | 8 samples/s net | loss 2.25 | 2:30 left | compiling");
 }
 

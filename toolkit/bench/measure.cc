@@ -112,8 +112,8 @@ void TimeSteps(Run& run, const Workload& workload, const BenchOptions& options,
 
 }  // namespace
 
-RankResult Measure(Run& run, const Workload& workload, const BenchOptions& options, BenchTask task,
-                   bool timed) {
+RankResult MeasureCase(Run& run, const Workload& workload, const BenchOptions& options,
+                       BenchTask task, bool timed) {
   const std::string_view prefix = task == BenchTask::kTraining ? "train" : "eval";
   const auto recorder = std::make_shared<RecompileRecorder>(prefix);
   run.AddExporter(recorder, {.name = "benchmark", .timeout = std::chrono::minutes(1)});

@@ -52,7 +52,7 @@ struct RankResult {
 
 // Books warm-up to the prefix `warmup` and, if `timed`, the timed steps to `train` or `eval`.
 // Finishes the run. An exception from the workload passes through.
-RankResult Measure(Run& run, const Workload& workload, const BenchOptions& options, BenchTask task,
-                   bool timed);
+RankResult MeasureCase(Run& run, const Workload& workload, const BenchOptions& options,
+                       BenchTask task, bool timed);
 
 }  // namespace steptare::internal

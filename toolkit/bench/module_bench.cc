@@ -257,7 +257,7 @@ void RunRank(const ModelFactory<Model>& factory, const RankJob& job, const Bench
       .peak_device_bytes = [device] { return PeakDeviceBytes(device); }};
   preparing.Close();
 
-  job.WriteOutcome(internal::Measure(run, workload, options, bench_case.task, job.timed));
+  job.WriteOutcome(internal::MeasureCase(run, workload, options, bench_case.task, job.timed));
   try {
     // No rank closes its connections while another still needs them.
     Reduce(placement, 0, c10d::ReduceOp::MAX);

@@ -40,6 +40,9 @@ def steptare_library(name, without = [], **kwargs):
     if "srcs" not in kwargs and "hdrs" not in kwargs:
         kwargs["srcs"] = native.glob(["*.cc"], exclude = without)
         kwargs["hdrs"] = native.glob(["*.h", "include/steptare/*.h"], exclude = without, allow_empty = True)
+    if not kwargs.get("torch") and kwargs.get("srcs"):
+        # For messages. No header shows it, so it never meets libtorch's own copy.
+        kwargs["implementation_deps"] = kwargs.get("implementation_deps", []) + [Label("@steptare_spdlog")]
     kwargs["includes"] = ["include"] if native.glob(["include/steptare/*.h"], allow_empty = True) else []
     _target(cc_library, name, linkstatic = True, **kwargs)
 
@@ -47,14 +50,17 @@ def steptare_binary(name, testonly = False, copts = [], **kwargs):
     _target(cc_binary, name, testonly = testonly, copts = copts + (_BARELY_OPTIMISED if testonly else []), **kwargs)
 
 def steptare_test(name, deps = [], torch = False, tags = [], **kwargs):
-    """A GoogleTest program. Unless it links libtorch, it also runs under the sanitizers."""
+    """A GoogleTest program. Unless it links libtorch or is tagged `nosanitize`, ./dev test runs it under the sanitizers.
+
+    The tag `threads` adds the thread sanitizer.
+    """
     _target(
         cc_test,
         name,
         copts = _BARELY_OPTIMISED if torch else ["-O0"],
         deps = deps + [Label("//tests:main")],
         linkstatic = True,
-        tags = tags + (["torch"] if torch else []),
+        tags = tags + ([] if torch or "nosanitize" in tags else ["sanitized"]),
         torch = torch,
         **kwargs
     )

@@ -90,6 +90,18 @@ _prefix_library = repository_rule(
     },
 )
 
+def _idiomorph_impl(ctx):
+    file = "idiomorph.min.js"
+    if ctx.getenv("STEPTARE_IDIOMORPH"):
+        ctx.symlink(ctx.getenv("STEPTARE_IDIOMORPH"), file)
+    else:
+        url = "https://raw.githubusercontent.com/bigskysoftware/idiomorph/v0.7.3/dist/" + file
+        ctx.download(url, file, sha256 = "8a7733fadfa0d3dae533fd80483c640885221c93458c1711c940797508f46662")
+    ctx.file("BUILD", "exports_files([%r])" % file)
+
+# The script that patches the live page. tools/env/install.sh pins the same file.
+_idiomorph = repository_rule(implementation = _idiomorph_impl)
+
 def _declare(name, prefix, libtorch, libtorch_target):
     if libtorch and libtorch_target:
         fail("Give `libtorch` or `libtorch_target`, not both.")
@@ -110,6 +122,8 @@ def steptare_dependencies(prefix = "", libtorch = "", libtorch_target = ""):
     for name in _LIBRARIES:
         if not native.existing_rule(name):
             _declare(name, prefix, libtorch, libtorch_target)
+    if not native.existing_rule("steptare_idiomorph"):
+        _idiomorph(name = "steptare_idiomorph")
 
 def _libraries_impl(ctx):
     # The root module comes first, and so has the say.
@@ -117,6 +131,7 @@ def _libraries_impl(ctx):
     tag = tags[0] if tags else struct(prefix = "", libtorch = "", libtorch_target = None)
     for name in _LIBRARIES:
         _declare(name, tag.prefix, tag.libtorch, str(tag.libtorch_target or ""))
+    _idiomorph(name = "steptare_idiomorph")
 
 libraries = module_extension(
     doc = "For MODULE.bazel: `locate` takes the arguments of steptare_dependencies.",

@@ -11,6 +11,7 @@ use_libs() {
 machine_bazelrc() {
   local rules_cc
   echo "common '--repo_env=STEPTARE_PREFIX=$STEPTARE_PREFIX'"
+  echo "common '--repo_env=STEPTARE_IDIOMORPH=$(idiomorph)'"
   echo "common '--override_repository=rules_java_builtin=${root:?}/tools/bazel/no_java'"
   echo "build '--disk_cache=${cache:?}/bazel-cache' --experimental_disk_cache_gc_max_size=8G"
   # Without Debian's copy of rules_cc, Bazel downloads the version that it pins itself.

@@ -74,6 +74,15 @@ debian_env() {
   install_once "$cache/$name-$(echo "$*" | digest)" unpack_debs "$*"
 }
 
+unpack_idiomorph() {
+  type -P npm >/dev/null || PATH=$(conda_env grafana)/bin:$PATH
+  mkdir -p "$1" && cd "$1" && tar -xzf "$(npm pack --silent idiomorph@0.7.3)" &&
+    sha256sum --quiet --check <<<"8a7733fadfa0d3dae533fd80483c640885221c93458c1711c940797508f46662 package/dist/idiomorph.min.js"
+}
+
+# The script that patches the live page.
+idiomorph() { echo "$(install_once "$cache/idiomorph-0.7.3" unpack_idiomorph)/package/dist/idiomorph.min.js"; }
+
 has_apt() { type -P apt-get dpkg-deb >/dev/null; }
 
 # Puts prometheus, promtool, prometheus-pushgateway and prometheus-node-exporter on PATH.

@@ -3,13 +3,16 @@
 #include <stdexcept>
 
 #include "base/process/settings.h"
+#include "base/text/format.h"
 #include "base/text/text.h"
+#include "job/log/records.h"
 #include "metrics/server/web_server.h"
 #include "steptare/logging.h"
 #include "steptare/pushgateway.h"
 #include "steptare/run_log.h"
 #include "steptare/textfile.h"
 #include "trainer/ranks/rank_merge.h"
+#include "trainer/run_core.h"
 
 namespace steptare {
 namespace {
@@ -23,9 +26,9 @@ std::string LocalPath(const std::optional<std::string>& given, const char* varia
   std::string path = internal::PlaceSetting(given, variable, /*is_path=*/true);
   if (!internal::IsRemote(path)) return path;
   Log(LogLevel::kWarning,
-      std::string(variable) + " or its option begins with '" +
-          Printable(path.substr(0, path.find('/'))) +
-          "//', which is a remote address, so nothing is written: give a local or mounted folder");
+      Format("{} or its option begins with '{}//', which is a remote address, so nothing is "
+             "written: give a local or mounted folder",
+             variable, Printable(path.substr(0, path.find('/')))));
   return "";
 }
 
@@ -73,13 +76,17 @@ TextfileOptions ReadTextfileOptions(const ExportersOptions& given) {
 
 std::shared_ptr<RankMerge> MakeMerge(const ExportersOptions& given, const SnapshotSource& source,
                                      const std::string& address) {
-  if (!FlagSetting(given.merge_ranks, "STEPTARE_MERGE_RANKS").value_or(false)) return nullptr;
-  const bool needs_store = given.store == nullptr && source.identity().world_size > 1;
+  const std::optional<bool> wanted = FlagSetting(given.merge_ranks, "STEPTARE_MERGE_RANKS");
+  const bool has_ranks = source.identity().world_size > 1;
+  const bool has_store = given.store != nullptr || internal::LauncherHasStore();
+  if (!wanted.value_or(has_ranks && has_store)) return nullptr;
+  const bool needs_store = given.store == nullptr && has_ranks;
   return std::make_shared<RankMerge>(
       source, needs_store ? DefaultStore() : given.store,
       MergeOptions{.interval = DurationSetting(given.merge_interval, "STEPTARE_MERGE_INTERVAL"),
                    .address = address,
-                   .targets_file = LocalPath(given.targets_file, "STEPTARE_TARGETS_FILE")});
+                   .targets_file = LocalPath(given.targets_file, "STEPTARE_TARGETS_FILE"),
+                   .if_possible = !wanted});
 }
 
 }  // namespace
@@ -91,22 +98,25 @@ Exporters::Exporters(Run& run, const ExportersOptions& options) {
   const std::shared_ptr textfile = Make<Textfile>(options.textfile, "STEPTARE_TEXTFILE",
                                                   [&] { return ReadTextfileOptions(options); });
   const std::string log_dir = LocalPath(options.log_dir, "STEPTARE_LOG_DIR");
-  const auto log = log_dir.empty() ? nullptr : std::make_shared<RunLog>(log_dir);
+  const auto log = log_dir.empty()
+                       ? nullptr
+                       : std::make_shared<RunLog>(
+                             log_dir, internal::HeaderOf({}, internal::RunCore::Of(run).start));
   server_ = Make<PrometheusServer>(
       options.serve, "STEPTARE_SERVE", [&] { return ReadServerOptions(options); }, run.snapshots());
   const std::shared_ptr merge = MakeMerge(options, run.snapshots(), address());
 
   if (log) run.AddExporter(log, log->options());
-  if (const auto listener = server_ ? server_->tare_listener() : nullptr)
-    run.AddExporter(
-        listener,
-        {.name = "the page", .error_kind = ErrorKind::kServe, .interval = std::chrono::seconds(2)});
   if (merge) run.AddExporter(merge, merge->options());
-  // What these two write last stays, so it must have the job's final figures.
+  // What these show last stays, so it must have the job's final figures.
   const auto add_after_merge = [&](std::shared_ptr<Exporter> exporter, ExporterOptions its) {
     if (merge) exporter = merge->Before(std::move(exporter), its);
     run.AddExporter(std::move(exporter), std::move(its));
   };
+  if (const auto page = server_ ? server_->tare_listener() : nullptr)
+    add_after_merge(
+        page,
+        {.name = "the page", .error_kind = ErrorKind::kServe, .interval = std::chrono::seconds(2)});
   if (textfile) add_after_merge(textfile, textfile->options());
   if (push) add_after_merge(push, push->options());
 }

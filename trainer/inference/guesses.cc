@@ -3,13 +3,15 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/text/format.h"
+
 namespace steptare::internal {
 namespace {
 
 std::string Remedy(const std::string& figure, bool is_training) {
   if (figure == "samples" || figure == "tokens") {
-    return (is_training ? "give --" + figure + "-per-step, or " : "") +
-           "call steptare.current_run().add(" + figure + "=n) after the model";
+    return Format("{}call steptare.current_run().add({}=n) after the model",
+                  is_training ? "give --" + figure + "-per-step, or " : "", figure);
   }
   if (figure == "steps") return "put each step in `with steptare.current_run().step():`";
   return "put what is no training in `with steptare.current_run().phase(\"eval\"):`, or each step "

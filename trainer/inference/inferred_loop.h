@@ -1,16 +1,21 @@
 // Turns what an observer sees of a loop into phases, steps and work: docs/frameworks.md has the
 // rules. It belongs to its run, and is for the loop's thread. Any event may come in any order.
 //
-// Time is decided afterwards. The ledger holds net time as undecided; `at_` counts that outside
-// fetches, and `cursor_` is how much of it has been given to a step, or to none.
+//   idle --backward--> training --evaluating call, or a phase--> paused
+//    ^                  |  ^  ^                                    |
+//    |                  |  |  '----training call or backward-------|
+//    |                  '--' update: a step is booked              |
+//    '---- a new optimiser or the run's end, from either ----------'
+//
+// An evaluation may be open while it is idle or paused. Time is decided afterwards: see Timeline.
 #pragma once
 
 #include <optional>
-#include <set>
 #include <span>
 
+#include "trainer/inference/baseline.h"
 #include "trainer/inference/batch_counter.h"
-#include "trainer/inference/usual.h"
+#include "trainer/inference/timeline.h"
 #include "trainer/run_core.h"
 
 namespace steptare::internal {
@@ -58,10 +63,6 @@ class InferredLoop final : public EdgeListener {
   void SetPerStep(WorkKind kind, double amount) { per_step_[kind] = amount; }
 
  private:
-  struct Times {
-    Time step = 0;
-    Time wait = 0;
-  };
   // An evaluation, or a pass that no model sees.
   struct Aside {
     int prefix = 0;
@@ -73,26 +74,9 @@ class InferredLoop final : public EdgeListener {
     Time step_time = 0;           // Of the step before.
     double length = 0;            // Its tokens for each sample.
   };
-  // Since the last update.
-  struct Round {
-    Time began = 0;
-    std::optional<Time> first_event;
-    std::optional<Time> first_call;
-    std::optional<Time> first_trained;
-    std::int64_t calls = 0;
-    std::int64_t trained_calls = 0;
-    std::int64_t backwards = 0;
-    // The trained model's calls without gradients, and the samples in the last.
-    std::int64_t own_calls = 0;
-    double own_samples = 0;
-    Time owed = 0;  // Of the usual time until an update is noticed, what this one did not take.
-    bool in_closure = false;
-    bool interrupted = false;
-    bool evaluated_without_loader = false;
-  };
   // Up to its latest update, which may not be its last.
   struct Step {
-    Times times;
+    StepTimes times;
     Counted counted;
     double samples = 0;
     Round first_round;
@@ -102,21 +86,6 @@ class InferredLoop final : public EdgeListener {
 
   template <typename Body>
   void On(Body body) noexcept;
-  template <typename Action>
-  void Book(Action action) {
-    account_.Infer(action);
-  }
-  Time Tick();
-  Time Take(Time until);
-  void Give(int prefix, Times times, bool in_next_step);
-  void GiveUp(Time time);
-  Time Fence();
-  void MarkDevice(bool in_body);
-  void Suppose(int prefix);
-  int Prefix(std::string_view name, int& known);
-  int TrainingPrefix();
-  int AsidePrefix(Pass::Role role);
-  bool StatesSteps(int prefix);
   void AddWork(StepRef step, Counted& counted);
 
   // Training (inferred_training.cc).
@@ -125,15 +94,15 @@ class InferredLoop final : public EdgeListener {
   void BeginTraining(const BatchCounter::Origin& origin);
   void Resume(Time at);
   void Leave(Time at);
-  void GiveUpSpare();
-  void TakeWaits(Times& times, bool all);
+  void GiveUpGaps();
+  void TakeWaits(StepTimes& times, bool all);
   void Merge(Counted counted);
   void AddTrainingWork(StepRef step, bool first);
   void BookStep();
   void Weigh(int prefix, Time step_time);
   void EndTraining();
 
-  // Evaluation (inferred_aside.cc).
+  // Evaluation (inferred_evaluation.cc).
   bool Evaluates(const ModelCall& call) const;
   void Evaluate(const ModelCall& call);
   void Judge(Pass& pass, bool for_good);
@@ -149,21 +118,20 @@ class InferredLoop final : public EdgeListener {
   std::map<WorkKind, double> per_step_;
   bool busy_ = false;
   bool paused_ = false;
-  bool in_body_ = false;
-  int train_ = 0;
-  int eval_ = 0;
-  int loop_ = 0;
-  // What the program has stated.
-  std::set<int> stating_steps_;
-  int last_stated_ = 0;
-  int last_backward_in_ = 0;
-  std::int64_t stated_step_ = 0;
-  std::pair<int, std::int64_t> stated_aside_step_;
+  Timeline timeline_{core_};
+  Baseline baseline_;
 
+  // What the program has stated: a phase, the prefix of its last backward, and its steps.
+  struct Stated {
+    int last_phase = 0;
+    int backward_in = 0;
+    std::int64_t step = 0;
+    std::pair<int, std::int64_t> aside_step;
+  } stated_;
+
+  // Events are numbered, and `at_` is the undecided time so far, outside fetches.
   std::int64_t event_ = 0;
-  Time held_ = 0;  // What the ledger has as undecided.
   Time at_ = 0;
-  Time cursor_ = 0;
   Time active_until_ = 0;  // The end of the last call, backward, update or training fetch.
   std::optional<std::int64_t> fetching_;
   Time queue_wait_ = 0;
@@ -175,30 +143,26 @@ class InferredLoop final : public EdgeListener {
   unsigned last_call_traits_ = 0;
   bool has_optimizer_ = false;
 
-  bool training_ = false;
-  bool away_ = false;
-  int away_in_ = 0;
-  bool fed_ = false;      // By a loader, so that the first step's start was seen.
-  bool noticed_ = false;  // The last update.
-  Time head_ = 0;         // Before a first step whose start was not.
-  Time allowance_ = 0;    // Of the usual gap between steps, what is left after an evaluation.
-  Time spare_ = 0;        // The rest of the gaps beside it.
-  Time aside_lead_ = 0;   // The gap between its calls, which its first one had too.
-  Times open_;            // Training's, if an update follows.
-  Round round_;
-  Step step_;
-  std::optional<Aside> aside_;
+  struct Training {
+    bool begun = false;
+    bool paused = false;         // For an evaluation, or a phase of the program's.
+    bool fed_by_loader = false;  // So that the first step's start was seen.
+    bool update_was_noticed = false;
+    Time before_first_step = 0;  // If its start was not seen.
+    StepTimes open;              // Training's, if an update follows.
+    Round round;
+    Step step;
+    std::int64_t first_optimizer = 0;  // Of the last step, if it had several.
+    Time dropped = 0;                  // Since the last step.
+  } training_;
 
-  Usual<Time> to_event_, to_call_, to_trained_, to_notice_, step_time_;
-  Usual<std::int64_t> other_calls_, backwards_;
-  std::vector<Round> first_rounds_;  // Until it is known what is usual.
-  std::int64_t steps_ = 0;
-  std::int64_t leader_ = 0;  // The first optimiser of the last step, if it had several.
-  std::int64_t steps_after_calls_ = 0;
-  Time net_ = 0;
-  Time odd_ = 0;      // In steps, and perhaps no training.
-  Time dropped_ = 0;  // Between steps, and perhaps training.
-  Time dropping_ = 0;
+  struct Evaluation {
+    std::optional<Aside> open;
+    int prefix = 0;          // Of the latest, until training has resumed.
+    Time usual_gap = 0;      // Between two steps: what of it training may still have.
+    Time gaps_beside = 0;    // The rest of the time before and after it.
+    Time between_calls = 0;  // Its first call had such a gap too.
+  } evaluation_;
 };
 
 // A call into the device may run any code, these events included: those are passed over.
@@ -208,7 +172,7 @@ void InferredLoop::On(Body body) noexcept {
   busy_ = true;
   try {
     event_ += 1;
-    const Time elapsed = Tick();
+    const Time elapsed = timeline_.Tick();
     Pass* const pass = fetching_ ? batches_.Find(*fetching_) : nullptr;
     (pass != nullptr ? pass->wait : fetching_ ? queue_wait_ : at_) += elapsed;
     body();

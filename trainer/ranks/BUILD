@@ -7,22 +7,10 @@ steptare_library(
     without = [
         "include/steptare/torch_store.h",
         "torch_store.cc",
-        "workers.cc",
-        "workers.h",
     ],
     deps = [
         "//account",
         "//job",
-    ],
-)
-
-steptare_library(
-    name = "workers",
-    srcs = ["workers.cc"],
-    hdrs = ["workers.h"],
-    deps = [
-        "//trainer:run",
-        "//views",
     ],
 )
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/process/environment.h"
+#include "base/text/format.h"
 
 namespace steptare::internal {
 namespace {
@@ -75,7 +76,7 @@ void Collector::Read(Store& store) {
     try {
       Take(rank, Decode(values[rank]));
     } catch (const std::invalid_argument& error) {
-      fault = "the report of rank " + std::to_string(rank) + " is left out: " + error.what();
+      fault = Format("the report of rank {} is left out: {}", rank, error.what());
     }
   }
   if (!fault.empty()) throw std::invalid_argument(fault);
@@ -112,6 +113,10 @@ bool Collector::Awaits() const {
   return std::any_of(peers_.begin() + 1, peers_.end(), [](const Peer& peer) {
     return !peer.finished && peer.silent_rounds <= kPatience;
   });
+}
+
+bool Collector::HasHeard() const {
+  return std::ranges::any_of(peers_, [](const Peer& peer) { return peer.process.has_value(); });
 }
 
 void Collector::BeginLastWait() { in_last_wait_ = true; }

@@ -25,6 +25,7 @@ class Collector {
   void Read(Store& store);
   // Whether a rank that has not been given up on has yet to finish.
   bool Awaits() const;
+  bool HasHeard() const;
   // From here on, a report shows that its rank has outlived rank 0's run.
   void BeginLastWait();
   // Ends a round.

@@ -1,6 +1,7 @@
 #include "trainer/ranks/rank_merge.h"
 
 #include <algorithm>
+#include <bit>
 #include <exception>
 #include <future>
 #include <map>
@@ -11,7 +12,9 @@
 
 #include "base/process/environment.h"
 #include "base/process/replace_file.h"
+#include "base/text/format.h"
 #include "base/text/text.h"
+#include "job/whole_job.h"
 #include "steptare/logging.h"
 #include "trainer/ranks/collector.h"
 #include "trainer/ranks/targets_file.h"
@@ -29,7 +32,7 @@ std::string DefaultKey(const Identity& identity) {
   static std::mutex mutex;
   static std::map<std::pair<std::string, int>, int> runs;
   const std::scoped_lock lock(mutex);
-  return identity.run + "/" + std::to_string(runs[{identity.run, identity.rank}]++);
+  return Format("{}/{}", identity.run, runs[{identity.run, identity.rank}]++);
 }
 
 int LauncherAttempt() {
@@ -114,7 +117,7 @@ class RankMerge::State {
       collector_ ? Merge(snapshot, events) : Publish(snapshot, events);
       quiet_calls_ = 0;
     } catch (const StoreNotReady&) {
-      if (quiet_calls_ == 0 || snapshot.finished) throw;
+      if (!options.if_possible && (quiet_calls_ == 0 || snapshot.finished)) throw;
     }
   }
 
@@ -128,6 +131,10 @@ class RankMerge::State {
     report_.Advance(snapshot, events);
     store_->Set(internal::RankKey(options.key, snapshot.identity.rank), internal::Encode(report_));
     report_.MarkSent();
+    if (options.address.empty() || !jobs_page_.empty() || !std::has_single_bit(++publications_))
+      return;
+    jobs_page_ = store_->Get(std::array{options.key + "page"}).at(0);
+    if (!jobs_page_.empty()) source.Describe(internal::kJobsPage, jobs_page_);
   }
 
   // Whatever fails, the view is published: it says which ranks are not being heard.
@@ -136,21 +143,25 @@ class RankMerge::State {
     std::exception_ptr fault;
     try {
       if (snapshot.identity.world_size > 1) ReadOthers(snapshot.finished);
+      if (snapshot.identity.world_size > 1 && jobs_page_ != options.address)
+        store_->Set(options.key + "page", options.address), jobs_page_ = options.address;
     } catch (const std::exception&) {
       fault = std::current_exception();
     }
     const auto view = std::make_shared<const WorldView>(collector_->View(snapshot.finished));
-    source.PublishWorld(view);
+    if (!IsAlone()) source.PublishWorld(view);
     if (snapshot.finished) final_view.set_value();
-    WarnOfSilence(*view);
+    if (!IsAlone()) WarnOfSilence(*view);
     OfferTargets();
     if (fault) std::rethrow_exception(fault);
   }
 
+  bool IsAlone() const { return options.if_possible && !collector_->HasHeard(); }
+
   void ReadOthers(bool last) {
     const auto deadline = std::chrono::steady_clock::now() + *options.last_wait;
     collector_->Read(*store_);
-    if (!last) return;
+    if (!last || IsAlone()) return;
     collector_->BeginLastWait();
     for (milliseconds pause(5); collector_->Awaits();) {
       const Duration left = deadline - std::chrono::steady_clock::now();
@@ -167,9 +178,10 @@ class RankMerge::State {
     if (std::exchange(silent_, silent) >= silent) return;
     const auto first = std::ranges::find(
         view.ranks, dead > 0 ? RankState::kDead : RankState::kMissing, &RankView::state);
-    Log(LogLevel::kWarning, "no news from rank " + std::to_string(first - view.ranks.begin()) +
-                                (silent > 1 ? " and " + std::to_string(silent - 1) + " more" : "") +
-                                ": the job's figures hold only the work that has been reported");
+    Log(LogLevel::kWarning,
+        Format(
+            "no news from rank {}{}: the job's figures hold only the work that has been reported",
+            first - view.ranks.begin(), silent > 1 ? Format(" and {} more", silent - 1) : ""));
   }
 
   void OfferTargets() {
@@ -189,6 +201,8 @@ class RankMerge::State {
   std::optional<internal::Collector> collector_;
   int silent_ = 0;
   std::string targets_;
+  std::string jobs_page_;
+  unsigned publications_ = 0;
 };
 
 RankMerge::RankMerge(SnapshotSource source, std::shared_ptr<Store> store, MergeOptions options)

@@ -29,6 +29,9 @@ struct MergeOptions {
   // What the keys in the store begin with; the same on all ranks. By default the run's name, and
   // how many runs of that name this rank has merged before in this process.
   std::string key;
+  // Nobody asked for it. While there is no store, or no other rank has a run of this name, nothing
+  // is said and nothing is waited for.
+  bool if_possible = false;
 };
 
 class RankMerge final : public Exporter {

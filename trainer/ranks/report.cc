@@ -7,11 +7,15 @@
 
 #include "account/ledger/limits.h"
 #include "account/snapshot/wire.h"
+#include "base/text/format.h"
+#include "base/text/text.h"
+#include "job/endings.h"
 
 namespace steptare::internal {
 namespace {
 
 constexpr std::size_t kMaxTare = 512;
+constexpr std::size_t kMaxStackBytes = 8192;
 constexpr std::ptrdiff_t kLatestTare = 32;
 // A new field, kind of work or kind of error needs no new format.
 constexpr std::string_view kMark = "ST";
@@ -36,6 +40,11 @@ void Report::Advance(const Snapshot& now, std::span<const TareEvent> events) {
   snapshot = now;
   CopyFields(Snapshot(), snapshot, kLocal);
   for (PrefixTotals& prefix : snapshot.prefixes) CopyFields(PrefixTotals(), prefix, kLocal);
+  // Only of a rank that others may wait for, so that a large job's stall sends little.
+  for (const Event& event : now.events) {
+    if (now.stalled && event.kind == kStallEvent && !(now.wait && now.wait->in_collective))
+      snapshot.events = {{.kind = event.kind, .text = ValidUtf8(event.text, kMaxStackBytes)}};
+  }
   const auto latest = tare.end() - std::min(kLatestTare, std::ssize(tare));
   const auto is_old = [](const ReportedTare& sent) { return sent.times_sent >= kPatience; };
   tare.erase(std::remove_if(tare.begin(), latest, is_old), latest);
@@ -80,10 +89,9 @@ Report Decode(std::string_view bytes) {
   RequireOnWire(bytes.starts_with(kMark) && bytes.size() > kMark.size());
   if (const char format = bytes[kMark.size()]; format != kFormat) {
     throw std::invalid_argument(
-        std::string("it is from ") + (format < kFormat ? "an earlier" : "a later") +
-        " release of Steptare, in format " + std::to_string(format) + ", and rank 0 reads format " +
-        std::to_string(kFormat) +
-        ": install one release on all ranks, or merge their logs with `steptare report`");
+        Format("{}{} release of Steptare, in format {}, and rank 0 reads format {}: install "
+               "one release on all ranks, or merge their logs with `steptare report`",
+               "it is from ", format < kFormat ? "an earlier" : "a later", format, kFormat));
   }
   bytes.remove_prefix(kMark.size() + 1);
   Report report;

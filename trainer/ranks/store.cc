@@ -2,6 +2,8 @@
 
 #include <atomic>
 
+#include "base/process/environment.h"
+
 namespace steptare {
 namespace {
 
@@ -17,6 +19,10 @@ std::shared_ptr<Store> DefaultStore() {
         "library, or give the option `store`, or switch off merge_ranks (STEPTARE_MERGE_RANKS)");
   }
   return make();
+}
+
+bool internal::LauncherHasStore() {
+  return make_default_store != nullptr && Variable("TORCHELASTIC_USE_AGENT_STORE") == "True";
 }
 
 void internal::SetDefaultStore(std::shared_ptr<Store> (*make)()) { make_default_store = make; }

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/text/format.h"
+
 namespace steptare::internal {
 namespace {
 
@@ -148,7 +150,7 @@ double Sampler::ReadCpu(const std::vector<pid_t>& workers) {
     threads += state->threads;
     const std::string tasks = ProcOf(process) + "/task/";
     for (const pid_t thread : NumbersIn(tasks)) {
-      const std::string times = TextOfFile(tasks + std::to_string(thread) + "/schedstat");
+      const std::string times = TextOfFile(Format("{}{}/schedstat", tasks, thread));
       const std::optional<double> waited =
           NumberAfter(std::string_view(times).substr(times.find(' ') + 1), "");
       if (!waited || times.starts_with("0 0 0")) continue;
@@ -159,7 +161,7 @@ double Sampler::ReadCpu(const std::vector<pid_t>& workers) {
     // That of the process would also hold the workers that have ended, a second time.
     for (const pid_t thread : process == getpid() ? NumbersIn(tasks) : std::vector{process}) {
       if (process == getpid() && thread == gettid() && thread != account_->loop_thread()) continue;
-      const std::string io = TextOfFile(process == getpid() ? tasks + std::to_string(thread) + "/io"
+      const std::string io = TextOfFile(process == getpid() ? Format("{}{}/io", tasks, thread)
                                                             : ProcOf(process) + "/io");
       if (const auto bytes = NumberAfter(io, "rchar:")) from_files_.Note(thread, *bytes);
       if (const auto bytes = NumberAfter(io, "read_bytes:")) from_disks_.Note(thread, *bytes);

@@ -1,10 +1,13 @@
 #include "trainer/resources/setup.h"
 
+#include <dlfcn.h>
+
 #include <filesystem>
 #include <fstream>
 
 #include "account/ledger/limits.h"
 #include "base/process/proc.h"
+#include "base/text/digest.h"
 #include "base/text/text.h"
 #include "steptare/version.h"
 
@@ -47,12 +50,24 @@ std::string Processor() {
   return "";
 }
 
+// It tells a rebuilt program from a repeat. For Python, the package gives that of the job's
+// modules.
+std::string CodeOfProgram() {
+  constexpr std::size_t kMaxBytes = 32 << 20;
+  return dlsym(RTLD_DEFAULT, "Py_Initialize") != nullptr
+             ? ""
+             : Digest(TextOfFile("/proc/self/exe", kMaxBytes));
+}
+
 }  // namespace
 
 std::map<std::string, std::string> DescribeSetup() {
   static const std::string& processor = *new std::string(Processor());
-  std::map<std::string, std::string> setup = {
-      {"steptare", std::string(kVersion)}, {"cpu", processor}, {"commit", Commit()}};
+  static const std::string& code = *new std::string(CodeOfProgram());
+  std::map<std::string, std::string> setup = {{"steptare", std::string(kVersion)},
+                                              {"cpu", processor},
+                                              {"commit", Commit()},
+                                              {"code", code}};
   std::erase_if(setup, [](const auto& entry) { return entry.second.empty(); });
   for (auto& [key, value] : setup) value = ValidUtf8(value, kMaxSetupBytes);
   return setup;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/process/secrets.h"
+#include "base/text/format.h"
 #include "base/text/text.h"
 #include "trainer/stacks/stack_reader.h"
 
@@ -100,16 +101,15 @@ std::string FramesText(const Frames& stack, std::size_t shown, bool is_python) {
     if (i < shown ||
         (frame.line > 0 && IsTheProgramsOwn(frame) && text.size() < kMaxStackBytes / 3)) {
       text +=
-          "    " + frame.function + " (" +
-          (is_python ? ShortPath(frame.file) + ":" + std::to_string(frame.line) : PlaceOf(frame)) +
-          ")\n";
+          Format("    {} ({})\n", frame.function,
+                 is_python ? Format("{}:{}", ShortPath(frame.file), frame.line) : PlaceOf(frame));
     } else if (!text.ends_with("...\n")) {
       text += "    ...\n";
     }
   }
   if (stack.gap.empty() || text.ends_with("...\n")) return text;
-  return text + "    " + (text.empty() ? "no " : "no more ") + (is_python ? "Python" : "native") +
-         " frames: " + stack.gap + "\n";
+  return Format("{}    {}{} frames: {}\n", text, text.empty() ? "no " : "no more ",
+                is_python ? "Python" : "native", stack.gap);
 }
 
 // Threads that stand alike are listed once.
@@ -128,9 +128,8 @@ class Listing {
     std::string out;
     for (const Group& group : groups_) {
       const std::string entry =
-          "  " + group.title +
-          (group.more > 0 ? ", and " + std::to_string(group.more) + " alike" : "") + ":\n" +
-          group.text;
+          Format("  {}{}:\n{}", group.title,
+                 group.more > 0 ? Format(", and {} alike", group.more) : "", group.text);
       if (!out.empty() && out.size() + entry.size() > kMaxStackBytes)
         return out + "  and more threads\n";
       out += entry;
@@ -150,11 +149,11 @@ class Listing {
 ThreadStack FirstThreadOf(pid_t process, const std::string& role) {
   StackReader reader(process);
   reader.ListThreads();
-  return StackOf(reader, process, role + " " + std::to_string(process), /*lines=*/false);
+  return StackOf(reader, process, Format("{} {}", role, process), /*lines=*/false);
 }
 
 std::string TitleOf(const StackReader::Thread& thread) {
-  return "thread " + std::to_string(thread.id) + " (" + thread.name + ")";
+  return Format("thread {} ({})", thread.id, thread.name);
 }
 
 // Takes it out of `threads`.

@@ -6,6 +6,7 @@
 #include "base/process/environment.h"
 #include "base/process/fork_guard.h"
 #include "base/process/proc.h"
+#include "base/text/format.h"
 #include "trainer/stacks/processor.h"
 
 namespace steptare::internal {
@@ -162,7 +163,7 @@ Unwound Unwinder::UnwindFrom(Address stack_pointer, Address program_counter) {
 Unwound Unwinder::Unwind(pid_t thread) {
   if (space_ == nullptr)
     return {.gap = std::string(processor::kUnwindLibrary) + " is not installed"};
-  const std::string task = ProcOf(memory_.process()) + "/task/" + std::to_string(thread);
+  const std::string task = Format("{}/task/{}", ProcOf(memory_.process()), thread);
   // "NUMBER ARGUMENTS... STACK_POINTER PROGRAM_COUNTER", or "running"; and how long it has run.
   const auto state = [&] {
     return std::pair(TextOfFile(task + "/syscall"), TextOfFile(task + "/schedstat"));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/text/format.h"
 #include "base/text/wording.h"
 #include "job/endings.h"
 #include "steptare/logging.h"
@@ -123,16 +124,16 @@ void Watchdog::Locate(Wait& wait) {
   const bool waits_for_data = wait.category == Name(Category::kDataWait);
   const bool has_ranks = account_->options().identity.world_size > 1;
   stacks_ = internal::Locate(wait, {getpid(), account_->loop_thread(),
-                          waits_for_data ? descendants_.Now() : std::vector<pid_t>(),
-                          has_ranks ? StoppedSiblings() : std::vector<pid_t>()});
+                                    waits_for_data ? descendants_.Now() : std::vector<pid_t>(),
+                                    has_ranks ? StoppedSiblings() : std::vector<pid_t>()});
   if (const std::optional<Collective> latest = recorder_.Latest()) {
     wait.collectives = latest->number;
     // On an accelerator the thread waits for the device, in any call.
     wait.in_collective = wait.in_collective || (latest->open && !waits_for_data);
     if (latest->open && wait.in_collective) wait.call = ValidUtf8(latest->name, 100);
-    stacks_.insert(0, "  collectives entered: " + std::to_string(latest->number) +
-                          (latest->open ? "; not ended: " : "; the last, which has ended: ") +
-                          ValidUtf8(latest->name, 100) + "\n");
+    stacks_.insert(0, Format("  collectives entered: {}{}{}\n", latest->number,
+                             latest->open ? "; not ended: " : "; the last, which has ended: ",
+                             ValidUtf8(latest->name, 100)));
   }
   last_look_ = std::chrono::steady_clock::now();  // The time that this took was no suspension.
 }
@@ -148,8 +149,9 @@ void Watchdog::TellBeginning(const Wait& wait) {
   const Identity& identity = account_->options().identity;
   // Of many ranks that only wait, the logs have the stacks.
   const bool shows_stacks = in_full && (!wait.in_collective || identity.rank == 0);
-  Say((identity.world_size > 1 ? "rank " + std::to_string(identity.rank) + " has " : "") +
-          "stalled for " + ShortTime(wait.waited) + " " + place,
+  Say(Format("{}stalled for {} {}",
+             identity.world_size > 1 ? Format("rank {} has ", identity.rank) : "",
+             ShortTime(wait.waited), place),
       shows_stacks ? stacks_ : "");
 }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/text/format.h"
 #include "base/text/wording.h"
 #include "views/page/html.h"
 
@@ -16,11 +17,11 @@ constexpr double kBottom = kHeight - 24;
 
 // Across, all is in percent, so that a chart fits any width with its text at one size.
 std::string Across(const char* name, double value) {
-  return std::string(" ") + name + "=\"" + Fixed(value, 2) + "%\"";
+  return Format("{}{}=\"{}%\"", " ", name, Fixed(value, 2));
 }
 
 std::string At(const char* name, double value) {
-  return std::string(" ") + name + "=\"" + Fixed(value, 1) + "\"";
+  return Format("{}{}=\"{}\"", " ", name, Fixed(value, 1));
 }
 
 std::string Tip(const std::string& tooltip) {
@@ -29,19 +30,18 @@ std::string Tip(const std::string& tooltip) {
 
 std::string Box(double left, double top, double right, double bottom, const std::string& style,
                 const std::string& tooltip = "") {
-  return "<rect class=\"" + style + "\"" + Across("x", left) + At("y", top) +
-         Across("width", std::max(right - left, 0.0)) + At("height", std::max(bottom - top, 0.0)) +
-         Tip(tooltip);
+  return Format("<rect class=\"{}\"{}{}{}{}{}", style, Across("x", left), At("y", top),
+                Across("width", std::max(right - left, 0.0)),
+                At("height", std::max(bottom - top, 0.0)), Tip(tooltip));
 }
 
 std::string Label(double x, double y, const char* style, const std::string& text) {
-  return "<text" + Across("x", x) + At("y", y) + " class=\"" + style + "\">" + Html(text) +
-         "</text>";
+  return Format("<text{}{} class=\"{}\">{}</text>", Across("x", x), At("y", y), style, Html(text));
 }
 
 std::string Open(const std::string& title) {
-  return "<svg class=\"chart\" role=\"img\" aria-label=\"" + Html(title) + "\"" +
-         At("height", kHeight) + ">";
+  return Format("<svg class=\"chart\" role=\"img\" aria-label=\"{}\"{}>", Html(title),
+                At("height", kHeight));
 }
 
 // 1, 2 or 5 times a power of ten, and at least `least`.
@@ -132,8 +132,8 @@ class Plot {
     for (const ChartMark& mark : chart_.marks) {
       if (mark.at < chart_.from) continue;
       const double top = mark.style == "restart" || mark.style == "stall" ? kTop : kBottom - 12;
-      out += "<rect class=\"" + mark.style + "\"" + Across("x", X(mark.at)) + At("y", top) +
-             At("width", 2.5) + At("height", kBottom - top) + Tip(mark.tooltip);
+      out += Format("<rect class=\"{}\"{}{}{}{}{}", mark.style, Across("x", X(mark.at)),
+                    At("y", top), At("width", 2.5), At("height", kBottom - top), Tip(mark.tooltip));
     }
     return out + "</svg>";
   }
@@ -174,7 +174,7 @@ class Plot {
       go(true, span.end, span.value);
       before = &span;
     }
-    return "<path class=\"line " + series.style + "\" d=\"" + path + "\"/>";
+    return Format("<path class=\"line {}\" d=\"{}\"/>", series.style, path);
   }
 
   std::string Stacks() const {
@@ -205,7 +205,7 @@ class Plot {
         if (at == series.spans.end() || at->start > middle) continue;
         const double value = at->value;
         if (shares && value == 0) continue;
-        text += ", " + series.name + " " + (shares ? Percent(value) : Rounded(value));
+        text += Format(", {} {}", series.name, shares ? Percent(value) : Rounded(value));
       }
       out += Box(X(span.start), kTop, X(span.end), kBottom, "hover", text);
     }

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <set>
 
+#include "base/text/format.h"
 #include "base/text/wording.h"
 #include "views/page/html.h"
 #include "views/report.h"
@@ -15,23 +16,24 @@ constexpr std::size_t kMaxScalarCharts = 6;
 constexpr std::size_t kPartColours = 7;
 
 // The parts of wall time: the categories, net ones first; then the net time of phases other than
-// the main one, such as an evaluation; then that outside every phase.
+// the main one, such as an evaluation; then that outside every phase; and a stall that never ended.
 constexpr std::array kParts = {Category::kStep,    Category::kDataWait,   Category::kOther,
                                Category::kCompile, Category::kCheckpoint, Category::kPrepare};
 constexpr std::size_t kOtherPhases = kParts.size();
 constexpr std::size_t kOutsidePhases = kParts.size() + 1;
+constexpr std::size_t kStalled = kParts.size() + 2;
 
 std::string PartStyle(std::size_t part) {
   if (part < kParts.size()) return std::string(Name(kParts[part]));
-  return part == kOtherPhases ? "phases" : "none";
+  return part == kOtherPhases ? "phases" : part == kStalled ? "stalled" : "none";
 }
 std::string PartName(std::size_t part) {
   if (part < kParts.size()) return PartStyle(part);
-  return part == kOtherPhases ? "other phases" : "outside phases";
+  return part == kOtherPhases ? "other phases" : part == kStalled ? "stalled" : "outside phases";
 }
 
 std::vector<double> PartsOf(const Snapshot& snapshot, const PrefixTotals* main) {
-  std::vector<double> parts(kOutsidePhases + 1);
+  std::vector<double> parts(kStalled + 1);
   for (const PrefixTotals& prefix : snapshot.prefixes) {
     for (std::size_t i = 0; i < kParts.size(); ++i) {
       std::size_t part = i;
@@ -40,6 +42,12 @@ std::vector<double> PartsOf(const Snapshot& snapshot, const PrefixTotals* main) 
       parts[part] += Seconds(prefix.time[kParts[i]]);
     }
   }
+  if (!snapshot.finished || !snapshot.stalled || !snapshot.wait) return parts;
+  // A loop that is inferred cannot book a step that never ended.
+  const Duration waited = snapshot.wait->prefix == kNoPrefix ? Duration{} : snapshot.wait->waited;
+  const double unbooked = std::max(Seconds(snapshot.last_step_age), Seconds(waited));
+  if (waited > Duration::zero() && parts[kOutsidePhases] >= Seconds(waited))
+    parts[kOutsidePhases] -= parts[kStalled] = std::min(unbooked, parts[kOutsidePhases]);
   return parts;
 }
 
@@ -50,7 +58,7 @@ std::vector<Row> ResourceRows(const Snapshot& total) {
   for (const auto& [state, time] : total.cpu) rows.push_back({"CPU: " + state, ShortTime(time)});
   if (total.threads && total.cores)
     rows.push_back(
-        {"threads", Rounded(*total.threads) + " on " + Rounded(*total.cores) + " cores"});
+        {"threads", Format("{} on {} cores", Rounded(*total.threads), Rounded(*total.cores))});
   for (const auto& [source, bytes] : total.read_bytes)
     rows.push_back({"read: " + source, Bytes(bytes)});
   for (const auto& [device, share] : total.device_utilization) {
@@ -74,9 +82,9 @@ Charts::Charts(const Job& job, std::optional<double> range)
 TimeChart Charts::NewChart(std::string title, TimeChart::Kind kind) const {
   TimeChart chart{std::move(title), kind, from_, Seconds(job_.total.wall)};
   for (std::size_t i = 1; i < job_.attempts.size(); ++i) {
-    chart.marks.push_back({Seconds(job_.attempts[i].offset), "restart",
-                           "attempt " + std::to_string(i + 1) + ", after " +
-                               ShortTime(job_.attempts[i].downtime) + " of downtime"});
+    chart.marks.push_back(
+        {Seconds(job_.attempts[i].offset), "restart",
+         Format("attempt {}, after {} of downtime", i + 1, ShortTime(job_.attempts[i].downtime))});
   }
   return chart;
 }
@@ -111,7 +119,7 @@ std::vector<Span> Charts::Rates(const Measure& measure, Basis basis) const {
 std::string Charts::Rate() const {
   if (main_ == nullptr) return "";
   const Measure measure = HeadlineMeasure(*main_);
-  TimeChart chart = NewChart("Rate of " + main_->name + ", in " + measure.name() + "/s",
+  TimeChart chart = NewChart(Format("Rate of {}, in {}/s", main_->name, measure.name()),
                              TimeChart::Kind::kLevels);
   chart.series = {{"gross", "gross", Rates(measure, Basis::kGross)},
                   {"net", "net", Rates(measure, Basis::kNet)}};
@@ -130,24 +138,30 @@ std::string Charts::Rate() const {
   return Section(chart.title, Legend(keys) + Draw(chart));
 }
 
-std::string Charts::Shares(TimeChart chart, const Amounts& of) const {
+std::string Charts::Shares(TimeChart chart, bool has_outside, const Amounts& of) const {
   std::vector<double> totals =
       from_ == 0 ? of(job_.total) : std::vector<double>(chart.series.size());
-  std::optional<double> since;  // Time that is booked late is drawn over the wait for it.
   ForEachReading([&](double start, double end, const Snapshot* before, const Snapshot& reading) {
+    const Snapshot zero;
+    const Snapshot& earlier = before != nullptr ? *before : zero;
     std::vector<double> more = of(reading);
-    const std::vector<double> earlier =
-        before != nullptr ? of(*before) : std::vector<double>(more.size());
-    for (std::size_t i = 0; i < more.size(); ++i) more[i] = std::max(more[i] - earlier[i], 0.0);
-    const double sum = std::reduce(more.begin(), more.end());
-    if (!since || before == nullptr) since = start;
-    if (sum == 0 && reading.pending < std::chrono::duration<double>(end - start)) since.reset();
-    if (sum == 0) return;
+    const std::vector<double> known = of(earlier);
     for (std::size_t i = 0; i < more.size(); ++i) {
-      chart.series[i].spans.push_back({since.value_or(start), end, more[i] / sum});
+      more[i] = std::max(more[i] - known[i], 0.0);
       if (from_ > 0) totals[i] += more[i];
     }
-    since.reset();
+    // Time that is booked late is drawn where it was spent. What lay outside phases came first
+    // then, as a start-up does.
+    const double booked = end - Seconds(reading.pending);
+    start -= Seconds(earlier.pending);
+    if (has_outside && earlier.pending > reading.wall - earlier.wall) {
+      chart.series[kOutsidePhases].spans.push_back({start, start + more[kOutsidePhases], 1});
+      start += std::exchange(more[kOutsidePhases], 0);
+    }
+    const double sum = std::reduce(more.begin(), more.end());
+    if (!has_outside && earlier.pending > reading.wall - earlier.wall) start = booked - sum;
+    for (std::size_t i = 0; i < more.size() && sum > 0 && start < booked; ++i)
+      chart.series[i].spans.push_back({start, booked, more[i] / sum});
   });
   const double whole = std::reduce(totals.begin(), totals.end());
   if (whole == 0) return "";
@@ -156,20 +170,20 @@ std::string Charts::Shares(TimeChart chart, const Amounts& of) const {
   for (std::size_t i = 0; i < totals.size(); ++i) {
     const ChartSeries& series = chart.series[i];
     if (totals[i] == 0) continue;
-    split += "<div class=\"" + series.style +
-             "\" style=\"width:" + Fixed(100 * totals[i] / whole, 3) + "%\"></div>";
-    keys += Key(series.style,
-                series.name + " " + ShortTime(totals[i]) + " (" + Percent(totals[i] / whole) + ")");
+    split += Format("<div class=\"{}\" style=\"width:{}%\"></div>", series.style,
+                    Fixed(100 * totals[i] / whole, 3));
+    keys += Key(series.style, Format("{} {} ({})", series.name, ShortTime(totals[i]),
+                                     Percent(totals[i] / whole)));
   }
   return Section(chart.title,
-                 Legend(keys) + "<div class=\"split\">" + split + "</div>" + Draw(chart));
+                 Format("{}<div class=\"split\">{}</div>{}", Legend(keys), split, Draw(chart)));
 }
 
 std::string Charts::Time() const {
   TimeChart chart = NewChart("Where the time went", TimeChart::Kind::kShares);
-  for (std::size_t i = 0; i <= kOutsidePhases; ++i)
-    chart.series.push_back({PartName(i), PartStyle(i)});
-  return Shares(std::move(chart), [&](const Snapshot& reading) { return PartsOf(reading, main_); });
+  for (std::size_t i = 0; i <= kStalled; ++i) chart.series.push_back({PartName(i), PartStyle(i)});
+  return Shares(std::move(chart), /*has_outside=*/true,
+                [&](const Snapshot& reading) { return PartsOf(reading, main_); });
 }
 
 std::string Charts::StepParts() const {
@@ -183,7 +197,7 @@ std::string Charts::StepParts() const {
   for (const std::string& name : names)
     chart.series.push_back({name, "c" + std::to_string(chart.series.size())});
   chart.series.push_back({cut ? "all else" : "rest", "rest"});
-  return Shares(std::move(chart), [&](const Snapshot& reading) {
+  return Shares(std::move(chart), /*has_outside=*/false, [&](const Snapshot& reading) {
     std::vector<double> seconds(names.size() + 1);
     const PrefixTotals* own = reading.Find(main_->name);
     if (own == nullptr) return seconds;
@@ -222,7 +236,7 @@ std::string Charts::StepTimes() const {
   std::string quantiles;
   for (const int percent : {50, 90, 99}) {
     if (const auto time = main.StepTime(percent / 100.0))
-      quantiles += "<span>p" + std::to_string(percent) + " " + RoughTime(*time) + "</span>";
+      quantiles += Format("<span>p{} {}</span>", percent, RoughTime(*time));
   }
   return Section(title, Legend(quantiles) + DrawBars(title, bars) + Table(SlowestRows(job_)));
 }

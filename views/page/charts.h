@@ -33,7 +33,7 @@ class Charts {
   template <typename Visit>
   void ForEachReading(const Visit& visit) const;
   // `chart` has a series for each of the seconds that `of` gives.
-  std::string Shares(TimeChart chart, const Amounts& of) const;
+  std::string Shares(TimeChart chart, bool has_outside, const Amounts& of) const;
 
   const Job& job_;
   const PrefixTotals* main_;

@@ -12,7 +12,9 @@ namespace steptare::internal {
 
 // For an element's text or a quoted attribute. Control characters are spelt out.
 std::string Html(std::string_view text);
-std::string Preformatted(std::string_view text);
+// The same, with what stands between backticks as code.
+std::string WithCode(std::string_view text);
+std::string Preformatted(std::string_view text, const char* style = "");
 
 // An address on the same route, so that it holds behind any path prefix. It is escaped for HTML.
 using Query = std::vector<std::pair<std::string, std::string>>;
@@ -23,7 +25,7 @@ std::string Section(const std::string& title, const std::string& html, bool fold
 std::string Table(const std::vector<Row>& rows, const char* style = "");
 std::string Key(const std::string& style, const std::string& text);
 std::string Legend(const std::string& keys);
-std::string Badge(const std::string& state);
+std::string Badge(const std::string& state, bool is_live);
 
 // With a nonce it has the script that refreshes it. Without, it has none and makes no request.
 std::string Document(const std::string& title, const std::string& html, const std::string& nonce);

@@ -13,7 +13,7 @@ namespace steptare::internal {
 struct PageOptions {
   std::string nonce;            // Of the script that refreshes it.
   std::optional<double> range;  // The latest so many seconds.
-  std::string id;               // Of the run in the service's list.
+  bool is_listed = false;       // It is one of the service's runs.
 };
 
 std::string RunPage(const Job& figures, const PageOptions& options = {});
@@ -25,17 +25,10 @@ struct ListOptions {
   std::size_t page = 0;
 };
 
-// Without a column: the stalled first, then the running, and then the latest.
-void SortRuns(std::vector<const Overview*>& runs, std::string_view by);
-
 std::string ListPage(std::vector<const Overview*> runs, const ListOptions& options);
 
 // Two runs laid over each other.
-struct Listed {
-  std::string id;
-  Job figures;
-};
-std::string OverlayPage(const Listed& first, const Listed& second, const std::string& nonce);
+std::string OverlayPage(const Job& first, const Job& second, const std::string& nonce);
 
 std::string MessagePage(const std::string& title, const std::string& text,
                         const std::string& nonce);

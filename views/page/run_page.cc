@@ -1,8 +1,10 @@
 // One run's page, live or as a report.
 #include <algorithm>
 
+#include "base/text/format.h"
 #include "job/endings.h"
 #include "job/findings/remarks.h"
+#include "job/whole_job.h"
 #include "steptare/world_table.h"
 #include "views/page/charts.h"
 #include "views/page/html.h"
@@ -18,40 +20,52 @@ std::string Header(const Job& job, const Overview& run, const PageOptions& optio
   const Snapshot& total = job.total;
   std::string facts = "Started " + Date(run.start);
   if (const auto& world = job.attempts.back().world) {
-    facts += " · " + Count(world->Reporting()) + " of " + Count(std::ssize(world->ranks), "rank") +
-             " reporting";
+    facts += Format(" · {} of {} reporting", Count(world->Reporting()),
+                    Count(std::ssize(world->ranks), "rank"));
   } else if (total.identity.world_size > 1) {
-    facts += " · rank " + std::to_string(total.identity.rank) + " alone";
+    facts += Format(" · rank {} of {} alone", total.identity.rank, total.identity.world_size);
   }
   if (job.attempts.size() > 1) facts += " · " + Count(std::ssize(job.attempts), "attempt");
-  const bool is_well = run.state == "running" || run.state == "finished";
-  return std::string("<header>") +
-         (options.id.empty() ? "" : R"(<p><a href="?">← All runs</a></p>)") + "<h1>" +
-         Html(options.id.empty() ? run.name : options.id) + "</h1>" + Badge(run.state) +
-         "<p class=\"facts\">" + Html(facts) + "</p><p class=\"" + (is_well ? "" : "alarm") +
-         "\">" + Html(run.detail) + "</p></header>";
+  if (run.id != run.name) facts += " · " + run.id;
+  const bool is_well = (run.state == "running" || run.state == "finished") && !run.diverged;
+  const auto address = total.setup.find(kJobsPage);
+  const std::string elsewhere =
+      address == total.setup.end() || options.nonce.empty() || options.is_listed
+          ? ""
+          : Format(
+                "<p class=\"alarm\">This is one rank's own account. The whole job is at "
+                "<a href=\"http://{0}/\">{0}</a>.</p>",
+                Html(address->second));
+  return Format(
+      R"(<header>{}<h1>{}</h1>{}<p class="facts">{}</p>{}<p id="detail" class="{} {}">{}</p></header>)",
+      options.is_listed ? R"(<p><a href="?">← All runs</a></p>)" : "", Html(run.name),
+      Badge(run.state, run.IsLive()), Html(facts), elsewhere, is_well ? "" : "alarm",
+      run.IsLive() ? "now" : "", Html(run.detail));
 }
 
 std::string Cards(const Snapshot& total, const Overview& run) {
   std::string out;
   const auto card = [&](const char* id, const std::string& name, const std::string& value,
                         const std::string& note, const std::string& html = "") {
-    out += std::string(R"(<div class="card" id=")") + id + "\"><small>" + Html(name) +
-           "</small><b>" + Html(value) + "</b>" + html + "<small>" + Html(note) + "</small></div>";
+    out +=
+        Format(R"(<div class="card" id="{}"><small>{}</small><b>{}</b>{}<small>{}</small></div>)",
+               id, Html(name), Html(value), html, Html(note));
   };
   const std::string unit = run.unit + "/s";
   const std::string mark = run.in_doubt ? "?" : "";
   if (run.IsLive() && run.rate) {
-    card("now", "Net rate now", mark + Rounded(*run.rate),
-         unit + "; " + Rounded(run.gross_rate.value_or(0)) + " gross");
+    card("now", "Net rate now", run.is_now ? mark + Rounded(*run.rate) : "unknown",
+         run.is_now ? Format("{}; {} gross", unit, Rounded(run.gross_rate.value_or(0)))
+                    : "no training step is known of late");
   }
   if (run.IsLive()) {
-    const std::string bar = "<progress aria-label=\"progress\" value=\"" +
-                            std::to_string(run.global_step) + "\" max=\"" +
-                            std::to_string(run.total_steps.value_or(1)) + "\"></progress>";
+    const std::string bar =
+        Format("<progress aria-label=\"progress\" value=\"{}\" max=\"{}\"></progress>",
+               run.global_step, run.total_steps.value_or(1));
     card("left", "Time left",
          run.seconds_left ? ShortTime(std::round(*run.seconds_left)) : "unknown",
-         "step " + run.ProgressText() + (run.total_steps ? "" : "; give its total steps"),
+         "step " + run.ProgressText() +
+             (run.total_steps ? "" : "; give --total-steps or total_steps"),
          run.total_steps ? bar : "");
   }
   if (const PrefixTotals* main = MainPrefix(total)) {
@@ -78,13 +92,13 @@ std::string Cards(const Snapshot& total, const Overview& run) {
 std::string FindingsSection(const Overview& run) {
   std::string out;
   for (const Finding& finding : run.findings) {
-    out += "<div class=\"finding\"><b>" +
-           (finding.seconds > 0 ? Fixed(finding.speedup, 2) + "×<small>as fast without it</small>"
-                                : "<small>no price</small>") +
-           "</b><div><p><b>" + Html(finding.code) + "</b>" +
-           (finding.seconds > 0 ? " cost " + ShortTime(finding.seconds) : "") + ". " +
-           Html(finding.text) + "</p><p class=\"facts\">" + Html(finding.advice) +
-           "</p></div></div>";
+    out += Format(
+        "<div class=\"finding\"><b>{}</b><div><p><b>{}</b>{}. {}</p><p "
+        "class=\"facts\">{}</p></div></div>",
+        finding.seconds > 0 ? Fixed(finding.speedup, 2) + "×<small>as fast without it</small>"
+                            : "<small>no price</small>",
+        Html(finding.code), finding.seconds > 0 ? " cost " + ShortTime(finding.seconds) : "",
+        WithCode(finding.text), WithCode(finding.advice));
   }
   return Section("Findings",
                  out.empty()
@@ -92,15 +106,15 @@ std::string FindingsSection(const Overview& run) {
                      : out);
 }
 
-std::string Ranges(const PageOptions& options) {
+std::string Ranges(const std::string& id, const PageOptions& options) {
   if (options.nonce.empty()) return "";
   std::string out = R"(<nav id="ranges" aria-label="Time range">)";
   for (const auto& [name, seconds] :
        {std::pair("1 min", 60), {"10 min", 600}, {"1 h", 3600}, {"1 day", 86400}, {"All", 0}}) {
-    out += "<a href=\"" +
-           Href({{"run", options.id}, {"range", seconds > 0 ? std::to_string(seconds) : ""}}) +
-           "#ranges\"" + (options.range.value_or(0) == seconds ? " aria-current=\"true\">" : ">") +
-           name + "</a>";
+    out += Format("<a href=\"{}#ranges\"{}{}</a>",
+                  Href({{"run", options.is_listed ? id : ""},
+                        {"range", seconds > 0 ? std::to_string(seconds) : ""}}),
+                  options.range.value_or(0) == seconds ? " aria-current=\"true\">" : ">", name);
   }
   return out + "</nav>";
 }
@@ -108,7 +122,9 @@ std::string Ranges(const PageOptions& options) {
 std::string RankStyle(const WorldView& world, int number) {
   const RankView& rank = world.ranks[number];
   const bool waits = rank.wait && rank.wait->in_collective && !rank.stopped;
-  if (world.first_failed == number || rank.stopped || (rank.stalled && !waits)) return "odd";
+  // Who ended first is not to blame for a stall that it only waited in.
+  if ((world.first_failed == number && !waits) || rank.stopped || (rank.stalled && !waits))
+    return "odd";
   if (rank.state == RankState::kMissing || rank.state == RankState::kDead)
     return world.first_failed ? "absent" : "odd";
   if (world.job.stalled && rank.wait) return waits ? "waits" : "odd";
@@ -132,14 +148,19 @@ std::string RanksSection(const WorldView* world) {
         (rank.state == RankState::kMissing ? "missing" : OutcomeText(rank.outcome, rank.cause, ""));
     if (!own.empty()) tip += ", " + own + " a step without its wait for collectives";
     if (rank.wait) tip += ", " + PlaceText(*rank.wait);
-    cells += "<span class=\"" + RankStyle(*world, number) + "\" title=\"" + Html(tip) + "\">" +
-             (many ? "" : name + "<small>" + (own.empty() ? "-" : own) + "</small>") + "</span>";
+    cells +=
+        Format("<span class=\"{}\" title=\"{}\">{}</span>", RankStyle(*world, number), Html(tip),
+               many ? "" : Format("{}<small>{}</small>", name, own.empty() ? "-" : own));
   }
-  return Section("Ranks",
-                 Legend(Key("usual", "as the others") + Key("odd", "slow, hung or failed") +
-                        Key("waits", "waits for it") + Key("absent", "gone")) +
-                     "<div class=\"ranks" + (many ? " many" : "") + "\">" + cells + "</div>" +
-                     Preformatted(RanksTable(*world)));
+  return Section(
+      "Ranks", Format("{}<div class=\"ranks{}\">{}</div>{}{}",
+                      Legend(Key("usual", "as the others") + Key("odd", "slow, hung or failed") +
+                             Key("waits", "waits for it") + Key("absent", "gone")),
+                      many ? " many" : "", cells,
+                      many ? ""
+                           : "<p class=\"facts\">Each time is that of a step, without the wait for "
+                             "collectives.</p>",
+                      Preformatted(RanksTable(*world), "wrap")));
 }
 
 }  // namespace
@@ -152,13 +173,14 @@ std::string RunPage(const Job& figures, const PageOptions& options) {
   for (const auto& [title, text] : Stacks(job))
     out += Section("Stacks of " + title, Preformatted(text), /*folded=*/true);
   const auto pair = [](const char* id, const std::string& html) {
-    return std::string(R"(<div class="pair" id=")") + id + "\">" + html + "</div>";
+    return Format("{}{}\">{}</div>", R"(<div class="pair" id=")", id, html);
   };
-  out += Ranges(options) + charts.Rate() + pair("time", charts.Time() + charts.StepParts()) +
+  out += Ranges(run.id, options) + charts.Rate() +
+         pair("time", charts.Time() + charts.StepParts()) +
          pair("more", charts.StepTimes() + charts.Resources() + charts.Scalars()) +
          RanksSection(job.attempts.back().world.get());
   std::string remarks;
-  for (const std::string& remark : Remarks(figures)) remarks += "<li>" + Html(remark) + "</li>";
+  for (const std::string& remark : Remarks(figures)) remarks += "<li>" + WithCode(remark) + "</li>";
   out += Section("Notes", remarks.empty() ? "" : "<ul>" + remarks + "</ul>");
   out += Section("Costliest compiles", Table(CompileRows(job), "prose")) +
          Section("Attempts", Table(AttemptRows(job)));

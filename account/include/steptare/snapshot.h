@@ -205,6 +205,8 @@ struct WorldView;
 
 struct Snapshot {
   Identity identity;
+  // The id of the run that this is an attempt of, where the user or the log's writer has said it.
+  std::string run_id;
   // The booked time of all prefixes plus `pending` is `wall`, exactly.
   Duration wall{};
   Duration pending{};

@@ -37,6 +37,8 @@ class SnapshotSource {
 
   // Sets a gauge of the whole run, such as a watcher's reading. A run keeps at most 64.
   void SetGauge(std::string_view name, double value) const noexcept;
+  // As Run::Describe.
+  void Describe(std::string_view key, std::string_view value) const noexcept;
   // Gives the event its number and time. Snapshots carry the latest 64, and the run log keeps them.
   void Announce(const Event& event) const noexcept;
 

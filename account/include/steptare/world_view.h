@@ -58,6 +58,8 @@ struct RankView {
   std::optional<Wait> wait;
   // By a signal such as SIGSTOP, which only a reader on its host can tell.
   bool stopped = false;
+  // The text of its stall, while that lasts.
+  std::string stacks;
 
   bool operator==(const RankView&) const = default;
 };

@@ -6,12 +6,6 @@ steptare_library(
         "@steptare_simdjson",
         "@steptare_zlib",
     ],
-    visibility = [
-        "//cli:__subpackages__",
-        "//tests:__subpackages__",
-    ],
-    deps = [
-        "//job",
-        "//job/log",
-    ],
+    visibility = ["//tools/bazel:above_job"],
+    deps = ["//job"],
 )

@@ -29,6 +29,17 @@ bool BeginsAsLog(std::string_view start) {
   return start.substr(0, 4096).find(kLogFormat) != start.npos;
 }
 
+// Gives its part of the spool back to the file system, once no extent has it.
+struct SpoolPart {
+  std::shared_ptr<std::FILE> file;
+  off_t begin = 0;
+  off_t end = 0;
+
+  ~SpoolPart() {
+    fallocate(fileno(file.get()), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, begin, end - begin);
+  }
+};
+
 // Into one file for all, since there may be more logs than descriptors.
 Extent Unpack(const std::filesystem::path& path) {
   static std::mutex mutex;
@@ -42,13 +53,20 @@ Extent Unpack(const std::filesystem::path& path) {
     shared = extent.spool = std::shared_ptr<std::FILE>(file, std::fclose);
   }
   const int spool = fileno(extent.spool.get());
-  extent.begin = extent.size = lseek(spool, 0, SEEK_END);
+  constexpr off_t kBlock = 4096;  // Only whole blocks are given back.
+  const auto whole_blocks = [](off_t bytes) { return (bytes + kBlock - 1) / kBlock * kBlock; };
+  extent.begin = extent.size = lseek(spool, whole_blocks(lseek(spool, 0, SEEK_END)), SEEK_SET);
+  const auto part = std::make_shared<SpoolPart>();
+  part->file = extent.spool;
+  part->begin = part->end = extent.begin;
+  extent.spool = {part, part->file.get()};
   // zlib passes plain text through.
   const std::unique_ptr<gzFile_s, int (*)(gzFile)> packed(gzopen(path.c_str(), "rbe"), gzclose);
   if (packed == nullptr) FailOn(path);
   std::string chunk(kChunk, '\0');
   for (int got = 0; (got = gzread(packed.get(), chunk.data(),
                                   extent.size == extent.begin ? 4096 : kChunk)) > 0;) {
+    part->end = whole_blocks(extent.size + got);
     if (write(spool, chunk.data(), got) != got) FailOn(path, ENOSPC);
     const bool first = std::exchange(extent.size, extent.size + got) == extent.begin;
     if (first && !BeginsAsLog(chunk)) return extent;

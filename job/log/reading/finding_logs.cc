@@ -6,9 +6,11 @@
 #include <algorithm>
 #include <fstream>
 #include <map>
+#include <set>
 #include <span>
 #include <tuple>
 
+#include "base/text/format.h"
 #include "job/log/log_file.h"
 
 namespace steptare::internal {
@@ -116,20 +118,23 @@ std::vector<fs::path> LogFilesIn(const fs::path& folder, const Unreadable& unrea
 }
 
 std::vector<LogOutline> WholeLogs(std::vector<LogOutline> found, const Warn& warn) {
-  std::map<std::tuple<UnixTime, std::string, std::int64_t, std::string, int>,
+  std::map<std::tuple<UnixTime, std::string, std::int64_t, std::string, int, std::string>,
            std::vector<LogOutline>>
       by_writer;
+  std::set<std::string> starters;
   for (LogOutline& log : found) {
     const LogHeader& header = log.header;
     auto& parts = by_writer[{header.start, header.host, header.pid, header.identity.run,
-                             header.identity.rank}];
+                             header.identity.rank, header.starter}];
+    starters.insert(header.starter);
     parts.push_back(std::move(log));
   }
   std::vector<LogOutline> logs;
   logs.reserve(by_writer.size());
   for (auto& [writer, parts] : by_writer) logs.push_back(Joined(std::move(parts), warn));
   if (!std::ranges::all_of(logs, &LogOutline::superseded))
-    std::erase_if(logs, [](const LogOutline& log) { return log.superseded; });
+    std::erase_if(
+        logs, [&](auto& log) { return log.superseded && !starters.contains(OwnId(log.header)); });
   return logs;
 }
 
@@ -157,7 +162,7 @@ Writer WriterOf(const LogOutline& log) {
   if (log.header.host != host.data() || access("/proc/1/stat", R_OK) != 0)
     return locked ? Writer::kAlive : Writer::kUnknown;
   std::string status;
-  std::getline(std::ifstream("/proc/" + std::to_string(log.header.pid) + "/stat"), status);
+  std::getline(std::ifstream(Format("/proc/{}/stat", log.header.pid)), status);
   const std::size_t name_end = status.rfind(") ");
   const char state = name_end == status.npos ? 'X' : status[name_end + 2];
   if (locked)

@@ -17,7 +17,8 @@ std::vector<std::filesystem::path> LogFilesIn(const std::filesystem::path& folde
                                               const Unreadable& unreadable);
 
 // Makes one log of the parts that a writer left. A part that is named twice, or was copied, counts
-// once: the copy that reaches furthest. Logs that were superseded are left out, unless all are.
+// once: the copy that reaches furthest. Logs that were superseded are left out, unless all are or
+// they started workers.
 std::vector<LogOutline> WholeLogs(std::vector<LogOutline> found, const Warn& warn);
 
 // The logs that `paths` name. A folder's file with a bad header is skipped with a warning. Throws

@@ -4,10 +4,10 @@
 #include <cstring>
 #include <utility>
 
+#include "base/text/format.h"
+
 namespace steptare::internal {
 namespace {
-
-using std::string_view_literals::operator""sv;
 
 // With Ctrl-Z, the end of a file to some Windows programs.
 constexpr std::string_view kBlank = " \t\r\n\x1a";
@@ -16,15 +16,11 @@ constexpr std::string_view kBlank = " \t\r\n\x1a";
 
 LineReader::LineReader(Extent extent, std::size_t block)
     : extent_(std::move(extent)), block_(block) {
-  if (Fill()) ReadEncoding();
+  if (Fill()) ReadStart();
 }
 
-void LineReader::ReadEncoding() {
+void LineReader::ReadStart() {
   const std::string_view start(buffer_.data(), end_);
-  if (start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF") ||
-      start.starts_with("{\0\"\0"sv) || start.starts_with("\0{\0\""sv)) {
-    Fail("the file is UTF-16 or UTF-32, as PowerShell's > writes it: save it as UTF-8");
-  }
   if (start.starts_with("\x1F\x8B") || start.starts_with("PK\3\4") ||
       start.starts_with("\x28\xB5\x2F\xFD")) {
     Fail("the file is compressed, and not by gzip alone: unpack it first");
@@ -80,8 +76,8 @@ void LineReader::SkipTo(std::int64_t offset) {
 }
 
 std::string LineReader::Place() const {
-  return extent_.path.string() + ":" +
-         std::to_string(std::max<std::int64_t>(number_, extent_.lines_before + 1));
+  return Format("{}:{}", extent_.path.string(),
+                std::max<std::int64_t>(number_, extent_.lines_before + 1));
 }
 
 void LineReader::Fail(std::string_view cause) const {

@@ -42,7 +42,7 @@ class LineReader {
 
  private:
   bool Fill();
-  void ReadEncoding();
+  void ReadStart();
 
   Extent extent_;
   bool following_ = false;

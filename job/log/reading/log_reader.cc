@@ -9,7 +9,9 @@
 
 #include "account/snapshot/fields.h"
 #include "base/process/environment.h"
+#include "base/text/format.h"
 #include "base/text/text.h"
+#include "job/whole_job.h"
 #include "steptare/version.h"
 
 namespace steptare::internal {
@@ -21,6 +23,7 @@ static_assert(LineReader::kPadding >= simdjson::SIMDJSON_PADDING);
 constexpr std::int64_t kMaxCount = std::int64_t{1} << 53;
 constexpr std::int64_t kMaxRanks = 1 << 20;
 constexpr std::size_t kMaxPrefixes = 256;
+constexpr Duration kLongestUnlogged = std::chrono::seconds(10);
 constexpr Duration kLatestTime{4'000'000'000'000'000'000};
 
 // Why a line is no valid record. The caller adds the place.
@@ -84,7 +87,7 @@ class Value {
       if (whole) value = static_cast<std::int64_t>(real);
     }
     if (!whole || value < least || value > most) {
-      Refuse("a whole number from " + std::to_string(least) + " to " + std::to_string(most));
+      Refuse(Format("a whole number from {} to {}", least, most));
     }
     return value;
   }
@@ -112,8 +115,8 @@ class Value {
   }
 
   [[noreturn]] void Refuse(const std::string& expected) const {
-    throw BadRecord("\"" + ValidUtf8(key_, 160) + "\" is " +
-                    ValidUtf8(simdjson::minify(*element_), 80) + ", but must be " + expected);
+    throw BadRecord(Format("\"{}\" is {}, but must be {}", ValidUtf8(key_, 160),
+                           ValidUtf8(simdjson::minify(*element_), 80), expected));
   }
 
  private:
@@ -139,8 +142,8 @@ Value Parse(std::string_view line) {
   const simdjson::error_code error =
       parser.parse(line.data(), line.size(), /*realloc_if_needed=*/false).get(root);
   if (error == simdjson::DEPTH_ERROR) {
-    throw BadRecord("the line nests deeper than the limit of " + std::to_string(kMaxNesting) +
-                    " levels, which no record reaches");
+    throw BadRecord(Format(
+        "the line nests deeper than the limit of {} levels, which no record reaches", kMaxNesting));
   }
   if (error == simdjson::UTF8_ERROR) {
     throw BadSyntax("the line is not UTF-8: if an editor saved the file, save it as UTF-8");
@@ -161,9 +164,10 @@ Value Parse(std::string_view line) {
 LogHeader ParseHeader(const Value& record) {
   const std::int64_t version = record.Required("version").Integer(1);
   if (version > kLogVersion) {
-    throw BadRecord("the log has format version " + std::to_string(version) + ", and Steptare " +
-                    std::string(kVersion) + " reads only up to version " +
-                    std::to_string(kLogVersion) + ": upgrade Steptare");
+    throw BadRecord(
+        Format("the log has format version {}, and Steptare {} reads only up to version {}: "
+               "upgrade Steptare",
+               version, kVersion, kLogVersion));
   }
   const auto world_size = static_cast<int>(record.Required("world_size").Integer(1, kMaxRanks));
   const auto number = [&](std::string_view key, int most) {
@@ -182,6 +186,9 @@ LogHeader ParseHeader(const Value& record) {
           .job_id = std::string(record["job_id"].Text()),
           .master_port = std::string(record["master_port"].Text()),
           .restart_count = record["restart_count"].Integer(),
+          .scheduler_job = std::string(record["scheduler_job"].Text()),
+          .scheduler_restarts = record["scheduler_restarts"].Integer(),
+          .starter = std::string(record["starter"].Text()),
           .next_part = record["next_part_ns"].Time()};
 }
 
@@ -192,7 +199,7 @@ LogHeader ReadHeader(LineReader& lines) {
   try {
     const Value record = Parse(*line);
     if (!record["format"].Is(kLogFormat)) {
-      throw ForeignFile(lines.Place() + ": " + lead + "the first line is not a log's header");
+      throw ForeignFile(Format("{}: {}the first line is not a log's header", lines.Place(), lead));
     }
     lead = "";
     return ParseHeader(record);
@@ -287,7 +294,7 @@ void Parse(const Value& value, unsigned traits, Target& target) {
     target = {};
     std::size_t next = 0;
     value.ForEachItem([&](const Value& item) {
-      if (next == target.size()) value.Refuse("an array of " + std::to_string(next) + " counts");
+      if (next == target.size()) value.Refuse(Format("an array of {} counts", next));
       Parse(item, traits, target[next++]);
     });
   } else {
@@ -384,21 +391,12 @@ bool ReadLastSnapshot(LineReader& lines, LogOutline& log) {
     try {
       const Value record = Parse(*line);
       const Value type = record["type"];
-      if (type.Is("alive")) log.last_write = std::max(log.last_write, record["unix_ns"].Date());
+      if (type.Is("alive"))
+        log.heard = log.last_write = std::max(log.last_write, record["unix_ns"].Date());
+      if (type.Is("outcome")) Parse(record.Required("outcome"), 0, log.outcome);
       if (!type.Is("snapshot") && !type.Is("end")) continue;
       Snapshot snapshot;
-      log.last_write = std::max(log.header.start, ParseSnapshot(record, type.Is("end"), snapshot));
-      log.wall = snapshot.wall;
-      log.first_step = snapshot.first_step;
-      log.global_step = snapshot.global_step;
-      log.made_steps =
-          snapshot.global_step != snapshot.first_step || snapshot.last_step_age < snapshot.wall;
-      log.finished = snapshot.finished;
-      log.superseded = snapshot.finished &&
-                       snapshot.gauges.contains(std::string(kSupersededGauge)) &&
-                       std::ranges::all_of(snapshot.prefixes, [](const PrefixTotals& prefix) {
-                         return prefix.steps == 0 && prefix.work == WorkTotals{};
-                       });
+      log.Note(snapshot, ParseSnapshot(record, type.Is("end"), snapshot));
       found = true;
     } catch (const BadRecord&) {
       // Damage is ignored here: LogReader knows the line's number.
@@ -409,12 +407,46 @@ bool ReadLastSnapshot(LineReader& lines, LogOutline& log) {
 
 }  // namespace
 
+void LogOutline::Note(const Snapshot& last, UnixTime written) {
+  heard = last_write = std::max(header.start, written);
+  run_id = last.run_id;
+  wall = last.wall;
+  first_step = last.first_step;
+  global_step = last.global_step;
+  made_steps = global_step != first_step || last.last_step_age < last.wall;
+  finished = last.finished;
+  outcome = last.outcome;
+  superseded = finished && last.gauges.contains(std::string(kSupersededGauge)) && !HasWork(last);
+  const PrefixTotals* trains = last.Find(last.global_step_prefix);
+  const Duration took =
+      std::min(trains != nullptr ? trains->Net() : wall, last_write - header.start);
+  const double unseen = static_cast<double>(global_step - first_step) *
+                        Seconds(kLongestUnlogged + header.next_part) /
+                        std::max(Seconds(took), 1e-9);
+  if (finished || made_steps)
+    furthest_step = global_step + (finished ? 0 : std::llround(std::clamp(unseen, 0.0, 1e15)) + 1);
+}
+
+const Setup& SetupOf(const LogOutline& log) {
+  if (log.setup != nullptr) return *log.setup;
+  const auto setup = std::make_shared<Setup>();
+  try {
+    LogReader reader(log, [](const std::string&) {}, 1 << 14);
+    const Snapshot& now = reader.snapshot();
+    while (now.global_step == now.first_step && reader.Next() != LogReader::Record::kNone)
+      *setup = now.setup;
+  } catch (const BadLog&) {
+    // Ignored: damage shows when the log's figures are read.
+  }
+  return *(log.setup = setup);
+}
+
 LogOutline ReadOutline(const Extent& extent) {
   constexpr std::int64_t kBlock = 4096;
   LogOutline log{extent};
   LineReader lines(extent, kBlock);
   log.header = ReadHeader(lines);
-  log.last_write = log.header.start;
+  log.heard = log.last_write = log.header.start;
   try {
     log.first_snapshot = FirstSnapshot(lines);
     for (std::int64_t tail = kBlock;; tail *= 4) {
@@ -510,8 +542,9 @@ LogReader::Record LogReader::Next() {
 
 void LogReader::SkipUnknownRecord(std::string_view type) {
   if (std::exchange(met_unknown_record_, true)) return;
-  warn_(lines_.Place() + ": skipped a record of type \"" + ValidUtf8(type, 80) +
-        "\", and any others that this release does not know");
+  warn_(
+      Format("{}: skipped a record of type \"{}\", and any others that this release does not know",
+             lines_.Place(), ValidUtf8(type, 80)));
 }
 
 void LogReader::WarnOfMissingTare() const {
@@ -523,9 +556,10 @@ void LogReader::WarnOfMissingTare() const {
   }
   // The report tells of an overflow itself.
   if (missing <= Duration::zero() || snapshot_.errors[ErrorKind::kQueueOverflow] > 0) return;
-  warn_(lines_.Place() + ": " + Rounded(Seconds(missing)) +
-        " s of the tare in the totals has no record: lines were lost, or the log was set up after "
-        "the run began");
+  warn_(
+      Format("{}: {} s of the tare in the totals has no record: lines were lost, or the log "
+             "was set up after the run began",
+             lines_.Place(), Rounded(Seconds(missing))));
 }
 
 void LogReader::SkipTornLine(std::string_view line, const std::string& fault) {

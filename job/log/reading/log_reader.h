@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <functional>
+#include <limits>
 
 #include "job/log/reading/line_reader.h"
 #include "job/log/records.h"
@@ -19,6 +20,8 @@ class ForeignFile : public BadLog {
   using BadLog::BadLog;
 };
 
+using Setup = decltype(Snapshot::setup);
+
 // What the first and the last lines of a log tell.
 struct LogOutline : Extent {
   // Where a log went on in new files, the extent is its latest part, and these came before.
@@ -26,18 +29,32 @@ struct LogOutline : Extent {
   LogHeader header;
   // The wall time and the date of the part's first snapshot, by which parts are put in order.
   std::optional<std::pair<Duration, UnixTime>> first_snapshot;
-  // The rest is of the last snapshot.
+  // Of the last snapshot.
+  void Note(const Snapshot& last, UnixTime written);
+  std::string run_id;
   UnixTime last_write{};
   Duration wall{};
   std::int64_t first_step = 0;
   std::int64_t global_step = 0;
+  // How far it may have come: one that was killed went on for some seconds.
+  std::int64_t furthest_step = std::numeric_limits<std::int64_t>::max();
   bool made_steps = false;
   bool finished = false;
+  Outcome outcome = Outcome::kRunning;
   bool superseded = false;  // See kSupersededGauge.
-  // Whether its process seems to be writing still: see MarkRunning.
+  // As it was at the first step, once SetupOf has read it.
+  mutable std::shared_ptr<const Setup> setup;
+  // In its attempt, 0 for the ranks of the script itself, and from 1 for each group of workers.
+  int group = 0;
+  // The last sign of life, by our own clock once the log was seen to grow.
+  UnixTime heard{};
+  // See MarkRunning.
   bool running = false;
   bool stopped = false;  // By a signal.
+  bool silent = false;
 };
+
+const Setup& SetupOf(const LogOutline& log);
 
 // Takes no longer for a long log. Throws BadLog for a bad header; other damage shows on reading.
 LogOutline ReadOutline(const Extent& extent);

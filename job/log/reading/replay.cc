@@ -21,24 +21,33 @@ Player::Player(Attempt attempt, ReplayOptions options)
   tracks_.reserve(attempt_.logs.size());
   for (const LogOutline& log : attempt_.logs)
     tracks_.push_back({LogReader(log, options_.warn, block)});
-  const int world_size = attempt_.lead().header.identity.world_size;
-  if (world_size == 1 || attempt_.alone) return;
-  merger_.emplace();
-  // Ranks that have a log are awaited from the start, and the others not at all.
-  std::vector<bool> present(world_size);
-  for (const Track& track : tracks_) {
-    merger_->Add(track.reader.snapshot(), {});
-    present[track.reader.snapshot().identity.rank] = true;
+  for (std::size_t log = 0; log < tracks_.size(); ++log) {
+    if (attempt_.logs[log].group == std::ssize(groups_)) groups_.push_back({.first = log});
+    groups_.back().end = log + 1;
   }
-  for (int rank = 0; rank < world_size; ++rank) {
-    if (!present[rank]) merger_->GiveUpOn(rank);
+  for (Group& group : groups_) {
+    group.so_far.start = attempt_.logs[group.first].header.start;
+    const int world_size = attempt_.logs[group.first].header.identity.world_size;
+    if (world_size == 1 || attempt_.alone) continue;
+    WorldMerger& merger = group.merger.emplace();
+    // Ranks that have a log are awaited from the start, and the others not at all.
+    std::vector<bool> present(world_size);
+    for (std::size_t log = group.first; log < group.end; ++log) {
+      merger.Add(tracks_[log].reader.snapshot(), {});
+      present[tracks_[log].reader.snapshot().identity.rank] = true;
+    }
+    for (int rank = 0; rank < world_size; ++rank) {
+      if (!present[rank]) merger.GiveUpOn(rank);
+    }
   }
 }
 
 Snapshot Player::Play() {
   // `every` is in the run's own time, which a manual clock sets apart from the calendar's.
   const Duration wall = std::max(attempt_.lead().wall, Duration(1));
-  const double share = std::min(1.0, Seconds(options_.every) / Seconds(wall));
+  // Each reading sums all workers, so a pool of thousands of tasks gets fewer.
+  const double thinning = std::max(static_cast<double>(groups_.size()) / 100, 1.0);
+  const double share = std::min(1.0, thinning * Seconds(options_.every) / Seconds(wall));
   const UnixTime end = attempt_.LastWrite();
   const auto round = std::chrono::round<Duration>((end - attempt_.Start()) * share);
   for (UnixTime now = attempt_.Start();;) {
@@ -72,15 +81,15 @@ std::optional<Snapshot> Player::PlayOn(UnixTime now) {
       reader.Follow(log.size = size);
       tracks_[i].done = false;
       Advance(i, UnixTime::max());
-      log.last_write = reader.last_sign();
-      log.wall = reader.snapshot().wall;
-      log.finished = reader.snapshot().finished;
+      log.Note(reader.snapshot(), reader.last_sign());
+      log.heard = now;
+      log.silent = false;
       changed = true;
     }
   };
   read_on();
   const auto is_quiet = [&](const LogOutline& log) {
-    return log.running && (log.finished || log.stopped || now - log.last_write > kFresh);
+    return log.running && (log.finished || log.stopped || now - log.heard > kFresh);
   };
   if (std::ranges::any_of(attempt_.logs, is_quiet)) {
     Attempt marked = attempt_;
@@ -89,8 +98,10 @@ std::optional<Snapshot> Player::PlayOn(UnixTime now) {
     for (std::size_t i = 0; i < tracks_.size(); ++i) {
       LogOutline& log = attempt_.logs[i];
       const bool running = log.running && marked.logs[i].running;
-      changed = changed || running != log.running || marked.logs[i].stopped != log.stopped;
-      log.stopped = marked.logs[i].stopped;
+      const auto marks =
+          std::pair(marked.logs[i].stopped, marked.logs[i].silent && log.heard != now);
+      changed = changed || running != log.running || marks != std::pair(log.stopped, log.silent);
+      std::tie(log.stopped, log.silent) = marks;
       if (std::exchange(log.running, running) && !running) Advance(i, UnixTime::max());
     }
   }
@@ -129,8 +140,10 @@ void Player::Advance(std::size_t log, UnixTime now) {
   Track& track = tracks_[log];
   LogReader& reader = track.reader;
   const int rank = reader.snapshot().identity.rank;
-  const bool follows = log > 0 && attempt_.logs[log - 1].header.identity.rank == rank;
-  if (!std::exchange(track.started, true) && follows) merger_->Restart(rank);
+  std::optional<WorldMerger>& merger = GroupOf(log).merger;
+  const bool follows =
+      log > GroupOf(log).first && attempt_.logs[log - 1].header.identity.rank == rank;
+  if (!std::exchange(track.started, true) && follows) merger->Restart(rank);
   bool fresh = false;
   while (!track.done && (reader.written() <= now || reader.snapshot().finished)) {
     const LogReader::Record record = reader.Next();
@@ -144,19 +157,19 @@ void Player::Advance(std::size_t log, UnixTime now) {
     if (record != LogReader::Record::kTare) continue;
     if (options_.on_tare) options_.on_tare(log, reader.tare());
     // A sum has no step of its own to be matched with.
-    if (merger_ && reader.tare().pieces == 1) events_.push_back(reader.tare().event);
+    if (merger && reader.tare().pieces == 1) events_.push_back(reader.tare().event);
     if (events_.size() == kMaxHeldEvents) Merge(log);
   }
   if (fresh && options_.on_rank) options_.on_rank(log, reader.snapshot());
-  if (!merger_) return;
+  if (!merger) return;
   // An old snapshot given again would say that the rank has made no step since.
   if (fresh || !events_.empty()) Merge(log);
   if (track.done && !reader.snapshot().finished && !attempt_.logs[log].running)
-    merger_->GiveUpOn(rank);
+    merger->GiveUpOn(rank);
 }
 
 void Player::Merge(std::size_t log) {
-  merger_->Add(OfLog(log), events_);
+  GroupOf(log).merger->Add(OfLog(log), events_);
   events_.clear();
 }
 
@@ -167,18 +180,45 @@ Snapshot Player::JobSoFar(bool last) {
     if (attempt_.logs[log].stopped && !place && last && options_.locate_stopped)
       place = options_.locate_stopped(log);
   }
-  if (!merger_) return OfLog(0);
-  const bool over = last && std::ranges::none_of(attempt_.logs, &LogOutline::running);
-  auto world = std::make_shared<WorldView>(over ? merger_->FinalView() : merger_->View());
-  for (std::size_t log = 0; log < tracks_.size(); ++log) {
+  if (groups_.size() == 1) return GroupSoFar(groups_[0], last);
+  std::vector<const Process*> members;
+  for (Group& group : groups_) {
+    if (!group.is_final) group.so_far.job = GroupSoFar(group, last);
+    group.is_final =
+        !group.merger && tracks_[group.first].done && !attempt_.logs[group.first].running;
+    members.push_back(&group.so_far);
+  }
+  const std::optional<Process> workers = SumOf(std::span(members).subspan(1));
+  return workers ? JobOfWorld(WithWorkers(*members[0], *workers)) : members[0]->job;
+}
+
+Snapshot Player::GroupSoFar(Group& group, bool last) {
+  if (!group.merger) return OwnShare(OfLog(group.first));
+  const auto logs = std::span(attempt_.logs).subspan(group.first, group.end - group.first);
+  const bool over = last && std::ranges::none_of(logs, &LogOutline::running);
+  auto world = std::make_shared<WorldView>(over ? group.merger->FinalView() : group.merger->View());
+  for (std::size_t log = group.first; log < group.end; ++log) {
     RankView& rank = world->ranks[attempt_.logs[log].header.identity.rank];
+    rank.stacks.clear();  // Each log's events give them.
     rank.stopped = attempt_.logs[log].stopped;
     // What it last wrote may be long past.
     if (rank.stopped) rank.wait = tracks_[log].stopped_at;
   }
-  Snapshot job = world->job;
-  job.world = std::move(world);
-  return job;
+  return JobOfWorld(std::move(world));
+}
+
+News Player::NewsAt(UnixTime now) const {
+  News news{.heard = now};
+  for (std::size_t i = 0; i < tracks_.size(); ++i) {
+    const LogOutline& log = attempt_.logs[i];
+    if (!log.running) continue;
+    news.heard = std::min(news.heard, log.heard);
+    news.silent = news.silent || log.silent;
+    if (log.stopped && !news.stopped)
+      news.stopped = {log.header.identity.rank, tracks_[i].stopped_at.value_or(Wait()).where};
+  }
+  news.age = now - news.heard;
+  return news;
 }
 
 }  // namespace steptare::internal

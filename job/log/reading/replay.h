@@ -5,8 +5,10 @@
 #include <functional>
 #include <vector>
 
+#include "job/job.h"
 #include "job/log/reading/runs.h"
 #include "job/ranks/world_merger.h"
+#include "job/whole_job.h"
 
 namespace steptare::internal {
 
@@ -45,6 +47,7 @@ class Player {
   const Attempt& attempt() const { return attempt_; }
   // The latest reading of one log, with the outcome `killed` if its writer is gone.
   Snapshot OfLog(std::size_t log) const;
+  News NewsAt(UnixTime now) const;
 
  private:
   struct Track {
@@ -55,6 +58,17 @@ class Player {
     std::optional<Wait> stopped_at;
   };
 
+  // The logs from `first` up to `end` are one process, or the ranks of one process group.
+  struct Group {
+    std::size_t first = 0;
+    std::size_t end = 0;
+    std::optional<WorldMerger> merger;
+    Process so_far;
+    bool is_final = false;
+  };
+
+  Group& GroupOf(std::size_t log) { return groups_[attempt_.logs[log].group]; }
+  Snapshot GroupSoFar(Group& group, bool last);
   void Advance(std::size_t log, UnixTime now);
   void Merge(std::size_t log);
   Snapshot JobSoFar(bool last);
@@ -62,7 +76,7 @@ class Player {
   Attempt attempt_;
   ReplayOptions options_;
   std::vector<Track> tracks_;
-  std::optional<WorldMerger> merger_;
+  std::vector<Group> groups_;
   std::vector<TareEvent> events_;
 };
 

@@ -1,213 +1,157 @@
 #include "job/log/reading/runs.h"
 
 #include <algorithm>
-#include <deque>
 #include <map>
-#include <set>
-#include <span>
-#include <tuple>
-#include <utility>
+
+#include "base/process/proc.h"
 
 namespace steptare::internal {
 namespace {
 
-// A rank that starts this long after all others have fallen silent is not of their attempt.
-constexpr Duration kLatestRank = std::chrono::minutes(2);
-// Of a rank that is alive: five of the writer's intervals.
-constexpr Duration kLongestSilence = std::chrono::seconds(15);
+using Candidates = std::vector<LoggedRun*>;
 
-int RankOf(const LogOutline& log) { return log.header.identity.rank; }
-
-// Hosts' clocks differ a little.
-bool Outlasts(const LogOutline& earlier, const LogOutline& later) {
-  const bool same_host = earlier.header.host == later.header.host;
-  return earlier.last_write > later.header.start + std::chrono::seconds(same_host ? 0 : 2);
+// Where the script only starts workers, it is one of theirs.
+const LogOutline& TrainerOf(const Attempt& attempt) {
+  return *std::ranges::max_element(attempt.logs, {}, [](const LogOutline& log) {
+    return std::pair(log.global_step > log.first_step, log.first_step > 0);
+  });
 }
 
-// The ranks of an attempt that has not been closed yet, in order of their starts.
-class Gathering {
- public:
-  // Returns the attempt before, if `log` begins a new one.
-  std::optional<Attempt> Add(LogOutline log) {
-    std::optional<Attempt> closed;
-    if (!logs_.empty() && !Admits(log)) {
-      closed = Attempt{std::move(logs_)};
-      std::vector<LogOutline> early = TakeEarlyRanksOfNext(closed->logs, log);
-      *this = {};
-      for (LogOutline& other : early) Keep(std::move(other));
-    }
-    Keep(std::move(log));
-    return closed;
-  }
-
-  Attempt Close() { return {std::move(logs_)}; }
-
-  // Whether it has that rank already, at work when `log` began.
-  bool Overlaps(const LogOutline& log) const {
-    return ranks_.contains(RankOf(log)) && std::ranges::any_of(logs_, [&](const LogOutline& own) {
-             return RankOf(own) == RankOf(log) && Outlasts(own, log);
-           });
-  }
-
-  // The lower, the likelier it is that `log` belongs here.
-  auto Distance(const LogOutline& log) const {
-    const LogOutline& own = logs_.front();
-    return std::tuple(
-        !Admits(log),
-        own.header.host == log.header.host && own.header.parent_pid != log.header.parent_pid,
-        own.finished && log.finished && own.global_step != log.global_step);
-  }
-
- private:
-  bool Admits(const LogOutline& log) const {
-    if (ranks_.contains(RankOf(log)) || log.header.start > last_write_ + kLatestRank) return false;
-    // Each of torchrun's hosts counts its restarts for itself.
-    const auto count = restarts_.find(log.header.host);
-    if (count != restarts_.end() && count->second != log.header.restart_count) return false;
-    return log.header.start <= last_write_ || !log.made_steps || !first_step_ ||
-           *first_step_ == log.first_step;
-  }
-
-  // Where an attempt lacked a rank, that rank of the next one may have filled its place. It began
-  // after the others had fallen silent, and is still running when `next` begins.
-  static std::vector<LogOutline> TakeEarlyRanksOfNext(std::vector<LogOutline>& logs,
-                                                      const LogOutline& next) {
-    auto first = logs.end();
-    while (first - 1 != logs.begin() && first[-1].last_write >= next.header.start &&
-           RankOf(first[-1]) != RankOf(next)) {
-      --first;
-    }
-    UnixTime silent{};
-    for (auto log = logs.begin(); log != first; ++log) {
-      // A rank that was killed lived for a few seconds past its last snapshot.
-      silent = std::max(silent, log->last_write + std::chrono::seconds(log->finished ? 0 : 5));
-    }
-    first = std::find_if(first, logs.end(), [&](auto& log) { return log.header.start > silent; });
-    std::vector<LogOutline> early(first, logs.end());
-    logs.erase(first, logs.end());
-    return early;
-  }
-
-  void Keep(LogOutline log) {
-    ranks_.insert(RankOf(log));
-    restarts_[log.header.host] = log.header.restart_count;
-    last_write_ = std::max(last_write_, log.last_write);
-    if (log.made_steps && !first_step_) first_step_ = log.first_step;
-    logs_.push_back(std::move(log));
-  }
-
-  std::vector<LogOutline> logs_;
-  std::set<int> ranks_;
-  std::map<std::string, std::int64_t> restarts_;  // By host.
-  UnixTime last_write_{};
-  std::optional<std::int64_t> first_step_;
-};
-
-// Whether `later` is just some ranks that died and came back, while the others ran on.
-bool RestartsRanksOf(const Attempt& earlier, const Attempt& later) {
-  std::map<int, UnixTime> starts;
-  for (const LogOutline& log : later.logs) starts[RankOf(log)] = log.header.start;
-  const UnixTime restart = later.Start();
-  std::size_t replaced = 0;
-  bool others_ran_on = false;
-  for (const LogOutline& log : earlier.logs) {
-    const auto start = starts.find(RankOf(log));
-    if (start == starts.end()) {
-      others_ran_on = others_ran_on || log.last_write > restart;
-    } else if (log.finished || log.last_write > start->second) {
-      return false;
-    } else {
-      ++replaced;
-    }
-  }
-  return others_ran_on && replaced >= starts.size();
+bool HasFinished(const Attempt& attempt) {
+  return std::ranges::all_of(attempt.logs, [](const LogOutline& log) {
+    return log.outcome == Outcome::kFinished || (log.group > 0 && log.outcome != Outcome::kFailed);
+  });
 }
 
-std::vector<Attempt> SortIntoAttempts(std::vector<LogOutline> logs) {
-  std::ranges::stable_sort(logs, {}, [](const LogOutline& log) { return log.header.start; });
-  // Only ranks of one launch can share an attempt.
-  std::map<std::tuple<std::string, int, std::string, std::string>, std::vector<LogOutline>>
-      launches;
-  for (LogOutline& log : logs) {
-    const LogHeader& header = log.header;
-    auto& launch = launches[{header.identity.run, header.identity.world_size, header.job_id,
-                             header.master_port}];
-    launch.push_back(std::move(log));
-  }
-  std::vector<Attempt> attempts;
-  for (auto& [key, launch] : launches) {
-    const std::size_t before = attempts.size();
-    const auto keep = [&](Attempt attempt) {
-      if (attempts.size() > before && RestartsRanksOf(attempts.back(), attempt)) {
-        std::ranges::move(attempt.logs, std::back_inserter(attempts.back().logs));
-      } else {
-        attempts.push_back(std::move(attempt));
-      }
-    };
-    // One for each of the jobs that ran side by side.
-    std::deque<Gathering> lanes;
-    for (LogOutline& log : launch) {
-      Gathering* best = nullptr;
-      for (Gathering& lane : lanes) {
-        if (!lane.Overlaps(log) && (best == nullptr || lane.Distance(log) < best->Distance(log)))
-          best = &lane;
-      }
-      if (best == nullptr) best = &lanes.emplace_back();
-      if (std::optional<Attempt> closed = best->Add(std::move(log))) keep(std::move(*closed));
+// How many arguments `later` adds. Empty if the set-up differs otherwise.
+std::optional<std::size_t> AddedArguments(const Attempt& earlier, const Attempt& later) {
+  const Setup& after = SetupOf(later.lead());
+  std::size_t added = 0;
+  for (const auto& [key, value] : SetupOf(earlier.lead())) {
+    // A resume may be given another machine, and imports more.
+    constexpr std::array kMayDiffer = {"cpu", "device", "threads", "code", "steptare"};
+    if (!after.contains(key) || std::ranges::count(kMayDiffer, key) > 0) continue;
+    if (key != "arguments" && after.at(key) != value) return std::nullopt;
+    if (key != "arguments") continue;
+    const std::vector<std::string_view> words = Words(after.at(key));
+    auto next = words.begin();
+    for (const std::string_view word : Words(value)) {
+      if ((next = std::find(next, words.end(), word)) == words.end()) return std::nullopt;
+      ++next;
     }
-    for (Gathering& lane : lanes) keep(lane.Close());
+    added = words.size() - Words(value).size();
   }
-  std::ranges::stable_sort(attempts, {}, [](const Attempt& a) { return a.lead().header.start; });
-  for (Attempt& attempt : attempts) std::ranges::stable_sort(attempt.logs, {}, RankOf);
-  return attempts;
+  return added;
 }
 
-bool Resumes(const Attempt& attempt) {
-  return attempt.lead().first_step > 0 ||
-         (!attempt.lead().made_steps &&
-          std::ranges::any_of(attempt.logs, [](auto& log) { return log.first_step > 0; }));
+// By name, but for those that tell where to begin or to stop.
+std::map<std::string_view, std::string_view> OptionsOf(const Attempt& attempt) {
+  constexpr std::array kProgress = {
+      "resum", "ckpt", "checkpoint", "restor", "load", "init", "from", "start", "first", "step",
+      "epoch", "iter", "time",       "until",  "stop", "last", "end",  "-at",   "_at"};
+  const Setup& setup = SetupOf(attempt.lead());
+  const auto words =
+      setup.contains("arguments") ? Words(setup.at("arguments")) : std::vector<std::string_view>();
+  std::map<std::string_view, std::string_view> options;
+  for (std::size_t i = 1; i < words.size(); ++i) {
+    const std::string_view name = words[i].substr(0, words[i].find('='));
+    if (std::ranges::any_of(kProgress, [&](auto part) { return name.find(part) != name.npos; }))
+      continue;
+    if (name != words[i]) options[name] = words[i].substr(name.size() + 1);
+    if (name == words[i] && name.starts_with('-') && i + 1 < words.size() &&
+        !words[i + 1].starts_with('-'))
+      options[name] = words[i + 1];
+  }
+  return options;
 }
 
-bool RestartedByLauncher(const Attempt& earlier, const Attempt& later) {
+// As with --lr 0.1 and --lr 0.2: that is another experiment, whose own earlier logs may be gone.
+bool GivesAnotherValue(const Attempt& earlier, const Attempt& later) {
+  const auto before = OptionsOf(earlier);
+  return std::ranges::any_of(OptionsOf(later), [&](const auto& option) {
+    return before.contains(option.first) && before.at(option.first) != option.second;
+  });
+}
+
+bool RestartedByScheduler(const Attempt& earlier, const Attempt& later) {
   const auto restarts = [](const Attempt& attempt) {
     std::int64_t most = 0;
     for (const LogOutline& log : attempt.logs) most = std::max(most, log.header.restart_count);
     return most;
   };
-  return earlier.lead().header.job_id == later.lead().header.job_id &&
+  const LogHeader& before = earlier.lead().header;
+  const LogHeader& after = later.lead().header;
+  if (!after.scheduler_job.empty() && before.scheduler_job == after.scheduler_job &&
+      after.scheduler_restarts > before.scheduler_restarts)
+    return true;
+  // A torchrun that was given no id is known as the parent of its ranks.
+  const bool same_parent = std::ranges::any_of(earlier.logs, [&](const LogOutline& log) {
+    return log.header.host == after.host && log.header.parent_pid == after.parent_pid;
+  });
+  return before.job_id == after.job_id && (!after.job_id.empty() || same_parent) &&
          restarts(later) > restarts(earlier);
 }
 
-// The job that `attempt` goes on with, if any: one that had stopped, in its folder if there is one.
-LoggedRun* Continued(std::span<LoggedRun> jobs, const Attempt& attempt, bool resumes) {
-  const LogOutline& lead = attempt.lead();
-  LoggedRun* best = nullptr;
-  const auto fit = [&](const LoggedRun& job) {
-    const LogOutline& last = job.attempts.back().lead();
-    return std::pair(last.path.parent_path() == lead.path.parent_path(), last.header.start);
-  };
-  for (LoggedRun& job : jobs) {
-    const Attempt& last = job.attempts.back();
-    const bool goes_on =
-        std::ranges::all_of(last.logs, [&](auto& log) { return Outlasts(log, lead); });
-    if (resumes && !goes_on && (best == nullptr || fit(job) > fit(*best))) best = &job;
+bool CanBeSource(const LoggedRun& run, const Attempt& attempt) {
+  const std::int64_t step = TrainerOf(attempt).first_step;
+  const Attempt& last = run.attempts.back();
+  const auto reached = [&](const Attempt& of) { return TrainerOf(of).furthest_step >= step; };
+  if (step <= 0 || step < TrainerOf(run.attempts.front()).first_step ||
+      (HasFinished(last) ? TrainerOf(last).global_step != step
+                         : std::ranges::none_of(run.attempts, reached)))
+    return false;
+  const bool has_ended = std::ranges::none_of(last.logs, [&](LogOutline log) {
+    if (Outlasts(log, attempt.lead())) return log.group == 0;
+    return MarkRunning(log, std::chrono::system_clock::now()), log.running;
+  });
+  // Two that begin at one step may be forks of one checkpoint.
+  return has_ended && !GivesAnotherValue(last, attempt) &&
+         (TrainerOf(last).first_step != step || AddedArguments(last, attempt));
+}
+
+// Of several, the one with the same set-up; then one that is unfinished; then one in its folder.
+LoggedRun* OnlyOne(const Candidates& runs, const Attempt& attempt) {
+  if (runs.size() <= 1) return runs.empty() ? nullptr : runs.front();
+  std::multimap<std::tuple<std::size_t, bool, bool>, LoggedRun*> fitting;
+  for (LoggedRun* run : runs) {
+    std::size_t added = SIZE_MAX;
+    for (const Attempt& earlier : run->attempts)
+      added = std::min(added, AddedArguments(earlier, attempt).value_or(SIZE_MAX));
+    const Attempt& last = run->attempts.back();
+    const bool elsewhere = last.lead().path.parent_path() != attempt.lead().path.parent_path();
+    if (added != SIZE_MAX)
+      fitting.emplace(
+          std::tuple(added, TrainerOf(attempt).first_step == 0 && HasFinished(last), elsewhere),
+          run);
   }
-  if (best == nullptr && !jobs.empty() && RestartedByLauncher(jobs.back().attempts.back(), attempt))
-    best = &jobs.back();
-  return best;
+  return !fitting.empty() && fitting.count(fitting.begin()->first) == 1 ? fitting.begin()->second
+                                                                        : nullptr;
+}
+
+LoggedRun* Continued(const Candidates& of_its_name, const Attempt& attempt) {
+  const LogHeader& header = attempt.lead().header;
+  const bool restarted = std::ranges::any_of(
+      attempt.logs, [](const LogOutline& log) { return log.header.restart_count > 0; });
+  if (!restarted && TrainerOf(attempt).first_step <= 0) return nullptr;
+  Candidates runs;
+  std::ranges::copy_if(of_its_name, std::back_inserter(runs), [&](const LoggedRun* run) {
+    const Attempt& last = run->attempts.back();
+    // A job may be a sweep, which goes on after those of its runs that had finished.
+    return RestartedByScheduler(last, attempt) &&
+           (!HasFinished(last) || AddedArguments(last, attempt));
+  });
+  if (!runs.empty()) return OnlyOne(runs, attempt);
+  std::ranges::copy_if(of_its_name, std::back_inserter(runs), [&](const LoggedRun* run) {
+    const LogHeader& last = run->attempts.back().lead().header;
+    const bool same_job =
+        last.job_id == header.job_id ||
+        (!header.scheduler_job.empty() && last.scheduler_job == header.scheduler_job);
+    return (!restarted || same_job) && CanBeSource(*run, attempt);
+  });
+  return OnlyOne(runs, attempt);
 }
 
 }  // namespace
-
-UnixTime Attempt::Start() const {
-  UnixTime start = UnixTime::max();
-  for (const LogOutline& log : logs) start = std::min(start, log.header.start);
-  return start;
-}
-
-UnixTime Attempt::LastWrite() const {
-  return std::ranges::max_element(logs, {}, &LogOutline::last_write)->last_write;
-}
 
 Duration LoggedRun::Wall() const {
   Duration wall{};
@@ -221,60 +165,21 @@ Duration LoggedRun::Wall() const {
 }
 
 std::vector<LoggedRun> SortIntoRuns(std::vector<LogOutline> logs) {
-  std::map<std::string, std::vector<Attempt>> by_name;
+  std::map<std::string, LoggedRun> by_id;
+  std::map<std::string, Candidates> by_name;
   for (Attempt& attempt : SortIntoAttempts(std::move(logs))) {
-    std::vector<Attempt>& named = by_name[attempt.lead().header.identity.run];
-    named.push_back(std::move(attempt));
+    Candidates& named = by_name[attempt.lead().header.identity.run];
+    LoggedRun* run = attempt.StatedId().empty() ? Continued(named, attempt) : nullptr;
+    if (run == nullptr)
+      run = &by_id.try_emplace(attempt.Id(), LoggedRun{attempt.Id()}).first->second;
+    if (run->attempts.empty()) named.push_back(run);
+    run->attempts.push_back(std::move(attempt));
   }
-  std::vector<LoggedRun> jobs;
-  for (auto& [name, attempts] : by_name) {
-    std::vector<bool> goes_on(attempts.size());
-    bool resumes = false;
-    for (std::size_t i = attempts.size(); i-- > 1;) {
-      // One that died before its first step may not have loaded its checkpoint yet.
-      resumes = Resumes(attempts[i]) || (resumes && !attempts[i].lead().made_steps);
-      goes_on[i] = resumes;
-    }
-    const std::size_t first = jobs.size();
-    for (std::size_t i = 0; i < attempts.size(); ++i) {
-      LoggedRun* job = Continued(std::span(jobs).subspan(first), attempts[i], goes_on[i]);
-      (job != nullptr ? *job : jobs.emplace_back()).attempts.push_back(std::move(attempts[i]));
-    }
-  }
-  std::ranges::stable_sort(jobs, {},
-                           [](const LoggedRun& job) { return job.attempts.back().Start(); });
-  return jobs;
-}
-
-std::vector<std::string> Labels(const std::vector<LoggedRun>& jobs) {
-  std::multimap<UnixTime, std::size_t> by_start;
-  for (std::size_t i = 0; i < jobs.size(); ++i)
-    by_start.emplace(jobs[i].attempts.front().Start(), i);
-  std::map<std::string, int> numbers;
-  std::set<std::string> taken;
-  std::vector<std::string> labels(jobs.size());
-  for (const auto& [start, i] : by_start) {
-    do {
-      const int number = ++numbers[jobs[i].name()];
-      labels[i] = jobs[i].name() + (number > 1 ? "#" + std::to_string(number) : "");
-    } while (!taken.insert(labels[i]).second);
-  }
-  return labels;
-}
-
-void MarkRunning(LoggedRun& job, UnixTime now) { MarkRunning(job.attempts.back(), now); }
-
-void MarkRunning(Attempt& attempt, UnixTime now) {
-  std::vector<LogOutline>& logs = attempt.logs;
-  for (std::size_t i = 0; i < logs.size(); ++i) {
-    LogOutline& log = logs[i];
-    const bool replaced = i + 1 < logs.size() && RankOf(logs[i + 1]) == RankOf(log);
-    const Writer writer = replaced || log.finished ? Writer::kGone : WriterOf(log);
-    log.stopped = writer == Writer::kStopped;
-    log.running = writer == Writer::kUnknown ? std::chrono::abs(now - log.last_write) <=
-                                                   kLongestSilence + 2 * log.header.next_part
-                                             : writer != Writer::kGone;
-  }
+  std::vector<LoggedRun> runs;
+  runs.reserve(by_id.size());
+  for (auto& [id, run] : by_id) runs.push_back(std::move(run));
+  std::ranges::stable_sort(runs, {}, [](auto& run) { return run.attempts.back().Start(); });
+  return runs;
 }
 
 }  // namespace steptare::internal

@@ -5,7 +5,7 @@ import importlib.util
 import os
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, Literal
+from typing import Literal
 
 from steptare import _core
 from steptare._hooks import faults
@@ -73,7 +73,3 @@ class Detector:
         if self._quality != "exact":
             seen = "only in part" if self._quality == "partial" else "not at all, and count as training"
             _core.log("warning", f"the compiles of {self.backend} are seen {seen}: {self._why}")
-
-
-def replace(owner: object, name: str, wrap: Callable[[Any], object]) -> None:
-    setattr(owner, name, wrap(getattr(owner, name)))

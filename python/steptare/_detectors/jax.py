@@ -13,8 +13,9 @@ from collections.abc import Callable
 from typing import Any
 
 from steptare import _core
-from steptare._detectors.detector import Detector, replace
+from steptare._detectors.detector import Detector
 from steptare._hooks import faults, imports
+from steptare._hooks.taps import make_tap, take_up
 
 detector = Detector("jax", "jax")
 
@@ -95,16 +96,11 @@ def _install(jax: Any) -> None:
         return
     _installed = True
 
-    def wrap_clear(clear: Any) -> Any:
-        @faults.wraps(clear)
-        def clear_event_listeners() -> None:
-            clear()
-            # Some versions leave the scalar listeners, and a stage must start only once.
-            if _on_start in getattr(private, "get_scalar_listeners", list)():
-                private._scalar_listeners.remove(_on_start)
-            _listen(monitoring)
-
-        return clear_event_listeners
+    def after_clearing(token: object, result: object, error: object) -> None:
+        # Some versions leave the scalar listeners, and a stage must start only once.
+        if _on_start in getattr(private, "get_scalar_listeners", list)():
+            private._scalar_listeners.remove(_on_start)
+        _listen(monitoring)
 
     try:
         monitoring = importlib.import_module("jax.monitoring")
@@ -115,7 +111,7 @@ def _install(jax: Any) -> None:
         return
     try:
         private = importlib.import_module("jax._src.monitoring")
-        replace(monitoring, "clear_event_listeners", wrap_clear)
+        make_tap(take_up, after_clearing, monitoring.clear_event_listeners)
         constants = vars(importlib.import_module("jax._src.dispatch")).values()
         known = _STAGES.keys() <= {value for value in constants if isinstance(value, str)}
     except Exception as error:

@@ -1,16 +1,17 @@
 """Books the calls that wrap a model as `prepare`. They take seconds, outside every compile hook."""
 
+import functools
 import sys
 from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
 from steptare import _core
-from steptare._hooks import faults, imports, tracing
+from steptare._hooks import imports
 from steptare._hooks.listeners import Listeners
+from steptare._hooks.taps import make_tap
 
 _listeners = Listeners()
-_wrapped: dict[tuple[object, str], Any] = {}
 # For each line that calls torch.compile, how many steps had ended by its last call. None once it has recurred.
 _lines: dict[tuple[CodeType, int], int | None] = {}
 
@@ -28,47 +29,27 @@ def _recurs(runs: list[_core.Run]) -> bool:
     return _lines[line] is None
 
 
-def _wrap(owner: object, name: str) -> None:
-    if not _listeners.runs() or (owner, name) in _wrapped:
-        return
-    original = getattr(owner, name)
-
-    @faults.wraps(original)
-    def wrapper(*arguments: Any, **options: Any) -> Any:
-        if tracing.active() or not (runs := _listeners.on_this_thread()) or (name == "compile" and _recurs(runs)):
-            return original(*arguments, **options)
-        scopes = [run._preparing() for run in runs]
-        try:
-            return original(*arguments, **options)
-        finally:
-            for scope in scopes:
-                scope.close()
-
-    _wrapped[owner, name] = wrapper
-    setattr(owner, name, wrapper)
+def _before(function: Any, args: object, kwargs: object) -> list[Any] | None:
+    runs = _listeners.on_this_thread()
+    if not runs or (function.__name__ == "compile" and _recurs(runs)):
+        return None
+    return [run._preparing() for run in runs]
 
 
-def _wrap_compile(torch: Any) -> None:
-    _wrap(torch, "compile")
+def _after(scopes: list[Any], result: object, error: object) -> None:
+    for scope in scopes:
+        scope.close()
 
 
-def _wrap_prepare_model(module: Any) -> None:
-    _wrap(module.Accelerator, "prepare_model")
+@functools.cache
+def _install() -> None:
+    tap = _listeners.control(make_tap(_before, _after))
+    imports.when_imported("torch", lambda torch: tap.attach(torch.compile))
+    imports.when_imported("accelerate.accelerator", lambda module: tap.attach(module.Accelerator.prepare_model))
 
 
 def watch(run: _core.Run) -> Callable[[], object]:
-    def stop() -> None:
-        remove()
-        if _listeners.runs():
-            return
+    if not _listeners.runs():
         _lines.clear()
-        for (owner, name), wrapper in tuple(_wrapped.items()):
-            # One that somebody has wrapped in turn stays, and does nothing.
-            if getattr(owner, name) is wrapper:
-                _wrapped.pop((owner, name), None)
-                setattr(owner, name, wrapper.__wrapped__)
-
-    remove = _listeners.add(run)
-    imports.when_imported("torch", _wrap_compile)
-    imports.when_imported("accelerate.accelerator", _wrap_prepare_model)
-    return stop
+    _install()
+    return _listeners.add(run)

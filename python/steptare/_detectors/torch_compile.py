@@ -18,7 +18,7 @@ from typing import Any
 
 from steptare import _core
 from steptare._detectors import preparation
-from steptare._detectors.detector import Detector, replace
+from steptare._detectors.detector import Detector
 from steptare._hooks import faults, imports
 
 detector = Detector("torch_compile", "torch")
@@ -103,6 +103,11 @@ def _describe(utils: Any, metrics: dict[str, Any], error: object, caller: types.
 
 def _name(function: str, file: str, line: int) -> str:
     return f"{function} ({os.path.basename(file)}:{line})"
+
+
+def replace(owner: object, name: str, wrap: Callable[[Any], object]) -> None:
+    """No tap, since these must also see a compile that one of our own hooks causes, or are no calls at all."""
+    setattr(owner, name, wrap(getattr(owner, name)))
 
 
 def _hook_metrics(utils: Any) -> bool:

@@ -12,11 +12,12 @@ from typing import Any
 
 from steptare import _core
 from steptare._flops.shapes import Shapes, describe
-from steptare._hooks import compiled_functions, faults, imports
+from steptare._hooks import faults, imports
 from steptare._hooks.by_identity import ByIdentity
-from steptare._hooks.interception import warn
+from steptare._hooks.faults import warn
 from steptare._hooks.listeners import Listeners
 from steptare._hooks.taps import make_tap, never_called, take_up
+from steptare._hooks.torch_events import listen
 
 # Counting stops once it has taken this many seconds, and this share of the time.
 _LEAST_BUDGET, _MOST_SHARE = 60, 0.05
@@ -50,10 +51,9 @@ class _Calls:
         self._hidden: list[_Call] = []
         self._began = time.monotonic()
         self._spent = 0.0
-        calls = _listeners.control(make_tap(self._before, self._after, torch.nn.Module._wrapped_call_impl))
-        compiled_functions.watch(calls)
-        _listeners.control(make_tap(self._before_backward, never_called, torch.autograd.backward, torch.autograd.grad))
-        _listeners.control(make_tap(take_up, self._after_making, torch.optim.Optimizer.__init__))
+        listen(torch, _listeners.control(make_tap(self._before, self._after)), "module call", "compiled call")
+        listen(torch, _listeners.control(make_tap(self._before_backward, never_called)), "backward", "grad")
+        listen(torch, _listeners.control(make_tap(take_up, self._after_making)), "optimizer made")
 
     def _after_making(self, token: object, result: object, error: object) -> None:
         """A new training may have another model in the same object."""

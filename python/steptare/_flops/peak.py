@@ -12,6 +12,7 @@ from steptare import _core
 from steptare._hooks import imports
 from steptare._hooks.listeners import Listeners
 from steptare._hooks.taps import make_tap, never_called
+from steptare._hooks.torch_events import listen
 
 _MOST_NODES = 50_000
 _PRODUCTS = ("Mm", "Addmm", "Bmm", "Baddbmm", "Linear", "ScaledDotProduct")
@@ -86,7 +87,7 @@ def _before_backward(torch: Any, function: object, args: tuple[Any, ...], kwargs
 
 @functools.cache
 def _install(torch: Any) -> None:
-    _waiting.control(make_tap(functools.partial(_before_backward, torch), never_called, torch.autograd.backward))
+    listen(torch, _waiting.control(make_tap(functools.partial(_before_backward, torch), never_called)), "backward")
 
 
 def watch(run: _core.Run) -> Callable[[], object]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from steptare._hooks import stored
-from steptare._hooks.interception import report_fault, warn
+from steptare._hooks.faults import report_fault, warn
 
 # Keyword arguments for `Run.add`: numbers, or one-element tensors where the count is made on a device.
 Work = Mapping[str, Any]

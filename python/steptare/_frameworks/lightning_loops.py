@@ -6,12 +6,10 @@ batches as data wait.
 
 from typing import Any
 
-from steptare._hooks.interception import Hook, WrappedMethod, wrap_methods
+from steptare._hooks.around import Hook, Hooked, hook_methods
 
 
-def watch_loops(
-    trainer: Any, *, make_iterator: Hook, before_fetch: Hook, after_fetch: Hook
-) -> list[WrappedMethod] | None:
+def watch_loops(trainer: Any, *, make_iterator: Hook, before_fetch: Hook, after_fetch: Hook) -> list[Hooked] | None:
     """Hooks into the loops of a Trainer; None if this version of Lightning lacks the methods."""
     try:
         training = trainer.fit_loop.epoch_loop
@@ -23,7 +21,7 @@ def watch_loops(
     plans += [(loop, {"reset": make_iterator, **fetch_hooks}) for loop in others]
     if not all(hasattr(loop, name) for loop, hooks in plans for name in hooks):
         return None
-    return [wrapper for loop, hooks in plans for wrapper in wrap_methods(loop, hooks)]
+    return [hook for loop, hooks in plans for hook in hook_methods(loop, hooks)]
 
 
 def fetched_by_the_step(trainer: Any) -> tuple[int, Any] | None:

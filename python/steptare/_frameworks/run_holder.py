@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from steptare import Run
-from steptare._hooks.interception import warn
+from steptare._hooks.faults import warn
 from steptare._process import lifetime
 from steptare._process.exporting import ExporterOptions
 

@@ -12,6 +12,9 @@ import traceback
 from collections.abc import Callable
 from types import FrameType
 
+from steptare import _core
+
+_reported: set[tuple[str, type]] = set()
 _STANDARD_LIBRARY = os.path.dirname(traceback.__file__) + os.sep
 _CALLED_BY_US = ("steptare", "torch", "jax", "jaxlib", "numpy")
 
@@ -60,3 +63,29 @@ def _has_a_handler(frames: list[FrameType]) -> bool:
         if frame.f_code in installed or any(each is frame.f_back is not None for each in arguments[1:]):
             return True
     return False
+
+
+def warn(message: str) -> None:
+    # Not `warnings.warn`, which a filter can turn into an exception.
+    _core.log("warning", message)
+
+
+def report_fault(where: object, error: Exception) -> None:
+    pass_on(error)
+    name = getattr(where, "__qualname__", type(where).__name__)
+    if (name, type(error)) not in _reported:
+        _reported.add((name, type(error)))
+        warn(f"{name} failed with {error!r}; the job goes on, but its figures may be incomplete (said once)")
+
+
+def guarded[**P](function: Callable[P, None]) -> Callable[P, None]:
+    """Makes a function report its faults instead of raising them."""
+
+    @wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> None:
+        try:
+            function(*args, **kwargs)
+        except Exception as error:
+            report_fault(function, error)
+
+    return call

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from steptare import _core
-from steptare._hooks.interception import report_fault
+from steptare._hooks.faults import report_fault
 
 # Gets the function, its arguments and its keywords. Unless it gives None, `After` gets what it gave, the result and the
 # exception, and the tap sees no call inside this one. Several taps may be on one function.

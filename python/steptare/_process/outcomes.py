@@ -6,7 +6,7 @@ import traceback
 
 from steptare import _core
 
-_LIBRARIES = (
+LIBRARIES = (
     "-packages" + os.sep,
     os.path.dirname(traceback.__file__) + os.sep,
     "<frozen",
@@ -62,6 +62,6 @@ def _text(error: BaseException) -> str:
 def _where(error: BaseException) -> str:
     """The innermost line of the program's own, or else the innermost."""
     places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
-    own = [place for place in places if not any(library in place[0] for library in _LIBRARIES)]
+    own = [place for place in places if not any(library in place[0] for library in LIBRARIES)]
     file, line = (own or places or [("", 0)])[-1]
     return file and f"{os.path.basename(file)}:{line}"

@@ -25,9 +25,6 @@ _LENGTH = struct.Struct("=I")
 _TIMEOUT_SECONDS = 5
 _ON = ("1", "true", "yes", "on")
 
-# As merge_ranks: for `steptare run`, which must not import torch before the script does.
-ONCE_IMPORTED: Any = "once torch.distributed has been imported"
-
 # Each relay's end of its link, and what waits for its thread.
 _relays: dict[_Link, Callable[[float], object]] = {}
 
@@ -185,25 +182,19 @@ os.register_at_fork(after_in_child=_relays.clear)
 def check(merge_ranks: object) -> None:
     # A store cannot have been made without importing torch.distributed.
     store = getattr(sys.modules.get("torch.distributed"), "Store", bool)
-    if merge_ranks is not None and merge_ranks is not ONCE_IMPORTED and not isinstance(merge_ranks, bool | store):
+    if merge_ranks is not None and not isinstance(merge_ranks, bool | store):
         raise _arguments.wrong_type("merge_ranks", merge_ranks, "True, False or a torch.distributed.Store")
 
 
 def start(merge_ranks: object, world_size: int) -> dict[str, object]:
     """Returns the exporters' options. `store_socket` is a descriptor, now the caller's, served until it is closed."""
-    options: dict[str, object] = {}
-    if merge_ranks is None:
-        wanted = os.environ.get("STEPTARE_MERGE_RANKS", "").lower() in _ON
-    elif merge_ranks is ONCE_IMPORTED:
-        wanted = options["merge_ranks"] = world_size > 1
-    else:
-        wanted = options["merge_ranks"] = merge_ranks is not False
-    if wanted and world_size > 1:
-        options["store_socket"] = _serve(
-            _JobStore(None, None)
-            if merge_ranks is ONCE_IMPORTED
-            else _store(None if merge_ranks is True else merge_ranks)
-        )
+    variable = os.environ.get("STEPTARE_MERGE_RANKS", "").lower()
+    options: dict[str, object] = {} if merge_ranks is None else {"merge_ranks": merge_ranks is not False}
+    if world_size > 1 and merge_ranks is None and not variable:
+        # Nobody asked for it, so it waits for the job to import torch.distributed.
+        options["store_socket"] = _serve(_JobStore(None, None))
+    elif world_size > 1 and options.get("merge_ranks", variable in _ON):
+        options["store_socket"] = _serve(_store(None if merge_ranks is True else merge_ranks))
     return options
 
 

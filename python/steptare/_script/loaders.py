@@ -14,6 +14,7 @@ from steptare._frameworks.batch_work import work_of
 from steptare._hooks import stored
 from steptare._hooks.by_identity import ByIdentity
 from steptare._hooks.taps import make_tap, take_up
+from steptare._hooks.torch_events import listen
 from steptare._script.observer import IN_OTHER, observer
 
 _SHUFFLED, _GRADIENTS_OFF = 1, 2
@@ -39,7 +40,7 @@ class Loaders:
         self._fed_by_a_thread = False
         # Whether the latest batch told its own tokens.
         self.gave_tokens = False
-        make_tap(self._before_iter, self._after_iter, self._data.DataLoader.__iter__)
+        listen(torch, make_tap(self._before_iter, self._after_iter), "loader pass")
         make_tap(self._before_fetch, self._after_fetch, self._data.dataloader._BaseDataLoaderIter.__next__)
         # By iterator: its pass over the sampler, and the sizes of the batches that it has drawn and not yet given out.
         # Asking the sampler for its length would run the job's code once more.

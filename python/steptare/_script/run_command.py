@@ -13,7 +13,7 @@ from steptare._script.script_hooks import install_hooks
 from steptare._script.script_run import ScriptRun
 
 _EXPORTERS = ("serve", "log_dir", "push", "textfile", "progress")
-_RUN_OPTIONS = ("name", *_EXPORTERS, "total_steps", "flops", "stall_after", "abort_after", "keep_arguments")
+_RUN_OPTIONS = ("name", *_EXPORTERS, "total_steps", "flops", "stall_after", "abort_after", "keep_arguments", "run_id")
 _PER_STEP = ("samples", "tokens")
 _CHILD_FLAG = "--started-by-lightning"
 
@@ -42,6 +42,7 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     parser.add_argument("--name", help="the run's name; by default the script's")
+    parser.add_argument("--run-id", metavar="ID", help="attempts with the same id are one run")
     parser.add_argument("--serve", metavar="ADDR", help="serve the page and /metrics at HOST:PORT")
     parser.add_argument("--log-dir", metavar="DIR", help="write the run's log into this folder")
     parser.add_argument("--push", metavar="URL", help="push the metrics to a Pushgateway")

@@ -9,8 +9,8 @@ from typing import Any
 
 from steptare import Scope
 from steptare._frameworks.batch_work import WorkReader
+from steptare._hooks.around import Around, Call, Hooked
 from steptare._hooks.imports import when_imported
-from steptare._hooks.interception import Around, Call, patch
 from steptare._hooks.taps import make_tap
 from steptare._process import lifetime
 from steptare._script.jax_calls import JaxCalls
@@ -24,6 +24,7 @@ _SAVES = {
     "safetensors.torch": ("save_file",),
     "torch.distributed.checkpoint": ("save", "async_save"),
 }
+_for_good: list[Hooked] = []
 
 
 def _script() -> ScriptRun:
@@ -88,7 +89,7 @@ def _hook_trainer(module: ModuleType) -> None:
         # The Trainer prints its logs, and the script's output is its own.
         Attachment(call.args[0], _script(), WorkReader(None), log=False, replaceable=False)
 
-    patch(module.Trainer, "__init__", attach)
+    _for_good.append(Hooked(module.Trainer.__init__, attach))
 
 
 def _hook_lightning(module: ModuleType) -> None:
@@ -102,7 +103,7 @@ def _hook_lightning(module: ModuleType) -> None:
             len(trainer.callbacks) - len(trainer.checkpoint_callbacks), SteptareCallback._sharing(_script())
         )
 
-    patch(module.Trainer, "__init__", attach)
+    _for_good.append(Hooked(module.Trainer.__init__, attach))
 
 
 def _hook_keras(module: ModuleType) -> None:
@@ -122,4 +123,4 @@ def _hook_spawner(module: ModuleType) -> None:
         _script().leave_to_workers()
         yield
 
-    patch(module._MultiProcessingLauncher, "launch", hand_over)
+    _for_good.append(Hooked(module._MultiProcessingLauncher.launch, hand_over))

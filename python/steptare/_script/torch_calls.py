@@ -5,9 +5,9 @@ import weakref
 from threading import get_ident
 from typing import Any
 
-from steptare._hooks import compiled_functions
 from steptare._hooks.by_identity import ByIdentity
 from steptare._hooks.taps import make_tap, never_called
+from steptare._hooks.torch_events import listen
 from steptare._script.inputs import Inputs
 from steptare._script.loaders import Loaders
 from steptare._script.models import Model, Models, Witness
@@ -31,8 +31,8 @@ class Calls:
         # The stand-in for each compiled function, and the modules that it names.
         self._functions = ByIdentity[tuple[Model, list[weakref.ref[Any]]]]()
         self._probed: Model | None = None
-        make_tap(self._before_module, self._after_module, torch.nn.Module._wrapped_call_impl)
-        compiled_functions.watch(make_tap(self._before_function, self._after_function))
+        listen(torch, make_tap(self._before_module, self._after_module), "module call")
+        listen(torch, make_tap(self._before_function, self._after_function), "compiled call")
         self._probe = make_tap(self._before_layer, never_called)
         observer.catch_ups.append(self._catch_up)
 

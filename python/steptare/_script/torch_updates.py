@@ -7,6 +7,7 @@ from typing import Any
 
 from steptare._detectors import torch_compile
 from steptare._hooks.taps import make_tap, never_called, recoveries, take_up
+from steptare._hooks.torch_events import listen
 from steptare._script.models import Model, Models, Witness
 from steptare._script.observer import IN_BACKWARD, IN_CALL, IN_OTHER, observer
 from steptare._script.reach import Recorded, reached_by
@@ -21,11 +22,11 @@ class Updates:
     def __init__(self, torch: Any, models: Models) -> None:
         self._torch = torch
         self._models = models
+        # Not each update: that of a wrapper, which never calls Optimizer.__init__, may apply nothing.
         self._steps = make_tap(self._before_update, self._after_update)
-        optimizer = torch.optim.Optimizer
-        make_tap(take_up, self._after_making, optimizer.__init__, optimizer.__setstate__)
-        make_tap(self._before_backward, self._after_backward, torch.autograd.backward)
-        make_tap(self._before_grad, self._after_backward, torch.autograd.grad)
+        listen(torch, make_tap(take_up, self._after_making), "optimizer made")
+        listen(torch, make_tap(self._before_backward, self._after_backward), "backward")
+        listen(torch, make_tap(self._before_grad, self._after_backward), "grad")
         make_tap(self._before_scaling, never_called, torch.amp.GradScaler.scale)
         observer.resets.append(self._reset)
         recoveries.append(self._recover)

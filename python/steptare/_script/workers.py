@@ -8,11 +8,13 @@ import os
 import pickle
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
+from steptare import Run
 from steptare._hooks import imports
 from steptare._hooks.taps import make_tap, never_called, take_up
 from steptare._process import lifetime
+from steptare._script.starter import Family
 
 # A failure here would end the worker, as when it has another Python.
 _BEGIN = """
@@ -31,6 +33,36 @@ try:
 except Exception as error:
     print(f"steptare: this worker is not measured: {error!r}", file=sys.stderr)
 """
+
+
+DESTINATIONS = ("serve", "log_dir", "push", "textfile")
+
+
+class Worker(NamedTuple):
+    """What a worker is told. Its runs write ordinary logs, into the folder of the run that started it."""
+
+    options: dict[str, Any]
+    per_step: dict[str, float]
+    own_family: Family
+    # Whether the starter has given up its own exporters.
+    exports: bool
+    has_workers: bool = True
+
+    def options_for(self, options: dict[str, Any]) -> dict[str, Any]:
+        off = dict.fromkeys(("merge_ranks", "progress", *(("log_dir",) if self.exports else DESTINATIONS)), False)
+        return {"rank": 0, "world_size": 1, **options, **off}
+
+    def shared_options(self) -> dict[str, Any]:
+        return {}
+
+    def begin(self, run: Run) -> None:
+        run._log_for(*self.own_family)
+
+    def family(self) -> Family:
+        return self.own_family
+
+    def finish(self) -> None:
+        """The starter has the last word."""
 
 
 class _Request:

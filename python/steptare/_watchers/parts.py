@@ -3,14 +3,14 @@
 import functools
 import gc
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from steptare import _core
-from steptare._hooks import compiled_functions
 from steptare._hooks.imports import when_imported
 from steptare._hooks.listeners import Listeners
-from steptare._hooks.taps import make_tap, never_called, take_up
+from steptare._hooks.taps import make_tap, never_called
+from steptare._hooks.torch_events import listen
 
 _COLLECTIVES = [
     "all_reduce",
@@ -55,32 +55,15 @@ def watch(run: _core.Run) -> Callable[[], None]:
     return stop
 
 
-def optimizer_steps(kind: type) -> Iterator[object]:
-    """The `step` of this class, and of each below it."""
-    if inspect.isfunction(step := getattr(kind, "step", None)):
-        yield step
-    for below in kind.__subclasses__():
-        yield from optimizer_steps(below)
-
-
 @functools.cache
 def _watch_torch(torch: Any) -> None:
     taps = {name: _listeners.control(tap) for name, tap in _core.make_part_taps().items()}
-    taps["model"].attach(torch.nn.Module._wrapped_call_impl)
-    compiled_functions.watch(taps["model"])
-    taps["backward"].attach(torch.autograd.backward)
-    taps["backward"].attach(torch.autograd.grad)
+    listen(torch, taps["model"], "module call", "compiled call")
+    listen(torch, taps["backward"], "backward", "grad")
+    listen(torch, taps["optimizer"], "update")
     taps["move"].attach(inspect.getattr_static(torch.Tensor, "to"))
     for name in ("cuda", "xpu"):
         taps["transfer"].attach(inspect.getattr_static(torch.Tensor, name, None))
-
-    def watch_steps(kind: type) -> None:
-        for step in optimizer_steps(kind):
-            taps["optimizer"].attach(step)
-
-    optimizer = torch.optim.Optimizer
-    watch_steps(optimizer)
-    make_tap(take_up, lambda args, *_: watch_steps(type(args[0])), optimizer.__init__, optimizer.__setstate__)
     if torch.distributed.is_available():
         _watch_collectives(torch, taps["communication"])
 

@@ -1,11 +1,8 @@
 """What a run is set up with: versions, threads, device, optimiser and loaders. It never reads the environment."""
 
-import contextlib
 import functools
-import os
 import sys
 import weakref
-import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -13,8 +10,9 @@ from steptare import _core
 from steptare._hooks import stored
 from steptare._hooks.imports import when_imported
 from steptare._hooks.listeners import Listeners
-from steptare._hooks.taps import make_tap, never_called, take_up
-from steptare._watchers.parts import optimizer_steps
+from steptare._hooks.taps import make_tap, never_called
+from steptare._hooks.torch_events import listen
+from steptare._watchers.code import describe_code
 
 _PACKAGES = ("torch", "jax", "keras", "transformers", "lightning", "pytorch_lightning", "triton")
 
@@ -31,16 +29,7 @@ def describe_process(run: _core.Run) -> None:
     for name in _PACKAGES:
         if isinstance(version := getattr(sys.modules.get(name), "__dict__", {}).get("__version__"), str):
             run._describe(name, version)
-    if isinstance(script := getattr(sys.modules.get("__main__"), "__file__", None), str) and (crc := _checksum(script)):
-        run._describe("script", crc)
-
-
-@functools.cache
-def _checksum(path: str) -> str | None:
-    """It tells an edited script from a repeat."""
-    with contextlib.suppress(OSError), open(path, "rb") if os.path.isfile(path) else open(os.devnull, "rb") as file:
-        return f"crc32 {zlib.crc32(file.read(1 << 22)):08x}"
-    return None
+    describe_code(run)
 
 
 def watch(run: _core.Run) -> Callable[[], None]:
@@ -63,20 +52,13 @@ class _Taps:
     def __init__(self, torch: Any) -> None:
         self._torch = torch
         # It rests from the first update of a run on.
-        self.updates = make_tap(self._before_update, never_called)
-        optimizer = torch.optim.Optimizer
-        self._watch_steps(optimizer)
-        make_tap(take_up, lambda args, *_: self._watch_steps(type(args[0])), optimizer.__init__)
-        _listeners.control(make_tap(self._before_pass, never_called, torch.utils.data.DataLoader.__iter__))
+        self.updates = listen(torch, make_tap(self._before_update, never_called), "update")
+        listen(torch, _listeners.control(make_tap(self._before_pass, never_called)), "loader pass")
 
     @staticmethod
     @functools.cache
     def of(torch: Any) -> "_Taps":
         return _Taps(torch)
-
-    def _watch_steps(self, kind: type) -> None:
-        for step in optimizer_steps(kind):
-            self.updates.attach(step)
 
     def _before_update(self, function: object, args: tuple[Any, ...], kwargs: object) -> None:
         optimizer = args[0]

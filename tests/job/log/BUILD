@@ -6,7 +6,7 @@ steptare_library(
     hdrs = ["scratch.h"],
     visibility = ["//tests/cli:__pkg__"],
     deps = [
-        "//job/log/reading",
+        "//job/log",
         "@steptare_gtest",
     ],
 )
@@ -15,6 +15,7 @@ steptare_test(
     name = "log_test",
     srcs = [
         "fields_test.cc",
+        "identity_test.cc",
         "log_test.cc",
         "version1_test.cc",
     ],
@@ -23,6 +24,7 @@ steptare_test(
         ":scratch",
         "//tests/support:full_disk",
         "//tests/support:manual_run",
+        "@steptare_zlib",
     ],
 )
 

@@ -13,6 +13,9 @@ steptare_library(
 
 steptare_test(
     name = "world_test",
-    srcs = ["world_test.cc"],
+    srcs = [
+        "pace_test.cc",
+        "world_test.cc",
+    ],
     deps = [":manual_job"],
 )

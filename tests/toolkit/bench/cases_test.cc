@@ -57,7 +57,7 @@ RankResult MeasureSteps(const BenchOptions& options, const std::map<int, double>
                             }
                             manual.Pass(0.01);
                           }};
-  return Measure(manual.run, workload, options, BenchTask::kTraining, timed);
+  return MeasureCase(manual.run, workload, options, BenchTask::kTraining, timed);
 }
 
 TEST(Measure, WarmsUpUntilCompilesHaveStoppedAndNotForOneStep) {
@@ -128,8 +128,8 @@ TEST(Measure, OnAnAcceleratorTimesTheWorkAndNotItsQueueing) {
     const auto device = std::make_shared<QueueingDevice>(manual);
     device->has_events = has_events;
     const RankResult rank =
-        Measure(manual.run, {.step = [&] { device->Queue(); }, .device = device},
-                {.min_steps = 600, .min_time = 0s}, BenchTask::kInference, true);
+        MeasureCase(manual.run, {.step = [&] { device->Queue(); }, .device = device},
+                    {.min_steps = 600, .min_time = 0s}, BenchTask::kInference, true);
     EXPECT_THAT(rank.steps, Each(10ms));
     EXPECT_EQ(rank.gross, 6s);
     EXPECT_EQ(device->fences, 5 + (has_events ? 3 : 600));

@@ -3,7 +3,6 @@ load("//tools/bazel:defs.bzl", "steptare_test")
 steptare_test(
     name = "text_test",
     srcs = ["text_test.cc"],
-    tags = ["notsan"],  # It has one thread.
     deps = ["//toolkit/prepare:text"],
 )
 

@@ -6,6 +6,7 @@ steptare_test(
         "bytes_test.cc",
         "scratch.h",
     ],
+    tags = ["threads"],
     deps = [
         "//tests/support:full_disk",
         "//toolkit/state:bytes",

@@ -3,6 +3,7 @@ load("//tools/bazel:defs.bzl", "steptare_binary", "steptare_test")
 steptare_test(
     name = "exporters_test",
     srcs = glob(["*_test.cc"]),
+    tags = ["threads"],
     deps = [
         "//metrics/push",
         "//metrics/textfile",

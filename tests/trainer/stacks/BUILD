@@ -5,5 +5,6 @@ steptare_test(
     name = "stacks_test",
     srcs = ["stacks_test.cc"],
     linkopts = ["-rdynamic"],
+    tags = ["threads"],
     deps = ["//trainer/stacks"],
 )

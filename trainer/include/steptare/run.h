@@ -64,6 +64,8 @@ struct RunOptions {
   // Whether the log records the values of the program's arguments, and not only short marks for
   // them. By default STEPTARE_KEEP_ARGUMENTS.
   std::optional<bool> keep_arguments;
+  // Attempts with the same id are one run. By default STEPTARE_RUN_ID, or else the logs show it.
+  std::optional<std::string> run_id;
 };
 
 struct LoopOptions {

@@ -10,19 +10,21 @@
 
 #include <filesystem>
 #include <memory>
-#include <optional>
 #include <span>
 
 #include "steptare/exporter.h"
 
 namespace steptare {
 
+namespace internal {
+struct LogHeader;
+}
+
 class RunLog final : public Exporter {
  public:
   // The folder is made when it is first needed. Throws std::invalid_argument if its name is empty.
-  // `start` is for a run that began before its log.
-  explicit RunLog(std::filesystem::path folder,
-                  std::optional<std::chrono::sys_time<Duration>> start = {});
+  explicit RunLog(std::filesystem::path folder);
+  RunLog(std::filesystem::path folder, const internal::LogHeader& header);
   ~RunLog() override;
 
   ExporterOptions options() const;

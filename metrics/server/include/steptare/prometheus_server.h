@@ -39,7 +39,8 @@ class PrometheusServer {
   bool serving() const { return !address_.empty(); }
   // The bound HOST:PORT; empty if nothing is served.
   const std::string& address() const { return address_; }
-  // Added to the run, it lets the page show single compiles and saves. Null if nothing is served.
+  // Added to the run, it lets the page show single compiles and saves, and the end. Null if nothing
+  // is served.
   std::shared_ptr<Exporter> tare_listener() const;
 
  private:

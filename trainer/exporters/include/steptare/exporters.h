@@ -35,7 +35,8 @@ struct ExportersOptions {
   std::optional<Duration> textfile_interval;
   std::optional<bool> textfile_delete;
 
-  // See trainer/ranks/rank_merge.h. The store has no variable: by default it is DefaultStore().
+  // See docs/ranks.md. By default ranks are merged if there is a store: the one given, or else
+  // torchrun's in a program that links DefaultStore().
   std::optional<bool> merge_ranks;
   std::optional<Duration> merge_interval;
   std::optional<std::string> targets_file;

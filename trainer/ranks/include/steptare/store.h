@@ -31,6 +31,8 @@ std::shared_ptr<Store> DefaultStore();
 
 namespace internal {
 void SetDefaultStore(std::shared_ptr<Store> (*make)());
-}
+// Whether DefaultStore() would give one that the launcher has started.
+bool LauncherHasStore();
+}  // namespace internal
 
 }  // namespace steptare

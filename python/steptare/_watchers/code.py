@@ -1,0 +1,40 @@
+"""Checksums of the job's own code, which tell an edit from a repeat, whether or not it was committed."""
+
+import contextlib
+import functools
+import os
+import sys
+import types
+import zlib
+
+from steptare import _core
+from steptare._process.outcomes import LIBRARIES
+
+# What compilers write and then import.
+_GENERATED = ("torch.", "triton.", "_remote_module")
+
+
+def describe_code(run: _core.Run) -> None:
+    sums = {}
+    for name, module in list(sys.modules.items()):
+        # Not by getattr, which makes a lazy module load.
+        file = issubclass(type(module), types.ModuleType) and object.__getattribute__(module, "__dict__").get(
+            "__file__"
+        )
+        if type(file) is str and not name.startswith(_GENERATED) and (checksum := _checksum(file)):
+            sums[file] = checksum
+    # `steptare run` is the main module until the script starts.
+    main = getattr(sys.modules.get("__main__"), "__file__", None)
+    if script := _checksum(str(main)) or _checksum(os.path.abspath(str([*getattr(sys, "argv", ()), ""][0]))):
+        run._describe("script", f"crc32 {script}")
+    if sums:
+        run._describe("code", f"crc32 {zlib.crc32(' '.join(sorted(sums.values())).encode()):08x}")
+
+
+@functools.cache
+def _checksum(path: str) -> str | None:
+    """Of the file as it was when it was first seen, since it may be edited for the next run while this one goes on."""
+    if not any(library in path for library in LIBRARIES) and os.path.isfile(path):
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            return f"{zlib.crc32(file.read(1 << 22)):08x}"
+    return None

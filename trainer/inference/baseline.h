@@ -1,0 +1,79 @@
+// Learns what a usual step of an inferred loop is like, and tells when too much time was not.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "trainer/inference/guesses.h"
+
+namespace steptare::internal {
+
+// Fewer calls before the first batch are a look at the model, and more are a rollout.
+inline constexpr std::int64_t kRollout = 3;
+
+// The median of the latest few values.
+template <typename Value>
+class Usual {
+ public:
+  void Add(Value value) { values_[count_++ % values_.size()] = value; }
+  std::size_t count() const { return count_; }
+
+  // Of an even number, the lower.
+  Value Or(Value otherwise) const {
+    if (count_ == 0) return otherwise;
+    auto sorted = values_;
+    const auto size = static_cast<std::ptrdiff_t>(std::min(count_, values_.size()));
+    const auto middle = sorted.begin() + (size - 1) / 2;
+    std::nth_element(sorted.begin(), middle, sorted.begin() + size);
+    return *middle;
+  }
+
+ private:
+  std::array<Value, 5> values_{};
+  std::size_t count_ = 0;
+};
+
+// What happened between two updates.
+struct Round {
+  Time began = 0;
+  std::optional<Time> first_event;
+  std::optional<Time> first_call;
+  std::optional<Time> first_trained;
+  std::int64_t calls = 0;
+  std::int64_t trained_calls = 0;
+  std::int64_t backwards = 0;
+  // The trained model's calls without gradients, and the samples in the last.
+  std::int64_t own_calls = 0;
+  double own_samples = 0;
+  Time owed = 0;  // Of the usual time until an update is noticed, what this one did not take.
+  bool in_closure = false;
+  bool interrupted = false;
+  bool evaluated_without_loader = false;
+};
+class Baseline {
+ public:
+  // Of a step that was counted: its first round, its samples and its net time.
+  void Learn(const Round& round, double samples, Time step_time);
+  // Of each step. `dropped` is what was left out before it, and may have been training.
+  void Add(Time net, Time dropped) { net_ += net, dropped_ += dropped; }
+  void MarkDoubts(int prefix, Doubts& doubts) const;
+
+  // From an update to the first event, call and trained call; and from the last sign of work until
+  // an update by hand is noticed.
+  Usual<Time> to_event, to_call, to_trained, to_notice;
+  Usual<std::int64_t> backwards;
+  std::int64_t steps = 0;
+
+ private:
+  Usual<Time> step_time_;
+  Usual<std::int64_t> other_calls_;
+  std::vector<Round> first_rounds_;  // Until it is known what is usual.
+  std::int64_t steps_after_calls_ = 0;
+  Time net_ = 0;
+  Time suspect_ = 0;  // In steps, and perhaps no training.
+  Time dropped_ = 0;
+};
+
+}  // namespace steptare::internal
