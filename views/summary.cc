@@ -11,8 +11,8 @@
 namespace steptare {
 
 Summary::Summary(Snapshot snapshot)
-    : snapshot_(std::make_shared<Snapshot>(internal::OwnShare(std::move(snapshot)))),
-      values_(internal::SummaryOf(*snapshot_)) {}
+    : snapshot_(std::make_shared<Snapshot>(std::move(snapshot))),
+      values_(internal::SummaryOf(internal::OwnShare(*snapshot_))) {}
 
 double Summary::at(std::string_view key) const {
   const auto found = values_.find(key);
@@ -25,7 +25,7 @@ double Summary::at(std::string_view key) const {
 
 std::string Summary::Json() const { return internal::IndentedJson(values_); }
 
-std::string Summary::Table() const { return FormatTable(*snapshot_); }
+std::string Summary::Table() const { return FormatTable(internal::OwnShare(*snapshot_)); }
 
 std::ostream& operator<<(std::ostream& out, const Summary& summary) {
   return out << summary.Table();

@@ -9,6 +9,8 @@ namespace steptare::internal {
 namespace {
 
 constexpr unsigned kLastCall = 8;
+// Earlier logs may have been put away in subfolders, but those may also hold a dataset.
+constexpr int kMaxEntriesBelow = 5000;
 
 // Those of rank 0 of this name. Another rank needs only the one that began with it.
 std::vector<LogOutline> LeadsBeside(const std::filesystem::path& folder, const LogHeader& header) {
@@ -18,8 +20,17 @@ std::vector<LogOutline> LeadsBeside(const std::filesystem::path& folder, const L
   const std::string least = lead + FormatTime(since, "%Y%m%dT%H%M%S");
   std::vector<LogOutline> logs;
   std::error_code error;
-  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
+  int below = header.identity.rank == 0 ? 0 : kMaxEntriesBelow;
+  for (std::filesystem::recursive_directory_iterator
+           entry(folder, std::filesystem::directory_options::skip_permission_denied, error),
+       end;
+       !error && entry != end; entry.increment(error)) {
+    below += entry.depth() > 0 ? 1 : 0;
+    while (below >= kMaxEntriesBelow && !error && entry != end && entry.depth() > 0)
+      entry.pop(error);
+    if (error || entry == end) break;
+    if (below >= kMaxEntriesBelow || entry->path().filename().native().starts_with('.'))
+      entry.disable_recursion_pending();
     const std::string name = entry->path().filename();
     if (std::error_code ignored; !name.starts_with(lead) || name < least ||
                                  name.find("Z.rank0") == name.npos ||
@@ -67,11 +78,12 @@ const std::string& RunIdFinder::Find(const std::filesystem::path& folder, const 
       if (std::ranges::count(attempt.logs, own.path, &LogOutline::path) == 0) continue;
       const LogOutline& lead = attempt.lead();
       if (is_lead && has_earlier) id_ = run.id;
-      if (!is_lead && lead.header.identity.rank == 0 && (lead.made_steps || lead.finished))
-        id_ = MayContinue(lead) ? lead.run_id : attempt.Id();
+      if (is_lead || lead.header.identity.rank != 0) continue;
+      id_ = attempt.Id();
+      done_ = !lead.run_id.empty() || (lead.made_steps && !MayContinue(lead));
     }
   }
-  done_ = is_lead || is_last || !id_.empty();
+  done_ = done_ || is_lead || is_last;
   return id_;
 }
 

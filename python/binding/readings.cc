@@ -102,7 +102,7 @@ void BindReadings(nb::module_& module) {
            [](const Snapshot& snapshot) { return internal::FindingsJson(Findings(snapshot)); })
       .def("_summarise", [](const Snapshot& snapshot) {
         const Summary summary(snapshot);
-        const AccountTable table = TableOf(summary.snapshot());
+        const AccountTable table = TableOf(internal::OwnShare(snapshot));
         return nb::make_tuple(summary.values(), summary.Table(), table.heading, table.blocks,
                               table.notes);
       });

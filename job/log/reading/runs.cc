@@ -59,7 +59,7 @@ std::map<std::string_view, std::string_view> OptionsOf(const Attempt& attempt) {
       continue;
     if (name != words[i]) options[name] = words[i].substr(name.size() + 1);
     if (name == words[i] && name.starts_with('-') && i + 1 < words.size() &&
-        !words[i + 1].starts_with('-'))
+        !words[i + 1].starts_with("--"))
       options[name] = words[i + 1];
   }
   return options;

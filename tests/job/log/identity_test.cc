@@ -55,7 +55,7 @@ struct Experiment {
       now.global_step = step;
       now.outcome = outcome;
       if (evidence == kRunId) now.run_id = "mine-" + std::to_string(number);
-      now.setup["arguments"] = "train.py --lr " + std::to_string(evidence == kSteps ? number : -1) +
+      now.setup["arguments"] = "train.py --lr " + std::to_string(evidence == kSteps ? number : 0) +
                                (attempts > 1 ? " --resume #ab12" : "");
       logs[rank]->Export(now, {});
     }
