@@ -86,9 +86,9 @@ const PrefixTotals& PrefixOf(const Job& job, const char* which, const std::strin
   const PrefixTotals* prefix = job.total.Find(name);
   if (prefix != nullptr && HeadlineMeasure(*prefix).Rate(*prefix)) return *prefix;
   throw std::runtime_error(
-      Format("{}{} run, '{}', has no rate for the prefix '{}': a rate needs work or steps, "
-             "and --prefix names another",
-             "the ", which, job.total.identity.run, name));
+      Format("the {} run, '{}', has no rate for the prefix '{}': a rate needs work or steps, and "
+             "--prefix names another",
+             which, job.total.identity.run, name));
 }
 
 // The variance of the logarithm of a side's rates. Zero for one run.

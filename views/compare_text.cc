@@ -165,7 +165,7 @@ std::string VerdictText(const Comparison& comparison) {
   for (const auto& [side, which] :
        {std::pair(&comparison.base, "base"), {&comparison.next, "new"}}) {
     for (const std::string& outcome : side->unfinished)
-      out += Format("{}{} run did not finish: {}.\n", "A ", which, Printable(outcome));
+      out += Format("A {} run did not finish: {}.\n", which, Printable(outcome));
   }
   if (comparison.HasRepeats()) return out;
   if (!comparison.interval) out += "There is no interval, because a run is too short.\n";

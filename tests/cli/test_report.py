@@ -28,7 +28,7 @@ def test_the_table_has_the_worked_example(logs, command):
     assert row(done.stdout, "gross samples/s") == ["3.333", "10"]
     assert "train ran at 20 samples/s net. A stopwatch shows 3.333, because 83.3 % of its time was tare." in done.stdout
     assert "Compiling took 8 s, 66.7 % of the wall time." in done.stdout
-    assert "No recompile came after warm-up" in done.stdout
+    assert "recompile" not in done.stdout
     assert done.stderr == ""
 
 
@@ -66,7 +66,7 @@ def test_recompiles_after_warm_up_are_counted_and_the_costliest_are_listed(logs,
     for i in range(12):
         script.compile(2 + i / 2, function="forward", reason="size" if i % 3 else "dtype").steps(1, 0.1)
     text = command("report", logs.write(script)).stdout
-    assert "12 recompiles came after warm-up (the first 5 steps) and cost 57 s. The commonest reason: size" in text
+    assert "12 recompiles came after the first 5 steps and cost 57 s. The commonest reason: size" in text
     listed = re.findall(r"^  jit +([\d.]+) s +train +(\d+)$", text, re.M)
     assert listed[:3] == [("9.000", "1"), ("7.500", "22"), ("7.000", "21")]
     assert len(listed) == 10
@@ -93,7 +93,6 @@ def test_a_healthy_run_has_no_such_findings(logs, command):
     assert "findings\n" not in text
     assert text.partition("notes\n")[2].splitlines() == [
         "  - Compiling took 1 ms, 0.0 % of the wall time.",
-        "  - No recompile came after warm-up (the first 5 steps).",
     ]
 
 
@@ -125,12 +124,12 @@ def test_totals_include_repeated_steps_and_wall_time_leaves_out_downtime(logs, c
     assert "The job had 2 restarts: it was down for 2.77 min and repeated 14 steps." in text
 
 
-def test_an_attempt_that_died_before_loading_its_checkpoint_does_not_split_the_run(logs, command):
+def test_a_resume_passes_over_an_attempt_that_died_before_loading_its_checkpoint(logs, command):
     logs.write(logs.train().steps(10, 1).die())
     logs.write(logs.train().compile(5).die())
     logs.write(logs.train().do("resume", 12).steps(5, 1))
     summary = command.summary(logs.folder)
-    assert (summary["attempts"], summary["train_steps"], summary["wall_time"]) == (3, 15, 20)
+    assert (summary["attempts"], summary["train_steps"], summary["wall_time"]) == (2, 15, 15)
     assert "The logs lack 2 steps" in command("report", logs.folder).stdout
 
 

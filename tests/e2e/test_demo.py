@@ -72,7 +72,7 @@ def test_it_learns_evaluates_and_saves(scraped):
 def test_it_ends_with_the_table_and_writes_plain_lines_to_a_pipe(scraped):
     assert re.search(r"net samples/s +[\d,.]+ +[\d,.]+", scraped["output"])
     assert "detectors: torchscript (exact)" in scraped["output"]
-    assert re.search(r"^step 120/120 \| [\d,.]+ samples/s net \| loss", scraped["errors"], re.M)
+    assert re.search(r"^step 120/120 \| [\d,.]+ tokens/s net \| loss", scraped["errors"], re.M)
     assert "\r" not in scraped["errors"]
 
 
@@ -87,7 +87,7 @@ def test_on_a_terminal_it_redraws_one_line_and_recompiles_in_mid_run():
                 screen += os.read(ours, 65536)
     os.close(ours)
     assert re.search(rb"\r\x1b\[Kstep \d+/60[^\r]* \| compiling", screen)
-    assert re.search(rb"\r\x1b\[Kstep \d+/60 \| [\d,.]+ samples/s net \| loss [\d.]+ \| \d+:\d\d left", screen)
+    assert re.search(rb"\r\x1b\[Kstep \d+/60 \| [\d,.]+ tokens/s net \| loss [\d.]+ \| \d+:\d\d left", screen)
     steps = {int(step) for step in re.findall(rb"compiled for [\d.]+ s in train step (\d+)", screen)}
     assert {1, 31} <= steps
     assert not steps & {*range(15, 31), *range(45, 61)}

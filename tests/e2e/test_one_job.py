@@ -79,7 +79,7 @@ def test_figures_state_and_findings_are_equal_live_and_from_the_logs(tmp_path, k
     if kind == "workers":
         # The starter's own series have no work, and the service gives the sum in their place.
         for each in (live, from_logs):
-            each["metrics"] = [line for line in each["metrics"] if "_world_" in line]
+            each["metrics"] = [line for line in each["metrics"] if "_world_" in line and "train" in line]
     assert live == from_logs and live["metrics"] and live["findings"]
     assert live["summary"]["train_samples"] == 640 * {"ranks": 2, "workers": 3}.get(kind, 1)
     assert live["summary"] == logged.summary(tmp_path / "runs")

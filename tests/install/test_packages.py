@@ -61,7 +61,7 @@ def test_the_wheel_imports_before_or_after_torch(installed, tmp_path, first, sec
 def test_cmake_builds_a_host_that_trains_and_serves(unpacked, tmp_path):
     build = cmake_build(tmp_path, os.environ["CXX"], [unpacked])
     _, mapped = train_and_scrape(tmp_path, build / "train")
-    assert len([path for path in mapped if path.startswith(str(unpacked))]) == 5
+    assert len([path for path in mapped if path.startswith(str(unpacked))]) == 6
     assert json.loads(output(unpacked / "bin/steptare", "report", "runs", "--json", cwd=tmp_path))["train_steps"] == 100
 
 
@@ -97,7 +97,9 @@ def test_cmake_says_what_is_wrong(unpacked, tmp_path, lines, message):
 
 def test_the_archive_has_every_public_header_and_they_include_no_private_one(unpacked):
     public = [
-        file for layer in ["metrics", "compile", "trainer", "toolkit"] for file in ROOT.glob(f"{layer}/**/steptare/*.h")
+        file
+        for layer in ["base", "account", "job", "views", "metrics", "compile", "trainer", "toolkit"]
+        for file in ROOT.glob(f"{layer}/**/steptare/*.h")
     ]
     shipped = {f"steptare/{file.name}" for file in (unpacked / "include/steptare").iterdir()}
     assert sorted(f"steptare/{file.name}" for file in public) == sorted(shipped)
@@ -112,7 +114,7 @@ def test_the_library_exports_only_our_own_names(unpacked, tmp_path):
     assert [
         name
         for name in names
-        if not re.match(r"([\w -]+ (for|to) |void |auto |std::thread )?steptare::|_ZZN8steptare", name)
+        if not re.match(r"([\w -]+ (for|to) |void |auto |std::\w+(<[\w ]+>)? )?steptare::|_ZZN8steptare", name)
     ] == []
 
 

@@ -161,7 +161,8 @@ class RankMerge::State {
   void ReadOthers(bool last) {
     const auto deadline = std::chrono::steady_clock::now() + *options.last_wait;
     collector_->Read(*store_);
-    if (!last || IsAlone()) return;
+    // In a run of a few seconds the others may not have had their turn.
+    if (++reads_; !last || (IsAlone() && reads_ > 3)) return;
     collector_->BeginLastWait();
     for (milliseconds pause(5); collector_->Awaits();) {
       const Duration left = deadline - std::chrono::steady_clock::now();
@@ -203,6 +204,7 @@ class RankMerge::State {
   std::string targets_;
   std::string jobs_page_;
   unsigned publications_ = 0;
+  std::int64_t reads_ = 0;
 };
 
 RankMerge::RankMerge(SnapshotSource source, std::shared_ptr<Store> store, MergeOptions options)

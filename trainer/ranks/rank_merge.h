@@ -30,7 +30,7 @@ struct MergeOptions {
   // how many runs of that name this rank has merged before in this process.
   std::string key;
   // Nobody asked for it. While there is no store, or no other rank has a run of this name, nothing
-  // is said and nothing is waited for.
+  // is said and only a run of a few seconds waits at its end.
   bool if_possible = false;
 };
 

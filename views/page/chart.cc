@@ -17,11 +17,11 @@ constexpr double kBottom = kHeight - 24;
 
 // Across, all is in percent, so that a chart fits any width with its text at one size.
 std::string Across(const char* name, double value) {
-  return Format("{}{}=\"{}%\"", " ", name, Fixed(value, 2));
+  return Format(" {}=\"{}%\"", name, Fixed(value, 2));
 }
 
 std::string At(const char* name, double value) {
-  return Format("{}{}=\"{}\"", " ", name, Fixed(value, 1));
+  return Format(" {}=\"{}\"", name, Fixed(value, 1));
 }
 
 std::string Tip(const std::string& tooltip) {

@@ -32,7 +32,7 @@ std::string Html(std::string_view text) {
   std::string out;
   for (const char c : Printable(text)) {
     const bool special = c == '&' || c == '<' || c == '>' || c == '"' || c == '\'';
-    out += special ? Format("&#{};", c) : std::string(1, c);
+    out += special ? Format("&#{:d};", c) : std::string(1, c);
   }
   return out;
 }

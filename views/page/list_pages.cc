@@ -17,8 +17,8 @@ constexpr const char* kBack = R"(<p><a href="?">← All runs</a></p>)";
 std::string Heading(const char* title, const std::string& column, const ListOptions& options) {
   const bool up = options.sort == column;
   const bool down = options.sort == "-" + column;
-  return Format("{}{}{}><a href=\"{}\">{}{}{}</a></th>", "<th",
-                up ? " aria-sort=\"ascending\"" : "", down ? " aria-sort=\"descending\"" : "",
+  return Format("<th{}{}><a href=\"{}\">{}{}{}</a></th>", up ? " aria-sort=\"ascending\"" : "",
+                down ? " aria-sort=\"descending\"" : "",
                 Href({{"q", options.search}, {"sort", up ? "-" + column : column}}), title,
                 up ? " ▲" : "", down ? " ▼" : "");
 }
@@ -121,7 +121,7 @@ std::string OverlayPage(const Job& first, const Job& second, const std::string& 
     return Format("<a href=\"{}\">{}</a> {}", Href({{"run", run.id}}), Html(run.id),
                   Badge(run.state, run.IsLive()));
   };
-  std::string out = Format("{}{}<h1>{} and {}</h1></header>{}", "<header>", kBack, link(first),
+  std::string out = Format("<header>{}<h1>{} and {}</h1></header>{}", kBack, link(first),
                            link(second), Verdict(jobs));
   const std::array<const PrefixTotals*, 2> mains = {MainPrefix(jobs[0].total),
                                                     MainPrefix(jobs[1].total)};
@@ -148,7 +148,7 @@ std::string OverlayPage(const Job& first, const Job& second, const std::string& 
 std::string MessagePage(const std::string& title, const std::string& text,
                         const std::string& nonce) {
   return Document(title,
-                  Format("{}{}<h1>{}</h1><p class=\"alarm\">{}</p></header>", "<header>", kBack,
+                  Format("<header>{}<h1>{}</h1><p class=\"alarm\">{}</p></header>", kBack,
                          Html(title), Html(text)),
                   nonce);
 }

@@ -154,8 +154,10 @@ Value Parse(std::string_view line) {
           "a record must be on one line: if the file was reformatted, `jq -c` puts it back");
     }
     if (line.starts_with('{')) throw BadSyntax("the line is not valid JSON");
-    throw BadSyntax("the line is not valid JSON: it begins with '" + ValidUtf8(line.substr(0, 24)) +
-                    "'");
+    throw BadSyntax(
+        Format("the line is not valid JSON: it begins with '{}'. If an editor saved the file, save "
+               "it as UTF-8",
+               ValidUtf8(line.substr(0, 24))));
   }
   if (!root.is_object()) throw BadRecord("the line is not a JSON object");
   return {"record", root};
@@ -397,6 +399,8 @@ bool ReadLastSnapshot(LineReader& lines, LogOutline& log) {
       if (!type.Is("snapshot") && !type.Is("end")) continue;
       Snapshot snapshot;
       log.Note(snapshot, ParseSnapshot(record, type.Is("end"), snapshot));
+      // The first release wrote an end however the run had ended.
+      if (!record["outcome"]) log.outcome = Outcome::kRunning;
       found = true;
     } catch (const BadRecord&) {
       // Damage is ignored here: LogReader knows the line's number.

@@ -109,10 +109,11 @@ bool CanBeSource(const LoggedRun& run, const Attempt& attempt) {
          (TrainerOf(last).first_step != step || AddedArguments(last, attempt));
 }
 
-// Of several, the one with the same set-up; then one that is unfinished; then one in its folder.
+// Of several, the one with the same set-up; then one that has made steps; then one that is
+// unfinished; then one in its folder.
 LoggedRun* OnlyOne(const Candidates& runs, const Attempt& attempt) {
   if (runs.size() <= 1) return runs.empty() ? nullptr : runs.front();
-  std::multimap<std::tuple<std::size_t, bool, bool>, LoggedRun*> fitting;
+  std::multimap<std::tuple<std::size_t, bool, bool, bool>, LoggedRun*> fitting;
   for (LoggedRun* run : runs) {
     std::size_t added = SIZE_MAX;
     for (const Attempt& earlier : run->attempts)
@@ -121,7 +122,8 @@ LoggedRun* OnlyOne(const Candidates& runs, const Attempt& attempt) {
     const bool elsewhere = last.lead().path.parent_path() != attempt.lead().path.parent_path();
     if (added != SIZE_MAX)
       fitting.emplace(
-          std::tuple(added, TrainerOf(attempt).first_step == 0 && HasFinished(last), elsewhere),
+          std::tuple(added, !TrainerOf(run->attempts.front()).made_steps,
+                     TrainerOf(attempt).first_step == 0 && HasFinished(last), elsewhere),
           run);
   }
   return !fitting.empty() && fitting.count(fitting.begin()->first) == 1 ? fitting.begin()->second

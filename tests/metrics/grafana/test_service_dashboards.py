@@ -8,7 +8,7 @@ from grafana_model import DASHBOARDS, View
 
 
 def test_they_show_a_live_job_of_two_ranks_that_nobody_can_scrape(tmp_path):
-    options = {"log_dir": str(tmp_path / "runs"), "world_size": 2}
+    options = {"log_dir": str(tmp_path / "runs"), "world_size": 2, "run_id": "job"}
     with (
         servers.service(tmp_path / "runs") as url,
         servers.live_job(rank=0, **options) as first,

@@ -1,10 +1,10 @@
 import pytest
-from steptare._hooks import interception
+from steptare._hooks.faults import _reported
 
 
 @pytest.fixture(autouse=True)
 def faults():
     """Faults in our hooks never raise, so each test checks that none happened."""
-    interception._reported.clear()
-    yield interception._reported
-    assert interception._reported == set()
+    _reported.clear()
+    yield _reported
+    assert _reported == set()

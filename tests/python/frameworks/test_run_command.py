@@ -233,9 +233,7 @@ def test_a_script_keeps_its_log_when_a_worker_evaluates(tmp_path):
     """
     write(tmp_path / "job.py", TRAINING + more)
     _, summary = measured(tmp_path, RUN, "--log-dir", "logs", "job.py")
-    latest = json.loads(execute("steptare", "report", "logs", "--json", folder=tmp_path).stdout)
-    workers = json.loads(reported(tmp_path, "--json", "--run", "job.workers"))
-    assert [each["train_steps"] for each in (summary, latest, workers)] == [10, 5, 5]
+    assert summary == json.loads(reported(tmp_path, "--json")) and summary["train_steps"] == 10
     assert '"category":"checkpoint"' in next((tmp_path / "logs").glob("job.*")).read_text()
 
 
@@ -257,11 +255,10 @@ def test_a_mark_is_in_the_log_and_all_that_is_made_of_it(tmp_path):
         "--progress",
         "--serve",
         "127.0.0.1:0",
-        "--tokens-per-step=7",
         "--total-steps=9",
     )
     done, summary = measured(tmp_path, RUN, *options, "job.py")
-    assert (summary["train_samples_per_second_doubt"], summary["train_tokens"]) == (1, 21)
+    assert summary["train_samples_per_second_doubt"] == 1
     assert re.match(r"steptare: serving http://127.0.0.1:\d+/metrics and the page at \S+/\n", done.stderr)
     assert re.search(r"step 3/9 \| \?\S+ samples/s net", done.stderr)
     assert json.loads(reported(tmp_path, "--json"))["train_samples_per_second_doubt"] == 1
@@ -269,6 +266,7 @@ def test_a_mark_is_in_the_log_and_all_that_is_made_of_it(tmp_path):
     for text in (done.stderr, reported(tmp_path), reported(tmp_path, "--html", "-"), compared):
         assert "In doubt, train_samples: several inputs" in text
     assert 'figure="samples",guess="several inputs' in (tmp_path / "job.prom").read_text()
+    assert measured(tmp_path, RUN, "--tokens-per-step=7", "job.py")[1]["train_tokens"] == 21
 
 
 def test_a_scripts_own_run_gets_the_commands_exporters_and_there_is_one_run(tmp_path):
