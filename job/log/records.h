@@ -50,6 +50,11 @@ std::string OwnId(const LogHeader& header);
 // What the names of a run's files begin with. It is safe in any file system and shell.
 std::string FileLead(std::string_view run);
 
+// In the names of the files of that starter's workers.
+inline std::string WorkerMark(const std::string& starter) {
+  return ".of-" + starter.substr(starter.rfind('-') + 1);
+}
+
 // The header of this process's log.
 LogHeader HeaderOf(const Identity& identity, UnixTime start);
 

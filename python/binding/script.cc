@@ -24,9 +24,14 @@ constexpr std::chrono::milliseconds kWaitForWorkers{600};
 struct Starter {
   internal::UnixTime start;
   bool is_a_worker_too;  // As rank 0 of its workers, it is counted by its log among theirs.
+  std::string folder;    // Of their logs. Empty if it has started none.
+  std::string id;
 
-  explicit Starter(const RunObject& self)
-      : start(self.core.start), is_a_worker_too(self.is_worker) {}
+  Starter(const RunObject& self, const nb::bytes& workers, std::string own_id)
+      : start(self.core.start),
+        is_a_worker_too(self.is_worker),
+        folder(workers.c_str()),
+        id(std::move(own_id)) {}
 
   Process Of(Snapshot own) const {
     if (is_a_worker_too) own.prefixes.resize(1);
@@ -39,8 +44,8 @@ struct Starter {
 // Gives the run's snapshots the world view of its workers.
 class WorkersView final : public Exporter {
  public:
-  WorkersView(const RunObject& self, const char* folder)
-      : source_(self.run.snapshots()), starter_(self), logs_(folder) {}
+  WorkersView(SnapshotSource source, const Starter& starter)
+      : source_(std::move(source)), starter_(starter), logs_(starter.folder, starter.id) {}
 
   void Export(const Snapshot& own, std::span<const TareEvent> /*events*/) override {
     const std::shared_ptr<WorldView> view = logs_.With(starter_.Of(own));
@@ -63,10 +68,10 @@ class WorkersView final : public Exporter {
 };
 
 // The run's last snapshot, with the world view of all that its workers have logged.
-Snapshot WithWorkers(Snapshot own, const Starter& from, const std::string& folder, Duration wait) {
-  if (folder.empty()) return own;
+Snapshot WithWorkers(Snapshot own, const Starter& from, Duration wait) {
+  if (from.folder.empty()) return own;
   const Process starter = from.Of(own);
-  internal::WorkerLogs logs(folder);
+  internal::WorkerLogs logs(from.folder, from.id);
   std::shared_ptr<WorldView> view = logs.With(starter);
   for (constexpr std::chrono::milliseconds kPause{50}; logs.AnyRunning() && wait > Duration::zero();
        wait -= kPause) {
@@ -78,16 +83,16 @@ Snapshot WithWorkers(Snapshot own, const Starter& from, const std::string& folde
 }
 
 void AtSuddenEnd(RunObject& self, const nb::bytes& json, const nb::bytes& workers,
-                 bool is_scratch) {
-  auto call = [file = std::string(json.c_str()), folder = std::string(workers.c_str()), is_scratch,
-               starter = Starter(self)](Snapshot& own) {
+                 const std::string& id, bool is_scratch) {
+  auto call = [file = std::string(json.c_str()), is_scratch,
+               starter = Starter(self, workers, id)](Snapshot& own) {
     std::error_code ignored;
     try {
-      own = WithWorkers(own, starter, folder, kWaitForWorkers);
+      own = WithWorkers(own, starter, kWaitForWorkers);
     } catch (const internal::BadLog& error) {
       Log(LogLevel::kWarning, error.what());
     }
-    if (is_scratch) std::filesystem::remove_all(folder, ignored);
+    if (is_scratch) std::filesystem::remove_all(starter.folder, ignored);
     if (own.identity.rank == 0 && !file.empty())
       std::ofstream(file) << internal::JsonReport(internal::JobOf(own));
   };
@@ -96,9 +101,9 @@ void AtSuddenEnd(RunObject& self, const nb::bytes& json, const nb::bytes& worker
 }
 
 // Its text, its JSON, whether it has any work, and whether it has trained.
-nb::tuple Closing(const RunObject& self, const nb::bytes& workers) {
+nb::tuple Closing(const RunObject& self, const nb::bytes& workers, const std::string& id) {
   const internal::Job job =
-      internal::JobOf(WithWorkers(self.run.Snapshot(), Starter(self), workers.c_str(), {}));
+      internal::JobOf(WithWorkers(self.run.Snapshot(), Starter(self, workers, id), {}));
   return nb::make_tuple(internal::ClosingText(job), internal::JsonReport(job),
                         internal::HasWork(job.total), job.total.global_step > job.total.first_step);
 }
@@ -120,11 +125,12 @@ void BindScript() {
              self.run.AddExporter(log, log->options());
            })
       .def("_follow_workers",
-           [](RunObject& self, const nb::bytes& folder) {
-             self.run.AddExporter(std::make_shared<WorkersView>(self, folder.c_str()),
-                                  {.name = "following the workers",
-                                   .error_kind = ErrorKind::kMerge,
-                                   .interval = std::chrono::seconds(1)});
+           [](RunObject& self, const nb::bytes& folder, const std::string& id) {
+             self.run.AddExporter(
+                 std::make_shared<WorkersView>(self.run.snapshots(), Starter(self, folder, id)),
+                 {.name = "following the workers",
+                  .error_kind = ErrorKind::kMerge,
+                  .interval = std::chrono::seconds(1)});
            })
       .def("_at_sudden_end", AtSuddenEnd)
       .def("_closing", Closing);

@@ -135,7 +135,7 @@ def measure(finished: int, live: int) -> dict[str, float]:
                     time.sleep(0.01)
                 start, step = time.perf_counter(), 12 * logs[7].ticks
                 while (
-                    next(run for run in json.loads(service.get("api/runs")) if run["id"] == "live0")["global_step"]
+                    next(run for run in json.loads(service.get("api/runs")) if run["name"] == "live0")["global_step"]
                     < step
                 ):
                     time.sleep(0.2)

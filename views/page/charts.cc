@@ -14,6 +14,7 @@ namespace {
 
 constexpr std::size_t kMaxScalarCharts = 6;
 constexpr std::size_t kPartColours = 7;
+constexpr double kLongestLag = 3.5;  // In seconds, of merged ranks behind rank 0.
 
 // The parts of wall time: the categories, net ones first; then the net time of phases other than
 // the main one, such as an evaluation; then that outside every phase; and a stall that never ended.
@@ -141,27 +142,46 @@ std::string Charts::Rate() const {
 std::string Charts::Shares(TimeChart chart, bool has_outside, const Amounts& of) const {
   std::vector<double> totals =
       from_ == 0 ? of(job_.total) : std::vector<double>(chart.series.size());
+  double drawn = 0;
+  bool has_begun = false;
+  const auto draw = [&](double until, const std::vector<double>& seconds) {
+    const double sum = std::reduce(seconds.begin(), seconds.end());
+    for (std::size_t i = 0; i < seconds.size() && sum > 0 && until > drawn; ++i)
+      chart.series[i].spans.push_back({drawn, until, seconds[i] / sum});
+    drawn = std::max(drawn, until);
+  };
+  const auto only = [&](std::size_t part) {
+    std::vector<double> seconds(chart.series.size());
+    if (has_outside) seconds[part] = 1;
+    return seconds;
+  };
+  // Time may be booked long after it was spent, and that outside phases last of all. So the time in
+  // phases is drawn up to their latest step, and what it leaves of a long gap lay outside.
   ForEachReading([&](double start, double end, const Snapshot* before, const Snapshot& reading) {
-    const Snapshot zero;
-    const Snapshot& earlier = before != nullptr ? *before : zero;
-    std::vector<double> more = of(reading);
-    const std::vector<double> known = of(earlier);
-    for (std::size_t i = 0; i < more.size(); ++i) {
-      more[i] = std::max(more[i] - known[i], 0.0);
-      if (from_ > 0) totals[i] += more[i];
+    if (before == nullptr || !has_begun) drawn = start;
+    has_begun = true;
+    const auto added = [&](const auto& amounts) {
+      std::vector<double> more = amounts(reading);
+      const std::vector<double> known = amounts(before != nullptr ? *before : Snapshot());
+      for (std::size_t i = 0; i < more.size(); ++i) more[i] = std::max(more[i] - known[i], 0.0);
+      return more;
+    };
+    std::vector<double> more = added(of);
+    for (std::size_t i = 0; i < more.size() && from_ > 0; ++i) totals[i] += more[i];
+    const std::vector<double> parts = added([&](auto& at) { return PartsOf(at, main_); });
+    const double busy = std::reduce(parts.begin(), parts.begin() + kOutsidePhases);
+    const double until =
+        end - parts[kStalled] - Seconds(std::min(reading.pending, reading.last_step_age));
+    if (busy == 0 && !reading.finished && end < chart.to) return;
+    const double gap_end = busy == 0 ? until : std::min(start, until - busy);
+    if (gap_end - drawn > kLongestLag || parts[kOutsidePhases] > 0)
+      draw(gap_end, only(kOutsidePhases));
+    if (has_outside) {
+      more[kOutsidePhases] = std::clamp(until - drawn - busy, 0.0, more[kOutsidePhases]);
+      more[kStalled] = 0;
     }
-    // Time that is booked late is drawn where it was spent. What lay outside phases came first
-    // then, as a start-up does.
-    const double booked = end - Seconds(reading.pending);
-    start -= Seconds(earlier.pending);
-    if (has_outside && earlier.pending > reading.wall - earlier.wall) {
-      chart.series[kOutsidePhases].spans.push_back({start, start + more[kOutsidePhases], 1});
-      start += std::exchange(more[kOutsidePhases], 0);
-    }
-    const double sum = std::reduce(more.begin(), more.end());
-    if (!has_outside && earlier.pending > reading.wall - earlier.wall) start = booked - sum;
-    for (std::size_t i = 0; i < more.size() && sum > 0 && start < booked; ++i)
-      chart.series[i].spans.push_back({start, booked, more[i] / sum});
+    draw(until, more);
+    if (parts[kStalled] > 0) draw(end, only(kStalled));
   });
   const double whole = std::reduce(totals.begin(), totals.end());
   if (whole == 0) return "";

@@ -1,5 +1,5 @@
-// Follows the logs that a script's workers write into one folder, for the script's own process.
-// While none grows, a call only lists the folder. One thread at a time.
+// Follows the logs that a script's workers write into a folder, for the script's own process.
+// While none grows, a call costs next to nothing. One thread at a time.
 #pragma once
 
 #include <map>
@@ -11,7 +11,8 @@ namespace steptare::internal {
 
 class WorkerLogs {
  public:
-  explicit WorkerLogs(std::filesystem::path folder) : folder_(std::move(folder)) {}
+  WorkerLogs(std::filesystem::path folder, const std::string& starter)
+      : folder_(std::move(folder)), mark_(WorkerMark(starter)) {}
 
   // The job of `starter` and its workers, or null while none has a step. Throws BadLog.
   std::shared_ptr<WorldView> With(const Process& starter);
@@ -27,6 +28,9 @@ class WorkerLogs {
   bool TakeNewLogs(UnixTime now);
 
   std::filesystem::path folder_;
+  std::string mark_;
+  std::filesystem::file_time_type changed_;
+  int calls_unchanged_ = 0;
   std::set<std::string> known_;
   std::vector<LogOutline> open_;  // But for those of single processes that have ended.
   std::map<std::string, Group> groups_;

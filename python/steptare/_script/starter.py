@@ -53,7 +53,7 @@ class Starter:
     def begin(self, run: Run) -> None:
         if self._family is not None and run.snapshot().world_size > 1:
             run._log_for(*self._family)
-            run._follow_workers(self._family.folder)
+            run._follow_workers(*self._family)
         else:
             self._close()
         self._run = run
@@ -65,11 +65,10 @@ class Starter:
 
     def family(self) -> Family | None:
         if self._family is None and (run := self._run) is not None:
-            name = run._own_id()
-            self._family = Family(self._folder_for(name), name)
+            self._family = Family(self._folder(), run._own_id())
             self._prepare_for_sudden_end(run)
             if not run._finished and run.snapshot().world_size == 1:
-                run._follow_workers(self._family.folder)
+                run._follow_workers(*self._family)
         return self._family
 
     def finish(self) -> None:
@@ -77,8 +76,7 @@ class Starter:
         try:
             self._close()
             closings = [
-                each if isinstance(each, _Closing) else _Closing(*each[0]._closing(each[1].folder))
-                for each in self._ended
+                each if isinstance(each, _Closing) else _Closing(*each[0]._closing(*each[1])) for each in self._ended
             ]
         finally:
             for folder in self._scratch:
@@ -93,21 +91,21 @@ class Starter:
     def _close(self) -> None:
         run, family, self._run, self._family = self._run, self._family, None, None
         if run is not None:
-            self._ended.append((run, family) if family else _Closing(*run._closing(b"")))
+            self._ended.append((run, family) if family else _Closing(*run._closing(b"", "")))
 
-    def _folder_for(self, name: str) -> bytes:
+    def _folder(self) -> bytes:
         given = self._options.get("log_dir") or os.environ.get("STEPTARE_LOG_DIR", "")
         logs, is_remote = _core.local_path(os.fsencode(given))
         if logs and not is_remote and (os.access(logs, os.W_OK) or not os.path.exists(logs)):
-            return os.path.abspath(os.path.join(logs, f"workers{name[-25:]}".encode()))
+            return os.path.abspath(logs)
         chosen = tempfile.tempdir
         self._scratch.append(os.fsencode(tempfile.mkdtemp(prefix="steptare-")))
         tempfile.tempdir = chosen  # The job may yet set TMPDIR.
         return self._scratch[-1]
 
     def _prepare_for_sudden_end(self, run: Run) -> None:
-        folder = self._family.folder if self._family else b""
-        run._at_sudden_end(os.fsencode(self._json_path or ""), folder, folder in self._scratch)
+        folder, starter = self._family or (b"", "")
+        run._at_sudden_end(os.fsencode(self._json_path or ""), folder, starter, folder in self._scratch)
 
 
 @guarded

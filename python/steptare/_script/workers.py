@@ -39,7 +39,7 @@ DESTINATIONS = ("serve", "log_dir", "push", "textfile")
 
 
 class Worker(NamedTuple):
-    """What a worker is told. Its runs write ordinary logs, into the folder of the run that started it."""
+    """What a worker is told. Its runs write ordinary logs, which name the run that started it."""
 
     options: dict[str, Any]
     per_step: dict[str, float]

@@ -234,7 +234,7 @@ def test_a_script_keeps_its_log_when_a_worker_evaluates(tmp_path):
     write(tmp_path / "job.py", TRAINING + more)
     _, summary = measured(tmp_path, RUN, "--log-dir", "logs", "job.py")
     assert summary == json.loads(reported(tmp_path, "--json")) and summary["train_steps"] == 10
-    assert '"category":"checkpoint"' in next((tmp_path / "logs").glob("job.*")).read_text()
+    assert '"category":"checkpoint"' in next((tmp_path / "logs").glob("job.*.rank0.jsonl")).read_text()
 
 
 def test_a_mark_is_in_the_log_and_all_that_is_made_of_it(tmp_path):
