@@ -8,9 +8,8 @@ steptare_library(
     srcs = glob(["snapshot/*.cc"]),
     hdrs = glob([
         "include/steptare/*.h",
-        "ledger/limits.h",
         "snapshot/*.h",
-    ]),
+    ]) + ["ledger/limits.h"],
     deps = ["//base"],
 )
 

@@ -4,6 +4,7 @@
 #include <prometheus/text_serializer.h>
 
 #include <limits>
+#include <map>
 #include <utility>
 
 #include "metrics/metric_families.h"
@@ -77,10 +78,12 @@ std::pair<std::string, std::string> FamilyText(MetricFamily family) {
   ours[0] = std::move(family);
   std::vector<prometheus::MetricFamily> one = Convert(std::move(ours));
   if (one.empty()) return {};
-  const std::string whole = prometheus::TextSerializer().Serialize(one);
+  std::string text = prometheus::TextSerializer().Serialize(one);
+  thread_local std::map<std::string, std::string> headings;
   one[0].metric.clear();
-  const std::string heading = prometheus::TextSerializer().Serialize(one);
-  return {heading, whole.substr(heading.size())};
+  std::string& heading = headings[one[0].name];
+  if (heading.empty()) heading = prometheus::TextSerializer().Serialize(one);
+  return {heading, std::move(text.erase(0, heading.size()))};
 }
 
 }  // namespace steptare

@@ -52,7 +52,7 @@ def views(url, query=""):
     (run,) = json.loads(get(f"{url}/api/runs"))
     page = get(f"{url}/{query and query + run['id']}")
     top = logged.steptare("top", url, "--once").replace(run["id"], "job")
-    wanted = r"steptare_(world_(samples|steps|net_seconds)_total|(samples|steps|net_seconds)_total{.*rank=.0|finding.*rank=.0)"
+    wanted = r"steptare_(world_)?((samples|steps|net_seconds)_total|finding_seconds){(?!.*rank=.[^0])"
     return {
         **{key: value for key, value in run.items() if key not in ("id", "start_unix", "updated_unix")},
         "cards": re.search(r'id="cards".*?<section', page, re.S)[0],
