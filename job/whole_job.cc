@@ -1,6 +1,7 @@
 #include "job/whole_job.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace steptare::internal {
 namespace {

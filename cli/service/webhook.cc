@@ -112,7 +112,8 @@ void Webhook::Work(const std::stop_token& stop) {
     if (*fault.what() == 0) continue;
     // To be asked to slow down is no failure.
     if (fault.status != 429) {
-      if (++post.tries == 1 || post.tries == kMaxTries) {
+      post.tries += 1;
+      if (post.tries == 1 || post.tries == kMaxTries) {
         warn_(Format("the webhook failed ({}), and {}", fault.what(),
                      post.tries == 1 ? "is tried again" : "a message is given up"));
       }

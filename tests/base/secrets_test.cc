@@ -21,7 +21,7 @@ std::vector<std::string> Command(const std::string& arguments) {
 
 TEST(Arguments, ByDefaultOnlyNamesAndPlainNumbersAreLeft) {
   // Each # stands for a mark.
-  for (auto [given, shown] :
+  for (const auto& [given, shown] :
        Cases{{"--lr 3e-4 --amp=True --max_tokens 512 --sizes 1 -2 3 --fast", ""},
              {"model.depth=12 +seed=7 -b 64 -lr 0.1 --top-p 0.9 --tag=", ""},
              {"--data /home/me/x --opt=adam name=first", "--data # --opt=# name=#"},
@@ -47,7 +47,7 @@ TEST(Arguments, AMarkShowsOnlyWhetherTwoValuesDiffer) {
 }
 
 TEST(Arguments, WhenKeptThoseThatLookLikeSecretsAreStillMasked) {
-  for (auto [given, shown] :
+  for (const auto& [given, shown] :
        Cases{{"--max_tokens 512 --tokenizer gpt2 lr=3e-4 /data/run_2024/x.json -epochs 3", ""},
              {"--hub_token abc --steps 5", "--hub_token *** --steps 5"},
              {"--API-Key=abc wandb.apiKey=abc DB_PASSWORD=a=b",
@@ -61,7 +61,7 @@ TEST(Arguments, WhenKeptThoseThatLookLikeSecretsAreStillMasked) {
 }
 
 TEST(WithoutSecrets, MasksEachKindAndLeavesTheRest) {
-  for (auto [given, shown] :
+  for (const auto& [given, shown] :
        Cases{{"403 for url: https://me:p@ss(w)@host/a.tar?X-Sig=abc&b=1 (twice)",
               "403 for url: https://***@host/a.tar?*** (twice)"},
              {"cloning https://tok3n@host/x failed", "cloning https://***@host/x failed"},
@@ -106,7 +106,7 @@ TEST(WithoutSecrets, TakesAnyText) {
 
 TEST(Paths, BeginAtThePackageOrTheWorkingFolder) {
   const std::string here = std::filesystem::current_path();
-  for (auto [given, shown] :
+  for (const auto& [given, shown] :
        Cases{{"in " + here + "/src/model.py:12", "in src/model.py:12"},
              {"(/home/me/env/lib/python3.13/site-packages/torch/nn/x.py)", "(torch/nn/x.py)"},
              {"/usr/lib/python3.12/threading.py", "threading.py"},

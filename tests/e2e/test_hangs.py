@@ -10,7 +10,7 @@ from pathlib import Path
 
 import logged
 import pytest
-from servers import free_port, wait_for
+from servers import free_port, get, wait_for
 
 JOB = Path(__file__).with_name("hanging_job.py")
 SOURCE = JOB.read_text()
@@ -76,6 +76,18 @@ def test_the_odd_rank_is_named_while_the_job_hangs(tmp_path, fault, sentence):
     # The other ranks' logs keep the line of one that could tell nothing itself.
     stacks = logged.stalls(tmp_path)[0]["text"].partition("the stopped process")[2]
     assert (f"hanging_job.py:{logged.line_of(SOURCE, 'signal.SIGSTOP')})" in stacks) == (fault == "stop")
+
+
+def test_rank_0s_page_has_the_stack_of_the_rank_that_hangs_and_the_diagnosis_outlasts_ctrl_c(tmp_path):
+    port = free_port(3)
+    watched = ["-m", "steptare", "run", "--log-dir", tmp_path, f"--serve={port}", "--stall-after=3", JOB, "loader"]
+    with launched([*torchrun_command(3), *watched], STEPTARE_MERGE_RANKS="") as launcher:
+        page = wait_for(lambda: "stall of rank 1" in (text := get(f"http://127.0.0.1:{port}/")) and text)
+        assert f"hanging_job.py:{logged.line_of(SOURCE, '# loader')})" in page
+        wait_for(lambda: f'href="http://127.0.0.1:{port}/"' in get(f"http://127.0.0.1:{port + 2}/"))
+        report_with(tmp_path, "2 ranks wait")
+        launcher.send_signal(signal.SIGINT)
+        report_with(tmp_path, "outcome: interrupted", f"rank 1 is in data_wait {at('# loader')}; 2 ranks wait")
 
 
 def test_a_rank_that_skips_a_collective_is_named_and_abort_after_ends_the_job(tmp_path):

@@ -142,3 +142,39 @@ def test_compare_pools_only_runs_of_the_same_modules(tmp_path):
         subprocess.run([sys.executable, "-B", "job.py"], cwd=tmp_path, env=os.environ | {"SIDE": side}, check=True)
     result = json.loads(logged.steptare("compare", tmp_path / "base", tmp_path / "new", "--json"))
     assert result["new_rates"] == [2, 2] and list(result["setup_differences"]) == ["code"]
+
+
+def test_a_script_that_is_rank_0_of_its_own_workers_is_merged_with_them(tmp_path):
+    (tmp_path / "job.py").write_text("""if True:
+        import multiprocessing, os, torch, torch.distributed as dist
+        def train(rank):
+            dist.init_process_group("gloo", f"file://{os.getcwd()}/meet", rank=rank, world_size=2)
+            model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(3, 1))
+            optimizer = torch.optim.SGD(model.parameters())
+            for _ in range(5):
+                model(torch.ones(4, 3)).sum().backward()
+                optimizer.step()
+        (worker := multiprocessing.get_context("fork").Process(target=train, args=(1,))).start()
+        train(0)
+        worker.join()
+    """)
+    command = ["steptare", "run", "--log-dir=runs", "--json=end.json", "job.py"]
+    subprocess.run(command, cwd=tmp_path, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, check=True, timeout=120)
+    for summary in (json.loads((tmp_path / "end.json").read_text()), logged.summary(tmp_path / "runs")):
+        assert [summary[key] for key in ("train_steps", "train_samples", "world_size")] == [5, 40, 2]
+
+
+def test_a_run_id_joins_attempts_that_show_no_step_and_a_bad_one_is_refused(tmp_path):
+    (tmp_path / "job.py").write_text("import steptare\nlist(steptare.current_run().loop('train', range(3)))\n1 / 0")
+
+    def attempt(*options, **variables):
+        command = ["steptare", "run", "--log-dir=runs", *options, "job.py"]
+        return subprocess.run(command, cwd=tmp_path, env=os.environ | variables, capture_output=True, text=True)
+
+    attempt()
+    told = re.search(r"STEPTARE_RUN_ID set to (\S+)", logged.steptare("report", tmp_path / "runs"))[1]
+    attempt(STEPTARE_RUN_ID=told)
+    attempt("--run-id", told)
+    assert [logged.summary(tmp_path / "runs")[key] for key in ("attempts", "train_steps")] == [3, 9]
+    refused = attempt("--run-id", "x" * 129)
+    assert refused.returncode == 2 and "at most 128 bytes" in refused.stderr

@@ -36,7 +36,8 @@ std::optional<std::size_t> AddedArguments(const Attempt& earlier, const Attempt&
     const std::vector<std::string_view> words = Words(after.at(key));
     auto next = words.begin();
     for (const std::string_view word : Words(value)) {
-      if ((next = std::find(next, words.end(), word)) == words.end()) return std::nullopt;
+      next = std::find(next, words.end(), word);
+      if (next == words.end()) return std::nullopt;
       ++next;
     }
     added = words.size() - Words(value).size();

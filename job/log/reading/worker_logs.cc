@@ -1,6 +1,7 @@
 #include "job/log/reading/worker_logs.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace steptare::internal {
 

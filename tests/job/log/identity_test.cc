@@ -1,5 +1,6 @@
 // Which attempts make a run, and that its id lasts: on histories of jobs that are drawn at random.
 #include <gmock/gmock.h>
+#include <sys/stat.h>
 #include <zlib.h>
 
 #include <list>
@@ -171,6 +172,18 @@ TEST(Identity, NoRunHoldsAnothersAttemptAndNoIdChangesOrIsReused) {
       ASSERT_NO_FATAL_FAILURE(history.Check()) << "seed " << seed << ", event " << event;
     }
   }
+}
+
+TEST(Spool, GivesBackTheRoomOfALogThatIsDropped) {
+  const test::Scratch scratch;
+  std::ofstream(scratch.folder / "a")
+      << R"({"format":"steptare-run-log"})" << std::string(1 << 20, ' ');
+  Gzip(scratch.folder / "a");
+  const Extent kept = ExtentsOf(scratch.folder / "a.gz").at(0);
+  for (int i = 0; i < 8; ++i) ExtentsOf(scratch.folder / "a.gz");
+  struct stat status{};
+  ASSERT_EQ(fstat(fileno(kept.spool.get()), &status), 0);
+  EXPECT_LT(status.st_blocks * 512, 2 << 20);
 }
 
 }  // namespace

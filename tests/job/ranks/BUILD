@@ -17,5 +17,8 @@ steptare_test(
         "pace_test.cc",
         "world_test.cc",
     ],
-    deps = [":manual_job"],
+    deps = [
+        ":manual_job",
+        "//views/page",
+    ],
 )

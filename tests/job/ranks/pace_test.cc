@@ -5,6 +5,7 @@
 #include "job/overview.h"
 #include "job/ranks/world_merger.h"
 #include "tests/support/manual_run.h"
+#include "views/page/charts.h"
 #include "views/progress.h"
 
 namespace steptare::internal {
@@ -101,6 +102,29 @@ TEST(Pace, TheTimeLeftOfTwoRanksIsSteadyWhileTheirReportsLag) {
     EXPECT_DOUBLE_EQ(pace.seconds_left.value_or(0), 250 - second);
     EXPECT_NEAR(pace.rate.value_or(0), 64, 1e-9);
   }
+}
+
+TEST(Charts, TimeThatIsBookedLateIsDrawnWhereItWasSpent) {
+  // An inferred loop starts up for 18 s, trains until 27 s, and is interrupted in a hang at 39 s.
+  Chronicle chronicle;
+  chronicle.BeginAttempt({});
+  for (int at = 3; at <= 39; at += 3) {
+    const seconds stepping(std::clamp(at - 18, 0, 9));
+    Snapshot now{.wall = seconds(at), .finished = at == 39};
+    now.last_step_age = seconds(at <= 18 ? at : std::max(at - 27, 0));
+    now.prefixes = {{.name = "none"},
+                    {.name = "train", .gross = stepping, .steps = stepping.count()}};
+    now.prefixes[1].time[Category::kStep] = stepping;
+    (now.finished ? now.prefixes[0].time[Category::kOther] : now.pending) = now.wall - stepping;
+    now.stalled = now.finished;
+    now.wait = Wait{.prefix = "train", .waited = now.last_step_age};
+    chronicle.Add(now, {});
+  }
+  const Job job = chronicle.Figures();
+  const std::string chart = Charts(job, std::nullopt).Time();
+  for (const char* span :
+       {"0 s to 18 s, outside phases 100", "18 s to 21 s, step 100", "27 s to 39 s, stalled 100"})
+    EXPECT_THAT(chart, testing::HasSubstr(span));
 }
 
 TEST(Headline, APhaseIsAnEvaluationByAWholeWordOfItsName) {
