@@ -10,6 +10,7 @@
 
 #include "account/ledger/limits.h"
 #include "base/text/text.h"
+#include "account/ledger/parts.h"
 
 namespace steptare::internal {
 
