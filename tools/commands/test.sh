@@ -40,7 +40,7 @@ export OTHER_PYTHONS
 runtime=$(echo "$(conda_env lint)"/lib/clang/*/lib/linux/libclang_rt.asan-x86_64.so)
 # Many tests wait for a job or a server, so the other environments run beside the main one.
 {
-  python_tests python-asan env OTHER_PYTHONS= "PYTHONPATH=$sanitized" PYTHONMALLOC=malloc \
+  python_tests python-asan env OTHER_PYTHONS= STEPTARE_TEST_STACKS=500 "PYTHONPATH=$sanitized" PYTHONMALLOC=malloc \
     ASAN_OPTIONS=detect_leaks=0:malloc_context_size=2 "LD_PRELOAD=$runtime:$STEPTARE_PREFIX/lib/libstdc++.so" \
     python -m pytest tests/python/test_{run,process,device,interruptions,threads,state_checkpoint,stack_soak}.py
   # JAX and this libtorch cannot share an environment.
