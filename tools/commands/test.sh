@@ -4,13 +4,14 @@
 cd "${root:?}" || exit
 reports=$(mktemp -d)
 trap 'rm -rf "$reports"' EXIT
+runs=()
 
 # record FILE CMD...: a failing part does not stop the others, and is counted at the end.
 record() {
   local file=$1 status=0
   shift
   stage "tests, ${file%.*}" "$@" || status=$?
-  echo "$reports/$file=$status" >>"$reports/runs"
+  runs+=("$reports/$file=$status")
 }
 
 cpp_tests() {
@@ -18,7 +19,7 @@ cpp_tests() {
 }
 
 # python_tests NAME CMD... : CMD starts pytest.
-python_tests() { record "$1.xml" "${@:2}" -q "--junitxml=$reports/$1.xml" "--basetemp=$reports/$1"; }
+python_tests() { record "$1.xml" "${@:2}" -q "--junitxml=$reports/$1.xml"; }
 
 # These mostly wait, so they are installed beside the builds. A failure shows where each is used.
 (for name in python-3.12 python-3.14 jax triton; do conda_env $name; done && use_servers && use_chromium) >/dev/null &
@@ -36,19 +37,15 @@ export OMP_NUM_THREADS=${OMP_NUM_THREADS:-2} OMP_WAIT_POLICY=passive KMP_BLOCKTI
 # The stack reader is tried on each version of Python that it knows.
 OTHER_PYTHONS=$(conda_env python-3.12)/bin/python:$(conda_env python-3.14)/bin/python
 export OTHER_PYTHONS
+# Three workers keep two cores busy. More beside them only make tests with a deadline fail.
+python_tests python python -m pytest --numprocesses=$(($(nproc) < 3 ? 3 : 4)) --dist=loadfile --durations=10
 # Python frees little at its end, so leaks are not looked for.
 runtime=$(echo "$(conda_env lint)"/lib/clang/*/lib/linux/libclang_rt.asan-x86_64.so)
-# Many tests wait for a job or a server, so the other environments run beside the main one.
-{
-  python_tests python-asan env OTHER_PYTHONS= STEPTARE_TEST_STACKS=500 "PYTHONPATH=$sanitized" PYTHONMALLOC=malloc \
-    ASAN_OPTIONS=detect_leaks=0:malloc_context_size=2 "LD_PRELOAD=$runtime:$STEPTARE_PREFIX/lib/libstdc++.so" \
-    python -m pytest tests/python/test_{run,process,device,interruptions,threads,state_checkpoint,stack_soak}.py
-  # JAX and this libtorch cannot share an environment.
-  python_tests jax "$(conda_env jax)/bin/python" -m pytest tests/python/test_{jax,jax_scripts,keras}.py
-  python_tests triton "$(conda_env triton)/bin/python" -m pytest tests/python/test_triton.py
-} >"$reports/beside" 2>&1 &
-python_tests python python -m pytest --numprocesses=$(($(nproc) < 3 ? 3 : 4)) --dist=loadfile --durations=10
-wait
-cat "$reports/beside"
-mapfile -t runs <"$reports/runs"
+python_tests python-asan env OTHER_PYTHONS= STEPTARE_TEST_STACKS=500 "PYTHONPATH=$sanitized" PYTHONMALLOC=malloc \
+  ASAN_OPTIONS=detect_leaks=0:malloc_context_size=2 "LD_PRELOAD=$runtime:$STEPTARE_PREFIX/lib/libstdc++.so" \
+  python -m pytest --numprocesses=2 --dist=loadfile tests/python/test_{run,process,device,interruptions,threads,state_checkpoint,stack_soak}.py
+# JAX and this libtorch cannot share an environment.
+jax=$(conda_env jax)
+python_tests jax "$jax/bin/python" -m pytest tests/python/test_{jax,jax_scripts,keras}.py
+python_tests triton "$(conda_env triton)/bin/python" -m pytest tests/python/test_triton.py
 python tools/count_tests.py "${runs[@]}"
