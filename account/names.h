@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "account/ledger/limits.h"
-#include "base/text/text.h"
 #include "account/ledger/parts.h"
+#include "base/text/text.h"
 
 namespace steptare::internal {
 
