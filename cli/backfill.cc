@@ -151,7 +151,7 @@ double BytesOfReading(const LoggedRun& job) {
   std::ostringstream text;
   OpenMetrics metrics(text, 1);
   metrics.Add(
-      Replay({{attempt.lead()}, /*alone=*/true}, {.every = job.Wall(), .warn = [](auto&) {}}),
+      Replay({{attempt.lead()}, /*alone=*/true}, {.every = job.Wall(), .warn = IgnoreWarning}),
       attempt.LastWrite(), /*world=*/false);
   metrics.End();
   double bytes = 0;

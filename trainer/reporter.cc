@@ -1,7 +1,6 @@
 #include "trainer/reporter.h"
 
 #include <condition_variable>
-#include <future>
 #include <list>
 #include <new>
 #include <stdexcept>
@@ -159,10 +158,8 @@ std::function<void()> Reporter::Amendment() {
   return [exporters, account = state_->account] {
     const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(2);
     for (const auto& exporter : exporters) {
-      std::packaged_task<void()> call([=] { exporter->Export(account->Read(), {}); });
-      const std::future<void> ended = call.get_future();
-      StartThread(std::move(call)).detach();
-      ended.wait_until(deadline);
+      Errands().Run(deadline - std::chrono::steady_clock::now(),
+                    [=] { exporter->Export(account->Read(), {}); });
     }
   };
 }

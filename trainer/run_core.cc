@@ -40,12 +40,8 @@ void RunCore::Fence(bool in_no_steady_step) noexcept {
 }
 
 void RunCore::DescribeArguments(const std::vector<std::string>& arguments) const {
-  const std::string line =
-      keeps_arguments ? MaskedArguments(arguments) : MarkedArguments(arguments);
-  account->Annotate([&](Snapshot& notes) {
-    notes.setup["arguments"] = ValidUtf8(line, kMaxSetupBytes);
-    return true;
-  });
+  SnapshotSource(account).Describe(
+      "arguments", keeps_arguments ? MaskedArguments(arguments) : MarkedArguments(arguments));
 }
 
 void RunCore::SetEnding(const Ending& ending) noexcept try {

@@ -70,7 +70,7 @@ std::vector<LogOutline> Folders::Logs() const {
   std::vector<LogOutline> logs;
   for (const auto& [path, file] : files_)
     logs.insert(logs.end(), file.logs.begin(), file.logs.end());
-  return WholeLogs(std::move(logs), [](const std::string&) {});
+  return WholeLogs(std::move(logs), IgnoreWarning);
 }
 
 std::map<std::string, std::string> Folders::Faults() const {

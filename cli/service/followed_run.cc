@@ -9,8 +9,6 @@ namespace {
 
 constexpr std::int64_t kQuickToRead = 8 << 20;
 
-void Ignore(const std::string& /*warning*/) {}
-
 // With the counters of the attempts before it added, so that none falls at a restart.
 std::shared_ptr<const WorldView> WorldOverAttempts(const Job& job) {
   if (job.attempts.back().world == nullptr) return nullptr;
@@ -34,7 +32,7 @@ std::shared_ptr<const WorldView> WorldOverAttempts(const Job& job) {
 FollowedRun::FollowedRun(LoggedRun job, const Listener& listener)
     : id_(job.id), job_(std::move(job)) {
   try {
-    follower_ = std::make_unique<Follower>(job_, Ignore, /*dense_end=*/true);
+    follower_ = std::make_unique<Follower>(job_, IgnoreWarning, /*dense_end=*/true);
     Publish(listener);
     ReadOn(listener);
   } catch (const std::exception& error) {
@@ -153,7 +151,7 @@ Job FollowedRun::Figures() const {
   if (follower_ != nullptr || kept_ != nullptr) return (follower_ ? follower_ : kept_)->Figures();
   const LoggedRun job = job_;
   lock.unlock();
-  return Follower(job, Ignore, /*dense_end=*/true).Figures();
+  return Follower(job, IgnoreWarning, /*dense_end=*/true).Figures();
 }
 
 std::vector<Snapshot> FollowedRun::Readings() const {

@@ -45,7 +45,7 @@ std::vector<LogOutline> LeadsBeside(const std::filesystem::path& folder, const L
   std::erase_if(logs, [&](const LogOutline& log) {
     return log.header.identity.run != header.identity.run || OwnId(log.header) == OwnId(header);
   });
-  return WholeLogs(std::move(logs), [](const std::string&) {});
+  return WholeLogs(std::move(logs), IgnoreWarning);
 }
 
 }  // namespace

@@ -10,16 +10,8 @@ import sys
 
 import logged
 import pytest
-from servers import get, running, service, wait_for
+from servers import TORCHRUN, get, running, service, wait_for
 
-TORCHRUN = [
-    sys.executable,
-    "-m",
-    "torch.distributed.run",
-    "--standalone",
-    "--local-addr=127.0.0.1",
-    "--nproc-per-node=2",
-]
 JOB = """
 import contextlib, multiprocessing, os, sys, time, steptare
 kind, rank = sys.argv[1], int(os.environ.get("RANK", 0))

@@ -9,6 +9,16 @@ import time
 import urllib.parse
 import urllib.request
 
+# Two ranks, whose store takes a port of its own choosing.
+TORCHRUN = [
+    sys.executable,
+    "-m",
+    "torch.distributed.run",
+    "--standalone",
+    "--local-addr=127.0.0.1",
+    "--nproc-per-node=2",
+]
+
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 

@@ -89,9 +89,9 @@ Report Decode(std::string_view bytes) {
   RequireOnWire(bytes.starts_with(kMark) && bytes.size() > kMark.size());
   if (const char format = bytes[kMark.size()]; format != kFormat) {
     throw std::invalid_argument(
-        Format("{}{} release of Steptare, in format {:d}, and rank 0 reads format {:d}: install "
-               "one release on all ranks, or merge their logs with `steptare report`",
-               "it is from ", format < kFormat ? "an earlier" : "a later", format, kFormat));
+        Format("it is from {} release of Steptare, in format {:d}, and rank 0 reads format {:d}: "
+               "install one release on all ranks, or merge their logs with `steptare report`",
+               format < kFormat ? "an earlier" : "a later", format, kFormat));
   }
   bytes.remove_prefix(kMark.size() + 1);
   Report report;

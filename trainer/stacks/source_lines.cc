@@ -11,6 +11,7 @@
 #include "base/process/blocked_signals.h"
 #include "base/process/environment.h"
 #include "base/process/proc.h"
+#include "base/text/format.h"
 
 namespace steptare::internal {
 namespace {
@@ -92,11 +93,7 @@ std::string ShortName(std::string_view function) {
   return out;
 }
 
-std::string Hex(Address number) {
-  std::array<char, 16> digits{};
-  return "0x" +
-         std::string(digits.data(), std::to_chars(digits.begin(), digits.end(), number, 16).ptr);
-}
+std::string Hex(Address number) { return Format("{:#x}", number); }
 
 std::map<Address, std::vector<Frame>> SourceLines(const std::string& program,
                                                   const std::vector<Address>& addresses) {

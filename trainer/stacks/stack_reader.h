@@ -25,7 +25,6 @@ class StackReader {
   pid_t process() const { return memory_.process(); }
   // Why nothing can be read. Empty if reading is allowed.
   const std::string& refusal() const { return memory_.refusal(); }
-  bool has_python() const { return python_.present(); }
 
   // The threads that there are now, without Steptare's. Python knows only those of the latest call.
   struct Thread {

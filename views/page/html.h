@@ -10,6 +10,8 @@
 
 namespace steptare::internal {
 
+inline constexpr const char* kLinkToAllRuns = R"(<p><a href="?">← All runs</a></p>)";
+
 // For an element's text or a quoted attribute. Control characters are spelt out.
 std::string Html(std::string_view text);
 // The same, with what stands between backticks as code.

@@ -12,7 +12,6 @@ namespace steptare::internal {
 namespace {
 
 constexpr std::size_t kRunsPerPage = 100;
-constexpr const char* kBack = R"(<p><a href="?">← All runs</a></p>)";
 
 std::string Heading(const char* title, const std::string& column, const ListOptions& options) {
   const bool up = options.sort == column;
@@ -121,7 +120,7 @@ std::string OverlayPage(const Job& first, const Job& second, const std::string& 
     return Format("<a href=\"{}\">{}</a> {}", Href({{"run", run.id}}), Html(run.id),
                   Badge(run.state, run.IsLive()));
   };
-  std::string out = Format("<header>{}<h1>{} and {}</h1></header>{}", kBack, link(first),
+  std::string out = Format("<header>{}<h1>{} and {}</h1></header>{}", kLinkToAllRuns, link(first),
                            link(second), Verdict(jobs));
   const std::array<const PrefixTotals*, 2> mains = {MainPrefix(jobs[0].total),
                                                     MainPrefix(jobs[1].total)};
@@ -148,7 +147,7 @@ std::string OverlayPage(const Job& first, const Job& second, const std::string& 
 std::string MessagePage(const std::string& title, const std::string& text,
                         const std::string& nonce) {
   return Document(title,
-                  Format("<header>{}<h1>{}</h1><p class=\"alarm\">{}</p></header>", kBack,
+                  Format("<header>{}<h1>{}</h1><p class=\"alarm\">{}</p></header>", kLinkToAllRuns,
                          Html(title), Html(text)),
                   nonce);
 }

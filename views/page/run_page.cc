@@ -38,9 +38,8 @@ std::string Header(const Job& job, const Overview& run, const PageOptions& optio
                 Html(address->second));
   return Format(
       R"(<header>{}<h1>{}</h1>{}<p class="facts">{}</p>{}<p id="detail" class="{} {}">{}</p></header>)",
-      options.is_listed ? R"(<p><a href="?">← All runs</a></p>)" : "", Html(run.name),
-      Badge(run.state, run.IsLive()), Html(facts), elsewhere, is_well ? "" : "alarm",
-      run.IsLive() ? "now" : "", Html(run.detail));
+      options.is_listed ? kLinkToAllRuns : "", Html(run.name), Badge(run.state, run.IsLive()),
+      Html(facts), elsewhere, is_well ? "" : "alarm", run.IsLive() ? "now" : "", Html(run.detail));
 }
 
 std::string Cards(const Snapshot& total, const Overview& run) {
@@ -173,7 +172,7 @@ std::string RunPage(const Job& figures, const PageOptions& options) {
   for (const auto& [title, text] : Stacks(job))
     out += Section("Stacks of " + title, Preformatted(text), /*folded=*/true);
   const auto pair = [](const char* id, const std::string& html) {
-    return Format("{}{}\">{}</div>", R"(<div class="pair" id=")", id, html);
+    return Format(R"(<div class="pair" id="{}">{}</div>)", id, html);
   };
   out += Ranges(run.id, options) + charts.Rate() +
          pair("time", charts.Time() + charts.StepParts()) +

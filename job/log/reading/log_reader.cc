@@ -435,7 +435,7 @@ const Setup& SetupOf(const LogOutline& log) {
   if (log.setup != nullptr) return *log.setup;
   const auto setup = std::make_shared<Setup>();
   try {
-    LogReader reader(log, [](const std::string&) {}, 1 << 14);
+    LogReader reader(log, IgnoreWarning, 1 << 14);
     const Snapshot& now = reader.snapshot();
     while (now.global_step == now.first_step && reader.Next() != LogReader::Record::kNone)
       *setup = now.setup;

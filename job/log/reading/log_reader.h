@@ -14,6 +14,7 @@ inline constexpr std::size_t kMaxNesting = 16;
 
 // Takes what the user should know, although reading goes on.
 using Warn = std::function<void(const std::string&)>;
+inline void IgnoreWarning(const std::string& /*warning*/) {}
 
 // JSON Lines of some other program.
 class ForeignFile : public BadLog {

@@ -29,8 +29,7 @@ bool WorkerLogs::TakeNewLogs(UnixTime now) {
       log = ReadOutline(ExtentsOf(log.path).front());
     log.header.starter.clear();  // So that each group is an attempt.
   }
-  const Warn ignore = [](const std::string&) {};
-  for (Attempt& attempt : SortIntoAttempts(WholeLogs(open_, ignore))) {
+  for (Attempt& attempt : SortIntoAttempts(WholeLogs(open_, IgnoreWarning))) {
     const std::string id = OwnId(attempt.lead().header);
     std::size_t files = 0;
     for (const LogOutline& log : attempt.logs) {
@@ -41,7 +40,7 @@ bool WorkerLogs::TakeNewLogs(UnixTime now) {
     if (std::exchange(group.files, files) == files) continue;
     MarkRunning(attempt, now);
     group.so_far.start = attempt.lead().header.start;
-    const ReplayOptions options{.every = kLongestTime, .warn = ignore};
+    const ReplayOptions options{.every = kLongestTime, .warn = IgnoreWarning};
     group.so_far.job = group.player.emplace(std::move(attempt), options).Play();
   }
   std::erase_if(open_,

@@ -10,6 +10,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
+from servers import TORCHRUN
 
 EXAMPLES = Path(__file__).parents[3] / "examples/frameworks"
 RUN = [sys.executable, "-m", "steptare", "run"]
@@ -192,16 +193,8 @@ def test_the_table_the_json_and_the_logs_are_the_whole_jobs(tmp_path, launcher):
         "torchrun": "train(int(os.environ['RANK']), 'env://')",
     }
     write(tmp_path / "job.py", f"{TRAINING}\n    if __name__ == '__main__': {start[launcher]}")
-    torchrun = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-        "--nproc-per-node=2",
-    ]
     done, summary = measured(
-        tmp_path, RUN if launcher == "spawn" else [*torchrun, *RUN[1:]], "--log-dir", "logs", "job.py"
+        tmp_path, RUN if launcher == "spawn" else [*TORCHRUN, *RUN[1:]], "--log-dir", "logs", "job.py"
     )
     assert [summary[key] for key in ("train_steps", "train_samples", "world_size")] == [5, 40, 2]
     assert "all ranks of run job" in done.stderr and "lockstep" not in done.stderr
