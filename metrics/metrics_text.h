@@ -1,4 +1,5 @@
-// A snapshot in Prometheus's text format, as a scrape shows it. A pure function.
+// A snapshot in Prometheus's text format, as a scrape shows it. Pure functions. The text is that of
+// prometheus-cpp's serializer, with which a large scrape takes twice as long.
 #pragma once
 
 #include <string>
@@ -9,7 +10,8 @@ namespace steptare {
 
 std::string MetricsText(const Snapshot& snapshot);
 
-// Its heading and its series apart, for who joins the series of many runs.
-std::pair<std::string, std::string> FamilyText(MetricFamily family);
+// A family's two parts, for who joins the series of many runs.
+std::string Heading(const MetricFamily& family);
+void AppendSeries(std::string& text, const MetricFamily& family);
 
 }  // namespace steptare

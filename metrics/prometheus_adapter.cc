@@ -1,14 +1,10 @@
-// Our metric families as prometheus-cpp's: for its exposer, and for its text format.
+// Our metric families as prometheus-cpp's, for a host's own exposer.
 #include "steptare/prometheus_adapter.h"
 
-#include <prometheus/text_serializer.h>
-
 #include <limits>
-#include <map>
 #include <utility>
 
 #include "metrics/metric_families.h"
-#include "metrics/metrics_text.h"
 
 namespace steptare {
 namespace {
@@ -67,23 +63,6 @@ class RunCollectable final : public prometheus::Collectable {
 
 std::shared_ptr<prometheus::Collectable> MakeCollectable(SnapshotSource source) {
   return std::make_shared<RunCollectable>(std::move(source));
-}
-
-std::string MetricsText(const Snapshot& snapshot) {
-  return prometheus::TextSerializer().Serialize(Convert(MetricFamilies(snapshot)));
-}
-
-std::pair<std::string, std::string> FamilyText(MetricFamily family) {
-  std::vector<MetricFamily> ours(1);
-  ours[0] = std::move(family);
-  std::vector<prometheus::MetricFamily> one = Convert(std::move(ours));
-  if (one.empty()) return {};
-  std::string text = prometheus::TextSerializer().Serialize(one);
-  thread_local std::map<std::string, std::string> headings;
-  one[0].metric.clear();
-  std::string& heading = headings[one[0].name];
-  if (heading.empty()) heading = prometheus::TextSerializer().Serialize(one);
-  return {heading, std::move(text.erase(0, heading.size()))};
 }
 
 }  // namespace steptare

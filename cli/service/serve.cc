@@ -19,40 +19,27 @@ namespace {
 
 // A family stands once, with the series of all runs.
 std::string AllMetrics(const Runs& runs) {
+  static const std::vector<MetricFamily> kFamilies = MetricFamilies({});
   const auto all = runs.All();
-  using Families =
-      std::map<std::string, std::string, std::less<>>;  // The series, by their heading.
   std::atomic<std::size_t> next{0};
   const auto gather = [&] {
-    Families families;
+    std::vector<std::string> series(kFamilies.size());
     for (std::size_t i = 0; (i = next++) < all.size();) {
-      std::vector<MetricFamily> joined;
       for (const Snapshot& reading : all[i]->Readings()) {
-        std::vector<MetricFamily> own = MetricFamilies(reading);
-        for (std::size_t f = 0; f < joined.size(); ++f)
-          std::ranges::move(own[f].series, std::back_inserter(joined[f].series));
-        if (joined.empty()) joined = std::move(own);
-      }
-      for (MetricFamily& family : joined) {
-        auto [heading, series] = FamilyText(std::move(family));
-        if (!series.empty()) families[std::move(heading)] += series;
+        const std::vector<MetricFamily> own = MetricFamilies(reading);
+        for (std::size_t f = 0; f < own.size(); ++f) AppendSeries(series[f], own[f]);
       }
     }
-    return families;
+    return series;
   };
-  std::future<Families> helper = std::async(gather);
-  Families first = gather();
-  Families second = helper.get();
-  std::size_t size = 4096;
-  for (const auto& [heading, series] : second) {
-    first.try_emplace(heading);
-    size += series.size();
-  }
-  for (const auto& [heading, series] : first) size += heading.size() + series.size();
+  auto helper = std::async(gather);
+  const std::vector<std::string> first = gather();
+  const std::vector<std::string> second = helper.get();
   std::string text;
-  text.reserve(size);
-  for (const auto& [heading, series] : first)
-    text.append(heading).append(series).append(second[heading]);
+  for (std::size_t f = 0; f < first.size(); ++f) {
+    if (!first[f].empty() || !second[f].empty())
+      text.append(Heading(kFamilies[f])).append(first[f]).append(second[f]);
+  }
   return text;
 }
 

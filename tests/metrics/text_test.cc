@@ -1,10 +1,13 @@
 // Users' names and numbers in every kind of output.
+#include <prometheus/text_serializer.h>
+
 #include <cmath>
 #include <locale>
 #include <sstream>
 
 #include "base/text/text.h"
 #include "metrics/metric_families.h"
+#include "steptare/prometheus_adapter.h"
 #include "tests/support/manual_run.h"
 
 namespace steptare {
@@ -37,6 +40,16 @@ TEST_F(Output, NamesStayText) {
   EXPECT_THAT(run.MetricsText(), HasSubstr("prefix=\"a\\\"b\\\\c\\nd\x1b\\\\xff\"} 1\n"));
   EXPECT_THAT(run.Summary().Json(), HasSubstr(R"("a\"b\\c\u000ad\u001b\\xff_runtime": 1)"));
   EXPECT_THAT(run.Summary().Table(), HasSubstr(R"(a"b\c\x0ad\x1b\xff)"));
+}
+
+TEST_F(Output, TheTextIsThatOfPrometheusCpp) {
+  for ([[maybe_unused]] const int i : run.Loop("a\"b\\c\nd", Fetches(7, 1.0 / 3))) {
+    run.Add({.samples = 3e17});
+    run.Record("low", -INFINITY);
+    run.Record("small", 1e-7 / 3);
+  }
+  EXPECT_EQ(run.MetricsText(),
+            prometheus::TextSerializer().Serialize(MakeCollectable(run.snapshots())->Collect()));
 }
 
 TEST_F(Output, NamesThatLookTheSameAreOneSeries) {
