@@ -138,6 +138,7 @@ class Account final : public Faults, private PieceSink {
   const AccountOptions& options() const { return options_; }
   // In the child of a fork, where a lock may be held for good, spans are ignored.
   bool Forked() const { return getpid() != process_; }
+  bool IsInMidChange() const { return sequence_ % 2 != 0 || gate_ != nullptr; }
 
  private:
   friend class AccountReader;

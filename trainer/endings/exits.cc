@@ -21,7 +21,11 @@ namespace {
 constexpr std::array kTerminating = {SIGTERM, SIGINT,  SIGHUP,  SIGQUIT, SIGUSR1,
                                      SIGUSR2, SIGALRM, SIGXCPU, SIGPIPE};
 constexpr std::array kFaults = {SIGABRT, SIGSEGV, SIGBUS, SIGFPE, SIGILL};
-constexpr int kGraceMilliseconds = 1800;
+constexpr std::chrono::milliseconds kGrace{1800};
+constexpr std::chrono::milliseconds kLongestDelay{200};
+constexpr std::chrono::microseconds kNap{200};
+
+auto Now() { return std::chrono::steady_clock::now(); }
 
 // Entries are reused and never freed, so the list needs no lock that a fork could leave held.
 struct OpenRun {
@@ -88,15 +92,8 @@ void EndAll(const Ending& ending) {
 }
 
 void Await(const Finisher& state) {
-  timespec start{};
-  clock_gettime(CLOCK_MONOTONIC, &start);
-  for (timespec now = start; !state.done && (now.tv_sec - start.tv_sec) * 1000 +
-                                                    (now.tv_nsec - start.tv_nsec) / 1'000'000 <
-                                                kGraceMilliseconds;) {
-    const timespec millisecond{0, 1'000'000};
-    nanosleep(&millisecond, nullptr);
-    clock_gettime(CLOCK_MONOTONIC, &now);
-  }
+  const auto until = Now() + kGrace;
+  while (!state.done && state.signal != 0 && Now() < until) std::this_thread::sleep_for(kNap);
 }
 
 void OnEndingSignal(int signal, siginfo_t* info, void* context);
@@ -130,6 +127,7 @@ void OnEndingSignal(int signal, siginfo_t* info, void* /*context*/) {
       sem_post(&state->wanted);
     }
     Await(*state);
+    if (state->signal == 0) return;  // See PutsOff.
     // The first cause is what the process would have died of.
     if (state->signal < 0) _exit(kAbortStatus);
     std::signal(signal, SIG_DFL);
@@ -173,11 +171,27 @@ void ArmOverCrashReporters() {
   }
 }
 
+// A signal that has stopped the loop's thread in the middle of a change of its ledger would cost
+// the steps since the last reading. So the thread is let go, and the signal is sent again.
+bool PutsOff(Finisher& state) {
+  static const auto until = Now() + kLongestDelay;
+  const auto is_torn = [] {
+    return Now() < until &&
+           std::ranges::any_of(
+               OpenRuns(), [](auto& core) { return core->account->IsInMidChange(); });
+  };
+  if (std::ranges::count(kTerminating, state.signal.load()) == 0 || !is_torn()) return false;
+  const int signal = state.signal.exchange(0);
+  while (is_torn()) std::this_thread::sleep_for(kNap);
+  kill(getpid(), signal);
+  return true;
+}
+
 void WaitToFinish(Finisher* state) {
   for (timespec until{};; Arm()) {
     clock_gettime(CLOCK_REALTIME, &until);
     until.tv_sec += 1;
-    if (sem_timedwait(&state->wanted, &until) == 0) break;
+    if (sem_timedwait(&state->wanted, &until) == 0 && !PutsOff(*state)) break;
   }
   try {
     EndAll(EndingOf(*state));

@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <ranges>
 #include <stdexcept>
+#include <utility>
 
 #include "steptare/exporters.h"
 
@@ -15,6 +16,15 @@ struct sigaction earlier;
 void Chain(int signal) {
   if (earlier.sa_handler != SIG_DFL && earlier.sa_handler != SIG_IGN) earlier.sa_handler(signal);
 }
+
+// The loop's thread reads the clock in the middle of a change of its ledger.
+struct SignallingClock final : steptare::Clock {
+  static inline thread_local bool is_armed = false;
+  steptare::Duration Now() const noexcept override {
+    if (std::exchange(is_armed, false)) std::raise(SIGTERM);
+    return std::chrono::steady_clock::now().time_since_epoch();
+  }
+};
 
 int Train(steptare::Run& run, std::string_view how) {
   for (const int step : run.Loop("train", std::views::iota(0, 6))) {
@@ -27,6 +37,11 @@ int Train(steptare::Run& run, std::string_view how) {
     if (how == "crash") std::raise(SIGSEGV);
     if (how == "interrupt") std::raise(SIGINT);
     if (how == "terminate" || how == "chained") std::raise(SIGTERM);
+    if (how == "torn") {
+      SignallingClock::is_armed = true;
+      const auto saving = run.Time(steptare::Category::kCheckpoint);
+      poll(nullptr, 0, 30'000);
+    }
     if (how == "sleep") {
       std::signal(SIGCHLD, [](int) { std::puts("a child has ended"); });
       std::printf("poll gave %d\n", poll(nullptr, 0, 1200));  // The line of the stall.
@@ -36,7 +51,7 @@ int Train(steptare::Run& run, std::string_view how) {
 }
 
 int Job(std::string_view how) {
-  steptare::Run run;
+  steptare::Run run({.clock = how == "torn" ? std::make_shared<SignallingClock>() : nullptr});
   const steptare::Exporters exporters(run);
   struct sigaction own{};
   own.sa_handler = Chain;

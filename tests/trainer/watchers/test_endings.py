@@ -31,6 +31,7 @@ def end(folder, how, **variables):
         ("crash", -signal.SIGSEGV, "failed", "SIGSEGV"),
         ("interrupt", -signal.SIGINT, "interrupted", "SIGINT"),
         ("terminate", -signal.SIGTERM, "terminated", "SIGTERM"),
+        ("torn", -signal.SIGTERM, "terminated", "SIGTERM"),
         ("chained", 0, "finished", ""),
     ],
 )
@@ -40,6 +41,7 @@ def test_the_outcome_is_in_the_log_and_the_metrics_and_the_status_is_the_jobs(tm
     told = logged.explained(tmp_path)
     assert (told["outcome"], told["cause"]) == (outcome, cause)
     assert logged.summary(tmp_path)["train_steps"] >= 5
+    assert 'kind="scope_order"} 0\n' in (tmp_path / "job.prom").read_text()
     assert f'outcome="{outcome}",cause="{cause}"}} 1' in (tmp_path / "job.prom").read_text()
     assert (f"outcome: {outcome} ({cause}" in done.stderr) == (status < 0)
 
