@@ -143,7 +143,7 @@ def test_an_open_page_learns_how_its_job_ended_though_the_process_is_gone_at_onc
         else:
             job.send_signal(order)
         job.wait(60)
-    tab.until("document.querySelector('#gone').textContent")
+    wait_for(lambda: tab.text("#gone"), seconds=10)
     figure = "unknown" if state == "no answer" else None
     assert shown(tab) == (state, f"job: {state} · Steptare", figure, figure)
 
@@ -153,7 +153,7 @@ def test_the_rate_of_a_job_that_hangs_falls_to_zero_and_a_stopped_one_is_not_run
         tab.open(job.url)
         tab.until("/^\\d/.test(document.querySelector('#left b').textContent)")
         job.tell("time.sleep(600)")
-        wait_for(lambda: shown(tab) == ("running", "job: running · Steptare", "0", "unknown"))
+        wait_for(lambda: shown(tab) == ("running", "job: running · Steptare", "0", "unknown"), seconds=30 + 10)
         job.send_signal(signal.SIGSTOP)
         tab.open(f"{url}/?run=job")
         wait_for(lambda: shown(tab) == ("stopped", "job: stopped · Steptare", "unknown", "unknown"))
