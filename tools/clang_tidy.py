@@ -3,8 +3,8 @@
 usage: bazel aquery --output=jsonproto ... | clang_tidy.py EXECUTION_ROOT CACHE FILE...
 
 A clean result is remembered under a digest of the command and of every project file that the
-source includes, so a second run checks only what changed. Each file is checked on its own, with the
-headers of tools/precompiled parsed once for all.
+source includes, so a second run checks only what changed. The files of one target are checked as one, as
+they are built, with the headers of tools/precompiled parsed once for all.
 """
 
 import hashlib
@@ -46,7 +46,7 @@ def clang_arguments(arguments: list[str]) -> list[str]:
 
 def fingerprint(arguments: list[str], included: list[str]) -> str:
     digest = hashlib.sha256(repr(arguments).encode())
-    for path in [*sorted(Path().glob("*/.clang-tidy")), Path(".clang-tidy"), Path("tools/env/lint.txt")]:
+    for path in [Path(".clang-tidy"), Path("tools/env/lint.txt")]:
         digest.update(path.read_bytes())
     for name in included:
         digest.update(b"" if name.startswith("/") else Path(name).read_bytes())
@@ -63,10 +63,13 @@ def outside_execution_root(argument: str, root: Path) -> str:
 
 def main(root: Path, cache: Path, files: list[str]) -> int:
     commands: dict[str, list[str]] = {}
+    targets: dict[int, list[str]] = {}
     for action in json.load(sys.stdin).get("actions", []):
         arguments = action["arguments"]
         arguments = [outside_execution_root(argument, root) for argument in arguments]
-        commands[arguments[arguments.index("-c") + 1]] = clang_arguments(arguments)
+        commands[file := arguments[arguments.index("-c") + 1]] = clang_arguments(arguments)
+        if file in files:
+            targets.setdefault(action["targetId"], []).append(file)
     database = [{"directory": str(Path.cwd()), "file": file, "arguments": args} for file, args in commands.items()]
     Path("compile_commands.json").write_text(json.dumps(database, indent=1))
     cache.mkdir(parents=True, exist_ok=True)
@@ -81,19 +84,21 @@ def main(root: Path, cache: Path, files: list[str]) -> int:
                 subprocess.run([*flags, "-DNDEBUG", "-fpch-instantiate-templates", "-xc++-header", header, "-o", made])
         return made
 
-    def check(file: str) -> bool:
-        listed = subprocess.run([*commands[file], "-M"], capture_output=True, text=True).stdout
+    def check(sources: list[str]) -> bool:
+        file = sources[0]
+        listed = subprocess.run([*commands[file], *sources[1:], "-M"], capture_output=True, text=True).stdout
         kind = next((each for each in ("libtorch", "gtest") if f"steptare_{each}/include" in listed), "standard")
         if kind == "libtorch" and "steptare/snapshot.h" in listed and not file.startswith("tests/gpu/"):
             print(f"{file} includes both libtorch and snapshot.h, so each new field would compile it again")
             return False
-        stamp = cache / fingerprint(commands[file], listed.replace("\\", "").split()[1:])
+        stamp = cache / fingerprint(commands[file], [name for name in listed.split() if name[-1] not in ":\\"])
         if stamp.exists():
             return True
-        config = next(path for folder in Path(file).parents if (path := folder / ".clang-tidy").exists())
-        flags = [*commands[file][1:], "-include-pch", precompiled(file, kind)]
+        joined = Path(scratch.name, stamp.name + ".cc")
+        joined.write_text("".join(f'#include "{each}"  // NOLINT\n' for each in sources))
+        flags = [*(each for each in commands[file][1:] if each != file), "-include-pch", precompiled(file, kind)]
         result = subprocess.run(
-            ["clang-tidy", "--quiet", f"--config-file={config.resolve()}", file, "--", *flags],
+            ["clang-tidy", "--quiet", "--config-file=.clang-tidy", joined, "--", *flags],
             capture_output=True,
             text=True,
         )
@@ -104,7 +109,7 @@ def main(root: Path, cache: Path, files: list[str]) -> int:
         return result.returncode == 0
 
     with scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
-        return 0 if all(list(pool.map(check, [file for file in files if file in commands]))) else 1
+        return 0 if all(list(pool.map(check, map(sorted, targets.values())))) else 1
 
 
 if __name__ == "__main__":

@@ -65,3 +65,9 @@ config_setting(
     define_values = {"steptare_checkout": "1"},
     visibility = [":above_base"],
 )
+
+config_setting(
+    name = "sanitized",
+    define_values = {"steptare_sanitized": "1"},
+    visibility = [":above_base"],
+)

@@ -14,14 +14,21 @@ _BARELY_OPTIMISED = ["-Og", "-munroll-only-small-loops", "-mvzeroupper"]
 def _in_checkout(value, otherwise = []):
     return select({Label("//tools/bazel:checkout"): value, "//conditions:default": otherwise})
 
+def _sanitized(value):
+    return select({Label("//tools/bazel:sanitized"): value, "//conditions:default": []})
+
 def _target(rule, name, srcs = [], deps = [], copts = [], torch = False, lines = False, **kwargs):
     copts = _COPTS + copts
     if lines:
         copts += ["-g1"] + (["-DSTEPTARE_OPAQUE_SNAPSHOT"] if torch else [])
     elif torch:
-        copts += ["-DSTEPTARE_OPAQUE_SNAPSHOT"] + _in_checkout(["-Winvalid-pch", "-include", "$(BINDIR)/tools/precompiled/libtorch.h"])
+        copts += ["-DSTEPTARE_OPAQUE_SNAPSHOT"] + _in_checkout(["-Winvalid-pch", "-include", "$(BINDIR)/tools/precompiled/libtorch/libtorch.h"])
         deps += _in_checkout([Label("//tools/precompiled:libtorch")])
     sources = [file for file in srcs if file.endswith(".cc")]
+    if sources and not torch:
+        kind = "gtest" if rule == cc_test else "standard"
+        copts += _sanitized(["-O0", "-include", "$(BINDIR)/tools/precompiled/%s/standard.h" % kind])
+        deps += _sanitized([Label("//tools/precompiled:" + kind)])
     if len(sources) > 1:
         # Most of the time goes to headers and their templates, which one file has only once.
         native.genrule(

@@ -1,4 +1,4 @@
-"""A header that GCC parses once, with the flags of the build. Only the checkout's own build loads this."""
+"""A header that the compiler parses once, with the flags of the build. Only the checkout's own build loads this."""
 
 load("@bazel_tools//tools/cpp:toolchain_utils.bzl", "find_cpp_toolchain", "use_cpp_toolchain")
 
@@ -13,12 +13,12 @@ def _precompiled_header_impl(ctx):
         feature_configuration = features,
         system_include_directories = context.system_includes,
         use_pic = True,
-        user_compile_flags = ctx.fragments.cpp.copts + ["-std=c++20", "-x", "c++-header"],
+        user_compile_flags = ctx.fragments.cpp.copts + ["-std=c++20", "-x", "c++-header"] + ctx.attr.copts,
     )
 
-    # GCC looks for it beside the header, and takes the header itself if the flags do not match.
-    header = ctx.actions.declare_file(ctx.file.src.basename)
-    parsed = ctx.actions.declare_file(header.basename + ".gch")
+    # It is looked for beside the header. GCC takes the header itself if the flags do not match.
+    header = ctx.actions.declare_file(ctx.attr.name + "/" + ctx.file.src.basename)
+    parsed = ctx.actions.declare_file(header.basename + ".gch", sibling = header)
     ctx.actions.symlink(output = header, target_file = ctx.file.src)
     ctx.actions.run(
         arguments = cc_common.get_memory_inefficient_command_line(variables = variables, **action) +
@@ -32,6 +32,7 @@ def _precompiled_header_impl(ctx):
 precompiled_header = rule(
     implementation = _precompiled_header_impl,
     attrs = {
+        "copts": attr.string_list(),
         "dep": attr.label(),
         "src": attr.label(allow_single_file = True),
         "_cc_toolchain": attr.label(default = "@bazel_tools//tools/cpp:current_cc_toolchain"),

@@ -1,4 +1,5 @@
-// The same for the other sources, for the lint alone: the build shows an include that is missing.
+// The same for the other sources, for the lint and the sanitizers. GCC's build has none, and so
+// shows an include that is missing.
 #include <algorithm>
 #include <array>
 #include <atomic>
