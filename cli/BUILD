@@ -8,10 +8,7 @@ steptare_library(
     ],
     without = ["main.cc"],
     deps = [
-        "//job/log/reading",
-        "//metrics",
-        "//trainer/stacks",
-        "//views/page",
+        "//toolkit/service",
     ],
 )
 

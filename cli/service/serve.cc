@@ -6,11 +6,11 @@
 #include "base/process/environment.h"
 #include "base/process/settings.h"
 #include "base/text/format.h"
-#include "cli/service/runs.h"
 #include "cli/service/webhook.h"
 #include "metrics/metrics_text.h"
 #include "metrics/server/routes.h"
 #include "metrics/server/web_server.h"
+#include "toolkit/service/runs.h"
 #include "views/listing.h"
 #include "views/page/page.h"
 

@@ -9,9 +9,9 @@
 #include "base/process/environment.h"
 #include "base/text/format.h"
 #include "cli/service/remote_runs.h"
-#include "cli/service/runs.h"
 #include "cli/service/serve.h"
 #include "cli/service/terminal.h"
+#include "toolkit/service/runs.h"
 #include "views/listing.h"
 #include "views/table.h"
 

@@ -4,9 +4,9 @@
 #include <random>
 
 #include "cli/backfill.h"
-#include "cli/follower.h"
 #include "cli/trace.h"
 #include "tests/job/log/scratch.h"
+#include "toolkit/service/follower.h"
 #include "views/compare_text.h"
 #include "views/page/page.h"
 #include "views/report.h"

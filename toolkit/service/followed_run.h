@@ -5,9 +5,9 @@
 #include <mutex>
 #include <string>
 
-#include "cli/follower.h"
 #include "job/overview.h"
 #include "metrics/metric_families.h"
+#include "toolkit/service/follower.h"
 
 namespace steptare::internal {
 

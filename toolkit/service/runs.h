@@ -6,8 +6,8 @@
 #include <mutex>
 #include <set>
 
-#include "cli/service/folders.h"
-#include "cli/service/followed_run.h"
+#include "toolkit/service/folders.h"
+#include "toolkit/service/followed_run.h"
 
 namespace steptare::internal {
 

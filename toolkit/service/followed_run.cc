@@ -1,4 +1,4 @@
-#include "cli/service/followed_run.h"
+#include "toolkit/service/followed_run.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "cli/service/runs.h"
+#include "toolkit/service/runs.h"
 
 #include <ranges>
 

@@ -4,9 +4,9 @@
 #include <map>
 #include <optional>
 
-#include "cli/choose_run.h"
 #include "job/chronicle.h"
 #include "job/log/reading/replay.h"
+#include "job/log/reading/runs.h"
 
 namespace steptare::internal {
 

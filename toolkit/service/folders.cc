@@ -1,4 +1,4 @@
-#include "cli/service/folders.h"
+#include "toolkit/service/folders.h"
 
 #include <sys/stat.h>
 

@@ -1,4 +1,4 @@
-#include "cli/follower.h"
+#include "toolkit/service/follower.h"
 
 #include "base/text/format.h"
 #include "job/join_attempts.h"
