@@ -14,7 +14,9 @@ constexpr std::string_view kOverflowPrefix = "overflow";
 }  // namespace
 
 Account::Account(AccountOptions options)
-    : clock_(options.clock.get()), start_(ReadClock()), options_(std::move(options)) {
+    : clock_(options.clock.get()),
+      start_(ReadClock() - options.start_up.count()),
+      options_(std::move(options)) {
   names_.prefixes.Add(kNoPrefix);
   names_.in_summary.emplace_back(kNoPrefix);
   ledger_.AddPrefix(/*advances_global_step=*/false);

@@ -36,6 +36,7 @@ struct AccountOptions {
   std::int64_t first_step = 0;
   std::string global_step_prefix = "train";
   std::optional<double> peak_flops_per_second;
+  Duration start_up{};
 };
 
 class Account final : public Faults, private PieceSink {

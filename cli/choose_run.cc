@@ -57,7 +57,7 @@ std::vector<LoggedRun> ChooseRuns(const Choice& choice, bool all, const Warn& wa
   std::string label;
   for (std::size_t i = 0; i < jobs.size(); ++i) {
     if (!choice.run.empty() && choice.run != jobs[i].name() && choice.run != labels[i] &&
-        choice.run != jobs[i].id)
+        choice.run != jobs[i].id && !WasListedAs(jobs[i], choice.run))
       continue;
     meant.push_back(jobs[i]);
     label = labels[i];

@@ -6,6 +6,7 @@
 #include <iostream>
 #include <string_view>
 
+#include "base/process/settings.h"
 #include "base/text/format.h"
 #include "base/text/text.h"
 #include "cli/backfill.h"
@@ -64,8 +65,9 @@ struct Arguments {
 
 CLI::App* AddReader(CLI::App& app, const char* name, const char* help, Arguments& arguments) {
   CLI::App* command = app.add_subcommand(name, help);
-  command->add_option("PATH", arguments.paths, "Run logs, or folders of them")
-      ->required()
+  command
+      ->add_option("PATH", arguments.paths,
+                   "Run logs, or folders of them; by default those of steptare run")
       ->type_name("");
   command->add_option("--run", arguments.run, "Which of several runs; by default the latest")
       ->type_name("NAME");
@@ -216,6 +218,17 @@ Status RunBackfill(const Arguments& arguments) {
   return kFine;
 }
 
+std::string KeptRuns() {
+  std::string folder = DefaultLogFolder();
+  std::error_code error;
+  if (std::filesystem::is_empty(folder, error) || error) {
+    throw std::invalid_argument(
+        "no run has been kept in " + folder +
+        " yet: start one with `steptare run`, or give the path of its logs");
+  }
+  return folder;
+}
+
 Status Main(int argc, char** argv) {
   const std::string_view first = argc > 1 ? argv[1] : "";
   if (first == "bench" || first == "run") HandOverToPython({argv + 1, argv + argc});
@@ -233,8 +246,9 @@ Status Main(int argc, char** argv) {
   AddCompare(app, arguments);
   CLI::App* serve =
       app.add_subcommand("serve", "Serve a page and metrics of all runs in some folders");
-  serve->add_option("DIR", arguments.serve.folders, "Folders of run logs")
-      ->required()
+  serve
+      ->add_option("DIR", arguments.serve.folders,
+                   "Folders of run logs; by default that of steptare run")
       ->type_name("");
   serve->add_option("--listen", arguments.serve.listen, "By default " + arguments.serve.listen)
       ->type_name("ADDR");
@@ -243,8 +257,8 @@ Status Main(int argc, char** argv) {
       ->type_name("URL");
   CLI::App* top = app.add_subcommand("top", "Watch runs in a terminal");
   top->add_option("DIR|URL", arguments.paths,
-                  "Folders of run logs, or a job's or service's address")
-      ->required()
+                  "Folders of run logs, or a job's or service's address; by default the folder of "
+                  "steptare run")
       ->type_name("");
   top->add_flag("--once", arguments.once, "Print plain text once");
   CLI::App* trace = AddReader(app, "trace", "Write a Chrome trace, for Perfetto", arguments);
@@ -266,13 +280,18 @@ Status Main(int argc, char** argv) {
         ->type_name("MB");
   }
   app.add_subcommand("bench", "Time a model's training steps (needs Python with torch)");
-  app.add_subcommand("run", "Run a Python training script under Steptare");
+  app.add_subcommand("run", "Run a script or any command, and measure its training");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return static_cast<Status>(app.exit(error));
     throw std::invalid_argument(std::string(error.what()) + "; see --help");
   }
+  if (serve->parsed() && arguments.serve.folders.empty())
+    arguments.serve.folders = {DefaultLogFolder()};
+  const bool reads =
+      !app.get_subcommands().empty() && !serve->parsed() && !app.got_subcommand("compare");
+  if (reads && arguments.paths.empty()) arguments.paths = {KeptRuns()};
   if (report->parsed()) return RunReport(arguments);
   if (explain->parsed()) Print(Explanation(ReadJob(arguments.Chosen(), Say), arguments.json));
   if (serve->parsed()) Serve(arguments.serve, Say);

@@ -68,6 +68,7 @@ struct News {
 
 struct Job {
   std::string id;
+  std::string user;  // Empty if the logs do not say.
   News news;
   Snapshot total;
   std::vector<AttemptFigures> attempts;

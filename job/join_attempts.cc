@@ -26,7 +26,36 @@ std::optional<double> JoinPeaks(const std::vector<Snapshot>& attempts) {
   return same || seconds == 0 ? last : flops / seconds;
 }
 
+// The means at which the whole time costs what the attempts did.
+void JoinCosts(const std::vector<Snapshot>& attempts, Snapshot& total) {
+  double hours = 0;
+  std::optional<double> money;
+  for (const std::optional<Cost>& cost : CostsOf(attempts)) {
+    if (!cost) return;
+    hours += cost->device_hours;
+    if (cost->money) money = money.value_or(0) + *cost->money;
+  }
+  if (hours <= 0) return;
+  total.held = {{"", hours * 3600 / Seconds(total.wall)}};
+  if (money) total.price_per_hour = *money / hours;
+}
+
 }  // namespace
+
+std::vector<std::optional<Cost>> CostsOf(const std::vector<Snapshot>& attempts) {
+  Snapshot terms;
+  const auto take = [&](const Snapshot& attempt) {
+    if (!attempt.held.empty()) terms.held = attempt.held;
+    if (attempt.price_per_hour) terms.price_per_hour = attempt.price_per_hour;
+  };
+  std::for_each(attempts.rbegin(), attempts.rend(), take);
+  std::vector<std::optional<Cost>> costs;
+  for (const Snapshot& attempt : attempts) {
+    take(attempt);
+    costs.push_back(CostOf(terms, Seconds(attempt.wall)));
+  }
+  return costs;
+}
 
 Snapshot JoinAttempts(const std::vector<Snapshot>& attempts) {
   Snapshot total = attempts.front();
@@ -52,6 +81,7 @@ Snapshot JoinAttempts(const std::vector<Snapshot>& attempts) {
     merged = merged || attempt->world != nullptr;
   }
   total.peak_flops_per_second = JoinPeaks(attempts);
+  if (attempts.size() > 1) JoinCosts(attempts, total);
   if (merged) {
     // Several ranks have no steady figures, and those of some attempts are not the job's.
     for (PrefixTotals& prefix : total.prefixes) {

@@ -8,6 +8,7 @@
 #include "base/text/wording.h"
 #include "job/endings.h"
 #include "job/findings/rules.h"
+#include "job/join_attempts.h"
 #include "job/whole_job.h"
 
 namespace steptare::internal {
@@ -100,7 +101,9 @@ Overview OverviewOf(const Job& job) {
   static_cast<Pace&>(run) = PaceOf(job);
   run.id = job.id;
   run.name = total.identity.run;
+  run.user = job.user;
   std::tie(run.state, run.detail) = StateOf(job);
+  if (!run.IsLive() && !HasWork(total)) run.detail += Format(" {}.", kNoStep);
   for (const PrefixTotals& prefix : total.prefixes) {
     const auto loss = prefix.scalars.find("loss");
     if (loss == prefix.scalars.end() || std::isfinite(loss->second)) continue;
@@ -111,6 +114,14 @@ Overview OverviewOf(const Job& job) {
   run.start = job.attempts.front().start;
   run.updated = run.IsLive() ? job.news.heard : job.attempts.back().last_write;
   run.wall = Seconds(total.wall);
+  run.repeated = Seconds(job.Spent().repeated);
+  std::vector<Snapshot> ends;
+  ends.reserve(job.attempts.size());
+  for (const AttemptFigures& attempt : job.attempts) ends.push_back(attempt.last());
+  for (const std::optional<Cost>& cost : CostsOf(ends)) {
+    const AttemptFigures& attempt = job.attempts[run.spells.size()];
+    run.spells.push_back({attempt.start, attempt.last().wall, cost});
+  }
   run.ranks = world ? static_cast<int>(world->ranks.size()) : total.identity.world_size;
   run.global_step = total.global_step;
   run.total_steps = total.total_steps;
@@ -123,6 +134,7 @@ void AppendJson(std::string& out, const Overview& run) {
   JsonObject(out)
       .Add("id", run.id)
       .Add("name", run.name)
+      .Add("user", run.user)
       .Add("outcome", run.outcome)
       .Add("state", run.state)
       .Add("detail", run.detail)
@@ -157,6 +169,7 @@ std::map<std::string, double> ReportValues(const Job& job) {
     if (spent.elapsed > Duration::zero())
       values.emplace("goodput", Seconds(spent.lasting) / Seconds(spent.elapsed));
   }
+  AddCost(CostLeft(job), "_left", values);
   AddRankKeys(job, values);
   return {values.begin(), values.end()};
 }

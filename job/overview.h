@@ -10,9 +10,17 @@
 
 namespace steptare::internal {
 
+// One attempt's time.
+struct Spell {
+  UnixTime start;
+  Duration wall{};
+  std::optional<Cost> cost;
+};
+
 struct Overview : Pace {
   std::string id;  // Unique among the runs that are listed.
   std::string name;
+  std::string user;
   // An outcome, `stalled`, `stopped`, `silent` or `damaged`; and a sentence on it.
   std::string state;
   std::string outcome;
@@ -21,6 +29,8 @@ struct Overview : Pace {
   UnixTime start;
   UnixTime updated;
   double wall = 0;
+  double repeated = 0;  // The seconds of the steps that were done again.
+  std::vector<Spell> spells;
   int ranks = 1;
   std::int64_t global_step = 0;
   std::optional<std::int64_t> total_steps;

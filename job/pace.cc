@@ -69,7 +69,7 @@ void SetRecent(const Job& job, const std::string& name, const Measure& measure, 
 }  // namespace
 
 std::string Pace::RateText() const {
-  return rate ? Format("{}{} {}/s", in_doubt ? "?" : "", Rounded(*rate), unit) : "";
+  return rate ? Format("{}{} {}/s", in_doubt ? "?" : "", Rounded(*rate), unit) : "no steps";
 }
 
 Pace PaceOf(const Job& job) {
@@ -84,6 +84,12 @@ Pace PaceOf(const Job& job) {
   if (whole.outcome == Outcome::kRunning && !job.news.silent && !job.news.stopped)
     SetRecent(Folded(job), main->name, measure, pace);
   return pace;
+}
+
+std::optional<Cost> CostLeft(const Job& job) {
+  const std::optional<double> left =
+      job.total.total_steps ? PaceOf(job).seconds_left : std::nullopt;
+  return left ? CostOf(job.attempts.back().last(), *left) : std::nullopt;
 }
 
 }  // namespace steptare::internal

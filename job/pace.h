@@ -1,9 +1,12 @@
 // How fast a job goes, and for how long yet. A plain value and a pure function.
 #pragma once
 
+#include "account/snapshot/cost.h"
 #include "job/job.h"
 
 namespace steptare::internal {
+
+inline constexpr const char* kNoStep = "No step was measured";
 
 struct Pace {
   // Of the headline's unit. They are those of now if `is_now`, and else over the whole run.
@@ -14,11 +17,14 @@ struct Pace {
   bool in_doubt = false;
   std::optional<double> seconds_left;
 
-  // Such as "1,204 tokens/s".
+  // Such as "1,204 tokens/s", or "no steps".
   std::string RateText() const;
 };
 
 // Figures that are stale give neither a rate now nor a time left.
 Pace PaceOf(const Job& job);
+
+// Of the time left, at what the job holds now.
+std::optional<Cost> CostLeft(const Job& job);
 
 }  // namespace steptare::internal

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "account/snapshot/cost.h"
+
 namespace steptare::internal {
 namespace {
 
@@ -111,6 +113,7 @@ Process Sum(Processes members) {
     }
     if (member == lead) continue;
     TakeOutcome(job, own);
+    AddHeld(job.held, own.held);
     for (std::size_t i = 0; i < job.errors.size(); ++i) job.errors.at(i) += own.errors.at(i);
     if (!Trains(member)) continue;
     job.global_step += own.global_step - own.first_step;
@@ -137,6 +140,10 @@ bool HasWork(const Snapshot& snapshot) {
   return std::ranges::any_of(snapshot.prefixes, [](const PrefixTotals& prefix) {
     return prefix.steps > 0 || prefix.work != WorkTotals{};
   });
+}
+
+bool HasMadeWay(const Snapshot& own) {
+  return own.gauges.contains(kSupersededGauge) && !HasWork(own);
 }
 
 Snapshot WholeJob(const Snapshot& own) {

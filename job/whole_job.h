@@ -12,6 +12,11 @@ namespace steptare::internal {
 inline constexpr const char* kWorkersSummed = "workers_summed";
 int WorkersSummed(const Snapshot& job);
 
+// A gauge of a run that made way for another: the script's own, or that of a process below it.
+inline constexpr const char* kSupersededGauge = "superseded";
+// Whether it has that gauge and no work, and so is no run of its own.
+bool HasMadeWay(const Snapshot& own);
+
 // A key of a rank's set-up: the HOST:PORT at which rank 0 serves the whole job.
 inline constexpr const char* kJobsPage = "page of the job";
 

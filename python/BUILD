@@ -21,6 +21,7 @@ steptare_binary(
         "//compile:torchscript_exact",
         "//job/log",
         "//toolkit/bench:cases",
+        "//toolkit/service",
         "//toolkit/state:bytes",
         "//trainer:run",
         "//trainer/exporters",

@@ -96,7 +96,8 @@ Identity ResolveIdentity(const RunOptions& options) {
   identity.local_rank =
       (alone ? options.local_rank : Choose(options.local_rank, launcher.local_rank))
           .value_or(identity.rank);
-  identity.replica = options.replica.value_or(identity.rank);
+  identity.replica = options.replica.value_or(
+      identity.rank / std::max(Choose({}, "STEPTARE_RANKS_PER_BATCH").value_or(1), 1));
   constexpr int kMaxWorldSize = 1 << 20;
   identity.world_size = world_size.value_or(std::min(identity.rank, kMaxWorldSize) + 1);
   if (identity.rank < 0 || identity.rank >= identity.world_size ||

@@ -1,5 +1,6 @@
 #include "steptare/run.h"
 
+#include <algorithm>
 #include <cmath>
 #include <exception>
 #include <stdexcept>
@@ -41,7 +42,8 @@ std::shared_ptr<internal::RunCore> MakeCore(const RunOptions& options) {
       .clock = options.clock,
       .first_step = CheckSteps("first_step", options.first_step),
       .global_step_prefix = internal::CleanName(options.global_step_prefix),
-      .peak_flops_per_second = peak};
+      .peak_flops_per_second = peak,
+      .start_up = std::clamp<Duration>(options.start_up, {}, std::chrono::days(365))};
   std::shared_ptr<Device> device = options.fence ? options.device : nullptr;
   if (const auto make = make_default_device.load(); options.fence && !device && make != nullptr) {
     device = make();
@@ -77,7 +79,11 @@ void StartWatchers(const RunOptions& options, internal::RunCore& core) {
         Format("the run_id is '{}': give text of at most {} bytes, with no control characters",
                Printable(ValidUtf8(run_id, 80)), internal::kMaxNameBytes));
   }
+  const auto price = internal::AmountSetting(options.price_per_hour, "STEPTARE_PRICE_PER_HOUR");
+  const AmountByName held = internal::HeldAtStart();
   core.account->Annotate([&, setup = internal::DescribeSetup()](Snapshot& notes) {
+    notes.price_per_hour = price;
+    notes.held = held;
     notes.run_id = run_id;
     notes.setup = setup;
     return true;

@@ -123,11 +123,11 @@ void RunCore::AwaitExitStatus() noexcept {
 }
 
 void RunCore::SayLastWords() const {
-  Snapshot own = account->Read();
+  const Snapshot own = account->Read();
   decltype(on_sudden_end) call;
   account->Annotate([&](Snapshot& /*notes*/) { return call = on_sudden_end, true; });
-  if (call) call(own);
-  if (own.identity.rank == 0) LogLines(LogLevel::kWarning, ClosingText(JobOf(own)));
+  const std::string words = call ? call(own) : ClosingText(JobOf(own));
+  if (own.identity.rank == 0) LogLines(LogLevel::kWarning, words);
 }
 
 }  // namespace steptare::internal

@@ -82,9 +82,10 @@ struct RunCore : std::enable_shared_from_this<RunCore> {
   std::shared_ptr<Sampler> sampler;
   std::shared_ptr<Watchdog> watchdog;
   bool keeps_arguments = false;
-  // It may give the snapshot a world view. Set and copied under Account::Annotate.
-  std::function<void(Snapshot&)> on_sudden_end;
-  const std::chrono::sys_time<Duration> start = std::chrono::system_clock::now();
+  // It gives the last words, in place of the table. Set and copied under Account::Annotate.
+  std::function<std::string(const Snapshot&)> on_sudden_end;
+  const std::chrono::sys_time<Duration> start =
+      std::chrono::system_clock::now() - account->options().start_up;
   const std::exception_ptr handled_at_start = std::current_exception();
   const int unwinding_at_start = std::uncaught_exceptions();
   std::unique_ptr<EdgeListener> listener;  // Set once, before the loop starts.

@@ -31,33 +31,33 @@ std::string Verdict(const Comparison& comparison) {
   return comparison.ratio > 1 ? "faster" : "slower";
 }
 
-struct Cost {
+struct Loss {
   std::string name;
   double base = 0;
   double next = 0;
 };
 
 // Seconds for each unit of work. They add up to net time, the largest change first.
-std::vector<Cost> Costs(const Comparison& comparison) {
+std::vector<Loss> Costs(const Comparison& comparison) {
   const bool by_part = !comparison.base.sum.parts.empty() && !comparison.next.sum.parts.empty();
-  std::map<std::string, Cost> named;
+  std::map<std::string, Loss> named;
   for (const auto& [side, seconds] :
-       {std::pair(&comparison.base, &Cost::base), {&comparison.next, &Cost::next}}) {
+       {std::pair(&comparison.base, &Loss::base), {&comparison.next, &Loss::next}}) {
     TimeByName times =
         by_part ? side->sum.Parts() : TimeByName{{"step", side->sum.time[Category::kStep]}};
     for (const Category category : {Category::kDataWait, Category::kOther})
       times[std::string(Name(category))] += side->sum.time[category];
     for (const auto& [name, time] : times) {
       if (time > Duration::zero())
-        named.try_emplace(name, Cost{name}).first->second.*seconds =
+        named.try_emplace(name, Loss{name}).first->second.*seconds =
             Seconds(time) / comparison.measure.Of(side->sum);
     }
   }
-  std::vector<Cost> costs;
+  std::vector<Loss> costs;
   costs.reserve(named.size());
   for (auto& [name, cost] : named) costs.push_back(std::move(cost));
   std::ranges::stable_sort(costs, {},
-                           [](const Cost& cost) { return -std::abs(cost.next - cost.base); });
+                           [](const Loss& cost) { return -std::abs(cost.next - cost.base); });
   return costs;
 }
 
@@ -133,12 +133,12 @@ std::vector<Row> Rows(const Comparison& comparison) {
 
 std::vector<std::vector<Row>> ComparisonTables(const Comparison& comparison) {
   const std::string unit = Printable(comparison.measure.name());
-  const std::vector<Cost> costs = Costs(comparison);
+  const std::vector<Loss> costs = Costs(comparison);
   const double scale =
       std::pow(1000, std::max(std::ceil(std::log10(comparison.base.rate / 1e4) / 3), 0.0));
   std::vector<Row> rows = {
       {Format("time for {} of the {}", Rounded(scale), unit), "base", "new", "change"}};
-  for (const Cost& cost : costs) {
+  for (const Loss& cost : costs) {
     rows.push_back(
         {"  " + cost.name, ShortTime(scale * cost.base), ShortTime(scale * cost.next),
          (cost.next < cost.base ? "-" : "+") + ShortTime(scale * std::abs(cost.next - cost.base))});
@@ -211,7 +211,7 @@ std::string ComparisonJson(const Comparison& comparison) {
     changes.Add("nested", change(base.sum.Nested(), next.sum.Nested()));
   });
   object.Add("change_in_seconds_per_unit", [&](JsonObject& changes) {
-    for (const Cost& cost : Costs(comparison)) changes.Add(cost.name, cost.next - cost.base);
+    for (const Loss& cost : Costs(comparison)) changes.Add(cost.name, cost.next - cost.base);
   });
   object.Add("base_rates", base.rates)
       .Add("new_rates", next.rates)

@@ -12,6 +12,11 @@ namespace steptare::internal {
 namespace {
 
 std::string Lowered(const std::string& text) {
+  if (std::ranges::all_of(text, [](char c) { return c > 0 && c < 0x7F; })) {
+    std::string lower = text;
+    for (char& c : lower) c = static_cast<char>(c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c);
+    return lower;
+  }
   static const locale_t kUnicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
   const locale_t before = uselocale(kUnicode);
   const std::string valid = ValidUtf8(text);
@@ -28,7 +33,7 @@ std::string Lowered(const std::string& text) {
 
 bool Matches(const Overview& run, const std::string& search) {
   if (search.empty()) return true;
-  std::string text = Format("{} {} {} {}", run.id, run.name, run.state, run.detail);
+  std::string text = Format("{} {} {} {} {}", run.id, run.name, run.user, run.state, run.detail);
   for (const Finding& finding : run.findings) text += " " + finding.code;
   text = Lowered(text);
   const std::string words = Lowered(search);
@@ -36,14 +41,11 @@ bool Matches(const Overview& run, const std::string& search) {
 }
 
 void SortRuns(std::vector<const Overview*>& runs, std::string_view by) {
-  const auto urgency = [](const Overview* run) {
-    return std::tuple(run->state == "stalled", run->IsLive(), run->start);
-  };
-  std::ranges::stable_sort(runs, std::greater(), urgency);
   const bool down = by.starts_with('-');
   if (down) by.remove_prefix(1);
   const auto key = [&](const Overview* run) -> std::pair<std::string, double> {
     if (by == "name") return {Lowered(run->name), 0};
+    if (by == "user") return {run->user, 0};
     if (by == "outcome") return {run->state, 0};
     // Rates can be compared only in one unit.
     if (by == "rate") return {run->unit, run->rate.value_or(-1)};
@@ -54,14 +56,23 @@ void SortRuns(std::vector<const Overview*>& runs, std::string_view by) {
     if (by == "wall") return {"", run->wall};
     return {"", by == "started" ? Seconds(run->start.time_since_epoch()) : 0};
   };
-  if (by.empty()) return;
-  std::map<const Overview*, std::pair<std::string, double>> keys;
-  for (const Overview* run : runs) keys[run] = key(run);
-  std::ranges::stable_sort(runs, [&](const Overview* a, const Overview* b) {
-    const auto& [one, two] = std::tie(keys.at(down ? b : a), keys.at(down ? a : b));
-    const int order = strverscmp(one.first.c_str(), two.first.c_str());
-    return order != 0 ? order < 0 : one.second < two.second;
-  });
+  struct Entry {
+    std::pair<std::string, double> key;
+    std::tuple<bool, bool, UnixTime> urgency;
+    const Overview* run;
+  };
+  std::vector<Entry> entries;
+  entries.reserve(runs.size());
+  for (const Overview* run : runs)
+    entries.push_back({key(run), {run->state == "stalled", run->IsLive(), run->start}, run});
+  const auto comes_first = [&](const Entry& a, const Entry& b) {
+    const auto& [one, two] = std::tie((down ? b : a).key, (down ? a : b).key);
+    if (one.first != two.first) return strverscmp(one.first.c_str(), two.first.c_str()) < 0;
+    if (one.second != two.second) return one.second < two.second;
+    return a.urgency != b.urgency ? a.urgency > b.urgency : a.run->id < b.run->id;
+  };
+  std::ranges::sort(entries, comes_first);
+  std::ranges::transform(entries, runs.begin(), &Entry::run);
 }
 
 }  // namespace steptare::internal

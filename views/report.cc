@@ -8,6 +8,7 @@
 #include "job/findings/rules.h"
 #include "job/overview.h"
 #include "steptare/world_table.h"
+#include "views/answer.h"
 
 namespace steptare::internal {
 namespace {
@@ -116,7 +117,8 @@ std::vector<std::pair<std::string, std::string>> Stacks(const Job& job) {
 }
 
 std::string AccountText(const Job& job) {
-  std::string out = (job.HasRanks() ? "all ranks of " : "") + FormatTable(job.total);
+  std::string out = Format("{}\n{}{}", Answer(job), job.HasRanks() ? "all ranks of " : "",
+                           FormatTable(job.total, /*below_answer=*/true));
   for (std::size_t i = 0; i < job.attempts.size(); ++i) {
     if (job.attempts[i].world == nullptr) continue;
     out += job.attempts.size() == 1 ? "\n" : Format("\nattempt {}, ", i + 1);
@@ -137,7 +139,7 @@ std::string TextReport(const Job& job) {
     out += "\n" + AlignColumns(rows);
   for (const auto& [ranks, text] : Stacks(job))
     out += Format("\n{}\n{}", ranks, PrintableLines(text));
-  const std::vector<Finding> findings = Findings(job.total);
+  const std::vector<Finding> findings = FindingsButDoubts(job.total);
   if (!findings.empty()) out += "\n" + FindingsText(findings, findings.size());
   const std::vector<std::string> remarks = Remarks(job);
   if (!remarks.empty()) out += "\nnotes\n";
@@ -148,7 +150,7 @@ std::string TextReport(const Job& job) {
 std::string JsonReport(const Job& job) { return IndentedJson(ReportValues(job)); }
 
 std::string ClosingText(const Job& job) {
-  return AccountText(job) + FindingsText(Findings(job.total));
+  return AccountText(job) + FindingsText(FindingsButDoubts(job.total));
 }
 
 std::string Explanation(const Job& job, bool json) {
@@ -156,7 +158,7 @@ std::string Explanation(const Job& job, bool json) {
   if (!json) {
     const std::string findings = FindingsText(run.findings, run.findings.size());
     return Format("run {}: {}. {}\n{}", Printable(run.name), run.state, Printable(run.detail),
-                  findings.empty()
+                  findings.empty() && run.rate
                       ? "No findings: nothing that Steptare can price holds this run up.\n"
                       : findings);
   }

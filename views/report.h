@@ -27,7 +27,7 @@ std::vector<Row> SlowestRows(const Job& job);
 std::vector<Row> CompileRows(const Job& job);
 // A title and a text for each place at which ranks stalled, that of the fewest first.
 std::vector<std::pair<std::string, std::string>> Stacks(const Job& job);
-// The times and rates, then the ranks of each attempt.
+// The answer, the times and rates, then the ranks of each attempt.
 std::string AccountText(const Job& job);
 
 }  // namespace steptare::internal

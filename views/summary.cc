@@ -5,6 +5,8 @@
 
 #include "account/snapshot/json_writer.h"
 #include "account/snapshot/summary_keys.h"
+#include "job/chronicle.h"
+#include "job/pace.h"
 #include "job/whole_job.h"
 #include "views/table.h"
 
@@ -12,7 +14,12 @@ namespace steptare {
 
 Summary::Summary(Snapshot snapshot)
     : snapshot_(std::make_shared<Snapshot>(std::move(snapshot))),
-      values_(internal::SummaryOf(internal::OwnShare(*snapshot_))) {}
+      values_(internal::SummaryOf(internal::OwnShare(*snapshot_))) {
+  if (!snapshot_->total_steps || snapshot_->finished) return;
+  Snapshot own = *snapshot_;
+  own.world = nullptr;
+  internal::AddCost(internal::CostLeft(internal::JobOf(own)), "_left", values_);
+}
 
 double Summary::at(std::string_view key) const {
   const auto found = values_.find(key);

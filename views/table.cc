@@ -16,7 +16,8 @@ namespace {
 
 using internal::Percent, internal::ExactTime;
 
-constexpr std::size_t kPrefixesPerBlock = 6;
+// In a cell, what follows it goes into the column of shares. No name has one.
+constexpr char kAside = '\0';
 
 std::size_t Width(std::string_view text) {
   return std::ranges::count_if(text, [](unsigned char byte) { return (byte & 0xC0) != 0x80; });
@@ -28,7 +29,8 @@ std::string Marked(const std::string& text, bool doubted) {
 
 std::string OrBlank(std::optional<double> value) { return value ? Rounded(*value) : ""; }
 
-std::vector<Row> Block(const Snapshot& snapshot, const std::vector<const PrefixTotals*>& prefixes) {
+std::vector<Row> Block(const Snapshot& snapshot, const std::vector<const PrefixTotals*>& prefixes,
+                       bool with_shares) {
   std::vector<Row> rows;
   // A row with no value in any column is left out.
   const auto add = [&](std::string label,
@@ -37,13 +39,21 @@ std::vector<Row> Block(const Snapshot& snapshot, const std::vector<const PrefixT
     bool any = false;
     for (const PrefixTotals* prefix : prefixes) {
       const std::string text = cell(*prefix);
+      const std::size_t aside = std::min(text.find(kAside), text.size());
       any = any || !text.empty();
-      row.push_back(text.empty() ? "-" : text);
+      row.push_back(text.empty() ? "-" : text.substr(0, aside));
+      if (with_shares) row.push_back(text.substr(std::min(aside + 1, text.size())));
     }
     if (any) rows.push_back(std::move(row));
   };
+  const auto timed = [&](const PrefixTotals& of, Duration time) {
+    return ExactTime(time) +
+           (with_shares && of.gross > Duration::zero() && time > Duration::zero()
+                ? Format("{}{}", kAside, Percent(Seconds(time) / Seconds(of.gross)))
+                : "");
+  };
   const auto add_category = [&](const std::string& lead, Category category) {
-    add(lead + std::string(Name(category)), [&](auto& p) { return ExactTime(p.time[category]); });
+    add(lead + std::string(Name(category)), [&](auto& p) { return timed(p, p.time[category]); });
   };
   const auto add_rates = [&](const std::string& unit, const auto& rate) {
     for (Basis basis : kBases) {
@@ -61,7 +71,7 @@ std::vector<Row> Block(const Snapshot& snapshot, const std::vector<const PrefixT
     for (const std::string& part : LargestFirst(sums)) {
       add(lead + part, [&](auto& p) {
         const TimeByName own = std::invoke(parts_of, p);
-        return own.contains(part) ? ExactTime(own.at(part)) : "";
+        return own.contains(part) ? timed(p, own.at(part)) : "";
       });
     }
   };
@@ -71,8 +81,8 @@ std::vector<Row> Block(const Snapshot& snapshot, const std::vector<const PrefixT
   for (Category category : kCategories) {
     if (IsTare(category)) add_category("  - ", category);
   }
-  add("  - nested phases", [](auto& p) { return ExactTime(p.Nested()); });
-  add("net time", [](auto& p) { return Marked(ExactTime(p.Net()), p.doubts.contains("runtime")); });
+  add("  - nested phases", [&](auto& p) { return timed(p, p.Nested()); });
+  add("net time", [&](auto& p) { return Marked(timed(p, p.Net()), p.doubts.contains("runtime")); });
   for (Category category : kCategories) {
     if (!IsTare(category)) add_category("    ", category);
     if (category == Category::kStep) add_parts("      ", &PrefixTotals::Parts);
@@ -184,12 +194,16 @@ std::vector<std::string> LargestFirst(const TimeByName& parts) {
 }
 
 std::vector<std::string> Doubts(const Snapshot& snapshot) {
-  std::vector<std::string> sentences;
+  std::map<std::string_view, std::string> figures;  // By guess.
   for (const PrefixTotals& prefix : snapshot.prefixes) {
-    for (const auto& [figure, guess] : prefix.doubts) {
-      sentences.push_back(Format("In doubt, {}_{}: {}", prefix.name, figure, guess));
-    }
+    for (const auto& [figure, guess] : prefix.doubts)
+      figures[guess] += Format(", {}_{}", prefix.name, figure);
   }
+  std::vector<std::string> sentences;
+  sentences.reserve(figures.size());
+  for (const auto& [guess, names] : figures)
+    sentences.push_back(Format("In doubt{}: {}", names, guess));
+  std::ranges::sort(sentences);
   return sentences;
 }
 
@@ -208,16 +222,26 @@ std::string AlignColumns(const std::vector<Row>& rows) {
       const std::string padding(widths[i] - Width(cell), ' ');
       out += i == 0 ? cell + padding : "   " + padding + cell;
     }
-    out += '\n';
+    out.erase(out.find_last_not_of(' ') + 1) += '\n';
   }
   return out;
 }
 
-AccountTable TableOf(const Snapshot& snapshot) {
+std::string OutcomeLine(const Snapshot& snapshot) {
+  const bool has_line = snapshot.outcome != Outcome::kRunning && snapshot.wait &&
+                        !snapshot.stalled && !snapshot.wait->where.empty();
+  return Printable(Format("outcome: {}{}",
+                          internal::OutcomeText(snapshot.outcome, snapshot.cause, snapshot.message),
+                          has_line ? " at " + snapshot.wait->where : ""));
+}
+
+AccountTable TableOf(const Snapshot& snapshot, bool below_answer) {
   std::vector<const PrefixTotals*> prefixes;
   for (const PrefixTotals& prefix : snapshot.prefixes) {
     if (prefix.name != kNoPrefix) prefixes.push_back(&prefix);
   }
+  std::ranges::stable_partition(
+      prefixes, [&](auto* prefix) { return prefix->name == snapshot.global_step_prefix; });
   const PrefixTotals* none = snapshot.Find(kNoPrefix);
   if (none != nullptr && (none->gross > Duration::zero() || prefixes.empty())) {
     prefixes.push_back(none);
@@ -227,26 +251,22 @@ AccountTable TableOf(const Snapshot& snapshot) {
     out += Format(", rank {} of {}", snapshot.identity.rank, snapshot.identity.world_size);
   }
   out += Format(": wall time {}, global step {}\n", ExactTime(snapshot.wall), snapshot.global_step);
-  if (snapshot.outcome != Outcome::kRunning && snapshot.outcome != Outcome::kFinished) {
-    out +=
-        Format("outcome: {}{}\n",
-               Printable(internal::OutcomeText(snapshot.outcome, snapshot.cause, snapshot.message)),
-               snapshot.wait && !snapshot.stalled && !snapshot.wait->where.empty()
-                   ? " at " + Printable(snapshot.wait->where)
-                   : "");
-  }
+  if (!below_answer && snapshot.outcome != Outcome::kRunning &&
+      snapshot.outcome != Outcome::kFinished)
+    out += OutcomeLine(snapshot) + "\n";
   if (snapshot.stalled) out += Printable(internal::StallText(snapshot)) + "\n";
   AccountTable table{.heading = out, .notes = Notes(snapshot)};
   for (auto first = prefixes.begin(); first != prefixes.end();) {
-    const auto last = first + std::min<std::ptrdiff_t>(kPrefixesPerBlock, prefixes.end() - first);
-    table.blocks.push_back(Block(snapshot, {first, last}));
+    const auto last =
+        first + std::min<std::ptrdiff_t>(below_answer ? 4 : 6, prefixes.end() - first);
+    table.blocks.push_back(Block(snapshot, {first, last}, below_answer));
     first = last;
   }
   return table;
 }
 
-std::string FormatTable(const Snapshot& snapshot) {
-  auto [text, blocks, notes] = TableOf(snapshot);
+std::string FormatTable(const Snapshot& snapshot, bool below_answer) {
+  auto [text, blocks, notes] = TableOf(snapshot, below_answer);
   for (const std::vector<Row>& block : blocks) text += AlignColumns(block);
   return text + notes;
 }

@@ -19,13 +19,17 @@ struct AccountTable {
   std::vector<std::vector<Row>> blocks;
   std::string notes;
 };
-AccountTable TableOf(const Snapshot& snapshot);
-std::string FormatTable(const Snapshot& snapshot);
+// Below an Answer it has each time's share of the gross time, and leaves out the outcome.
+AccountTable TableOf(const Snapshot& snapshot, bool below_answer = false);
+std::string FormatTable(const Snapshot& snapshot, bool below_answer = false);
+
+// Such as "outcome: failed (ValueError: no rows) at train.py:12".
+std::string OutcomeLine(const Snapshot& snapshot);
 
 // The names of parts, with `rest` last.
 std::vector<std::string> LargestFirst(const TimeByName& parts);
 
-// A sentence for each figure that rests on a guess.
+// A sentence for each guess, with the figures that rest on it.
 std::vector<std::string> Doubts(const Snapshot& snapshot);
 
 }  // namespace steptare

@@ -163,6 +163,8 @@ inline constexpr std::tuple kFields<Snapshot> = {
           "What a device of the job has drawn.", "device"},
     Field{&Snapshot::device_throttled, "device_throttled", kNoted | kDetail | kLocal, "device_throttled",
           "1 while heat or power holds a device's clock down.", "device"},
+    Field{&Snapshot::held, "held", kNoted | kDetail},
+    Field{&Snapshot::price_per_hour, "price_per_hour", kNoted | kDetail},
     Field{&Snapshot::setup, "setup", kNoted | kDetail | kLocal},
     Field{&Snapshot::recompile_reason, "recompile_reason", kDetail | kLocal},
 };

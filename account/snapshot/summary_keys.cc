@@ -4,6 +4,7 @@
 #include <optional>
 #include <utility>
 
+#include "account/snapshot/cost.h"
 #include "account/snapshot/fields.h"
 #include "base/text/format.h"
 #include "base/text/text.h"
@@ -38,6 +39,10 @@ Figures FiguresOf(const Snapshot& snapshot, const PrefixTotals& prefix) {
     const bool has = prefix.joules > 0 && prefix.work[kind] > 0;
     figures.emplace_back(key, given(has, has ? prefix.joules / prefix.work[kind] : 0));
   }
+  const std::optional<Cost> cost = CostOfMillionTokens(snapshot, prefix);
+  figures.emplace_back("cost_per_million_tokens", cost ? cost->money : std::nullopt);
+  figures.emplace_back("device_hours_per_million_tokens",
+                       given(cost.has_value(), cost.value_or(Cost()).device_hours));
   internal::ForEachField<PrefixTotals>([&](const auto& field) {
     if constexpr (requires { internal::Shown(prefix.*field.member); }) {
       bool has = on_device || !field.Is(internal::kOnDevice);
@@ -64,11 +69,13 @@ Figures FiguresOf(const Snapshot& snapshot, const PrefixTotals& prefix) {
     if (unit == "mfu") unit = "flops_per_second";
     if (unit == "joules_per_sample") unit = "samples_per_second";
     if (unit == "joules_per_token") unit = "tokens_per_second";
+    if (unit.ends_with("_per_million_tokens")) unit = "tokens";
     if (unit.starts_with("step_time_")) unit = "steps_per_second";
-    if (unit.starts_with("gross_") || unit.starts_with("steady_"))
+    if (unit.ends_with("_per_second") &&
+        (unit.starts_with("gross_") || unit.starts_with("steady_")))
       unit.remove_prefix(unit.find('_') + 1);
     const std::size_t rate = unit.find("_per_second");
-    const bool doubted = rate == std::string::npos ? prefix.doubts.contains(key)
+    const bool doubted = rate == std::string::npos ? prefix.doubts.contains(std::string(unit))
                                                    : prefix.DoubtsRateOf(unit.substr(0, rate));
     if (doubted && value) figures.emplace_back(key + "_doubt", 1);
   }
@@ -133,6 +140,11 @@ std::string SummaryName(std::string_view prefix, const std::vector<std::string>&
   return name;
 }
 
+void AddCost(const std::optional<Cost>& cost, const std::string& ending, SummaryValues& values) {
+  if (cost) values.emplace("device_hours" + ending, cost->device_hours);
+  if (cost && cost->money) values.emplace("cost" + ending, *cost->money);
+}
+
 SummaryValues SummaryOf(const Snapshot& snapshot) {
   SummaryValues values;
   values["wall_time"] = Seconds(snapshot.wall);
@@ -144,6 +156,7 @@ SummaryValues SummaryOf(const Snapshot& snapshot) {
     }
   }
   if (snapshot.peak_memory) values.emplace("peak_memory_bytes", *snapshot.peak_memory);
+  AddCost(CostOf(snapshot, Seconds(snapshot.wall)), "", values);
   for (std::size_t i = 0; i < names.size(); ++i)
     AddNamed(snapshot.prefixes[i], names[i] + "_", values);
   return values;

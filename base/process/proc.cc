@@ -113,6 +113,25 @@ Duration ReadClock(clockid_t clock) {
 
 }  // namespace
 
+std::string HostName() {
+  std::array<char, 256> host{};
+  gethostname(host.data(), host.size() - 1);
+  return host.data();
+}
+
+std::string UserName() {
+  for (const char* variable : {"LOGNAME", "USER"}) {
+    if (std::string name = Variable(variable); !name.empty()) return name;
+  }
+  std::string number = std::to_string(getuid());
+  const std::string users = TextOfFile("/etc/passwd");
+  for (const std::string_view line : Words(users, '\n')) {
+    const std::vector<std::string_view> fields = Words(line, ':');
+    if (fields.size() > 2 && fields[2] == number) return std::string(fields[0]);
+  }
+  return number;
+}
+
 Duration OwnCpuTime() { return ReadClock(CLOCK_PROCESS_CPUTIME_ID); }
 
 // The kernel's id for a thread's clock, as pthread_getcpuclockid makes it from a handle.

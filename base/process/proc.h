@@ -40,6 +40,10 @@ std::string NameOfThread(pid_t process, pid_t thread);
 // The other children of this process's parent that keep an account, and that a signal has stopped.
 std::vector<pid_t> StoppedSiblings();
 
+std::string HostName();
+// As logged in, or else its number. It asks no name service, which may hang.
+std::string UserName();
+
 Duration OwnCpuTime();
 // Of a thread of this process, where 0 is the caller; zero once it has ended.
 Duration CpuTimeOf(pid_t thread);

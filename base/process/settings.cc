@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <filesystem>
 #include <stdexcept>
 #include <string_view>
 
@@ -68,6 +69,13 @@ std::string PlaceSetting(const std::optional<std::string>& given, const char* va
   return WithHome(word.starts_with("file:///") ? text.substr(7) : text);
 }
 
+std::string DefaultLogFolder() {
+  std::string state = Variable("XDG_STATE_HOME");
+  if (!state.starts_with('/')) state = WithHome("~/.local/state");
+  return state.starts_with('/') ? std::filesystem::path(state + "/steptare/runs").lexically_normal()
+                                : "";
+}
+
 bool IsRemote(std::string_view path) {
   // A path object has made one slash of the two.
   const std::size_t colon = path.find(":/");
@@ -96,6 +104,15 @@ std::optional<Duration> DurationSetting(std::optional<Duration> given, const cha
   const double seconds = ParseNumber<double>(*text).value_or(0);
   if (!fits(seconds)) throw Refusal(variable, *text, kWanted);
   return std::chrono::round<Duration>(std::chrono::duration<double>(seconds));
+}
+
+std::optional<double> AmountSetting(std::optional<double> given, const char* variable) {
+  const std::optional<std::string> text = given ? Shortest(*given) : TextSetting({}, variable);
+  if (!text) return std::nullopt;
+  if (const double amount = ParseNumber<double>(*text).value_or(0); amount > 0 && amount <= 1e9)
+    return amount;
+  throw Refusal(given ? Lower(variable).substr(std::string_view("steptare_").size()) : variable,
+                *text, "a number above zero, such as 2.5");
 }
 
 }  // namespace steptare::internal

@@ -18,6 +18,9 @@ std::optional<std::string> TextSetting(const std::optional<std::string>& given,
 std::string PlaceSetting(const std::optional<std::string>& given, const char* variable,
                          bool is_path);
 
+// Where `steptare run` keeps its logs: steptare/runs under XDG_STATE_HOME. Empty without a home.
+std::string DefaultLogFolder();
+
 // Such as s3://bucket/runs.
 bool IsRemote(std::string_view path);
 
@@ -26,5 +29,8 @@ std::optional<bool> FlagSetting(std::optional<bool> given, const char* variable)
 
 // From seconds. Whichever its source, it must be from a millisecond to a day.
 std::optional<Duration> DurationSetting(std::optional<Duration> given, const char* variable);
+
+// Whichever its source, it must be above zero and at most 1e9.
+std::optional<double> AmountSetting(std::optional<double> given, const char* variable);
 
 }  // namespace steptare::internal

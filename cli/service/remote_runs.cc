@@ -28,6 +28,7 @@ Overview ParseRun(simdjson::dom::object from) {
   run.start += std::chrono::seconds(std::llround(std::min(number("start_unix").value_or(0), 9e9)));
   run.wall = number("wall").value_or(0);
   run.ranks = static_cast<int>(std::min(number("ranks").value_or(1), 1e9));
+  if (from["user"].is_string()) run.user = text(from, "user");
   run.rate = number("rate");
   run.in_doubt = from["in_doubt"].get_bool();
   run.global_step = static_cast<std::int64_t>(number("global_step").value_or(0));
@@ -38,6 +39,10 @@ Overview ParseRun(simdjson::dom::object from) {
     run.findings.push_back({text(finding, "code"), text(finding, "prefix"),
                             finding["seconds"].get_double(), finding["speedup"].get_double(),
                             text(finding, "text"), text(finding, "advice")});
+    if (finding["device_hours"].is_number())
+      run.findings.back().device_hours = finding["device_hours"].get_double().value();
+    if (finding["cost"].is_number())
+      run.findings.back().cost = finding["cost"].get_double().value();
   }
   return run;
 }

@@ -35,7 +35,7 @@ Source SourceOf(const std::vector<std::string>& places) {
       throw std::invalid_argument(folder.string() +
                                   ": no such folder; give one with run logs, or a URL");
   }
-  return [runs = std::make_shared<Runs>(folders)] {
+  return [runs = std::make_shared<Runs>(Folders(folders))] {
     runs->Update();
     std::vector<Overview> listed;
     for (const auto& run : runs->Overviews()) listed.push_back(*run);

@@ -51,18 +51,6 @@ void OnNetTime(const PrefixTotals& prefix, Sentences& out) {
   }
 }
 
-void OnRate(const PrefixTotals& prefix, Sentences& out) {
-  const Measure measure = HeadlineMeasure(prefix);
-  const std::string unit = " " + measure.name() + "/s";
-  const double tare = Fraction(prefix.gross - prefix.Net(), prefix.gross);
-  if (tare >= 0.01) {
-    out.push_back(
-        Format("{} ran at {}{} net. A stopwatch shows {}, because {} of its time was tare.",
-               prefix.name, Rounded(*measure.Rate(prefix)), unit,
-               Rounded(*measure.Rate(prefix, Basis::kGross)), Percent(tare)));
-  }
-}
-
 // The kernel kills without a word, and the last reading is some seconds older than that.
 std::string MemoryHint(const Job& job) {
   const std::vector<Snapshot>& readings = job.attempts.back().readings;
@@ -171,7 +159,6 @@ std::vector<std::string> Remarks(const Job& job) {
   Sentences out;
   const Snapshot whole = Folded(job.total);
   const PrefixTotals* main = MainPrefix(whole);
-  if (main != nullptr) OnRate(*main, out);
   OnCompiles(job, out);
   if (main != nullptr) OnNetTime(*main, out);
   OnRanks(job, out);

@@ -25,6 +25,12 @@ bool IsUnfusedAdam(const Snapshot& job);
 std::string OptimizerAdvice(const Snapshot& job);
 std::string ContentionAdvice(const Snapshot& job);
 
+// For a view whose table has the doubts.
+std::vector<Finding> FindingsButDoubts(const Snapshot& snapshot);
+
+// Such as "3 min, or 0.4 device-hours", and that with the code and the gain.
+std::string PriceText(const Finding& finding);
+std::string FindingTitle(const Finding& finding);
 std::string FindingsJson(const std::vector<Finding>& findings);
 
 }  // namespace steptare::internal

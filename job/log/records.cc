@@ -8,6 +8,7 @@
 
 #include "account/snapshot/json_writer.h"
 #include "base/process/environment.h"
+#include "base/process/proc.h"
 #include "base/text/digest.h"
 #include "base/text/format.h"
 #include "steptare/version.h"
@@ -65,16 +66,25 @@ std::string FileLead(std::string_view run) {
   return name + '.';
 }
 
+CommandAbove& TheCommand() {
+  static CommandAbove& command = *[] {
+    const std::string text = Variable("STEPTARE_COMMAND");
+    const std::size_t colon = text.find(":/");
+    return colon == text.npos ? new CommandAbove
+                              : new CommandAbove{text.substr(0, colon), text.substr(colon + 1)};
+  }();
+  return command;
+}
+
 LogHeader HeaderOf(const Identity& identity, UnixTime start) {
-  std::array<char, 256> host{};
-  gethostname(host.data(), host.size() - 1);
   const auto count = [](const char* name) -> std::int64_t {
     return ParseNumber<std::uint32_t>(Variable(name)).value_or(0);
   };
   return {.identity = identity,
           .steptare_version = std::string(kVersion),
           .start = start,
-          .host = host.data(),
+          .host = HostName(),
+          .user = ValidUtf8(UserName(), 256),
           .pid = getpid(),
           .parent_pid = getppid(),
           .job_id = FirstVariable({"TORCHELASTIC_RUN_ID", "SLURM_JOB_ID", "PMIX_NAMESPACE"}),
@@ -97,6 +107,7 @@ void AppendHeader(std::string& out, const LogHeader& header) {
       .Add("replica", header.identity.replica)
       .Add("start_unix_ns", header.start.time_since_epoch())
       .Add("host", header.host)
+      .AddIfSet("user", header.user)
       .Add("pid", header.pid)
       .AddIfSet("parent_pid", header.parent_pid)
       .AddIfSet("job_id", header.job_id)

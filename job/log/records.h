@@ -14,9 +14,6 @@ namespace steptare::internal {
 
 inline constexpr std::string_view kLogFormat = "steptare-run-log";
 inline constexpr int kLogVersion = 1;
-// A gauge of a run that made way for another: the script's own, or its workers'. Without any work,
-// its log is no run of its own.
-inline constexpr std::string_view kSupersededGauge = "superseded";
 // The category of a nested phase.
 inline constexpr std::string_view kNestedCategory = "nested";
 // About nine years: longer times are damage, and sums of shorter ones cannot overflow.
@@ -28,6 +25,7 @@ struct LogHeader {
   // The rest tells one job's ranks and attempts from another's.
   UnixTime start{};
   std::string host;
+  std::string user;
   std::int64_t pid = 0;
   std::int64_t parent_pid = 0;
   std::string job_id;
@@ -54,6 +52,15 @@ std::string FileLead(std::string_view run);
 inline std::string WorkerMark(const std::string& starter) {
   return ".of-" + starter.substr(starter.rfind('-') + 1);
 }
+
+// The `steptare run` that this process is below, from STEPTARE_COMMAND, which holds MARK:FOLDER.
+// The mark goes into the names of its logs, and it writes one into the folder whatever else it is
+// told. The Python package sets both before its first run, since it chooses the folders itself.
+struct CommandAbove {
+  std::string mark;
+  std::string folder;
+};
+CommandAbove& TheCommand();
 
 // The header of this process's log.
 LogHeader HeaderOf(const Identity& identity, UnixTime start);

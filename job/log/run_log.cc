@@ -59,9 +59,9 @@ class RunLog::Writer {
   void Write(Snapshot snapshot, std::span<const TareEvent> events) {
     if (!file_) {
       header_.identity = snapshot.identity;
-      file_.emplace(folder_, Format("{}{}{}{}", internal::FileLead(header_.identity.run),
+      file_.emplace(folder_, Format("{}{}{}{}{}", internal::FileLead(header_.identity.run),
                                     internal::FormatTime(header_.start, "%Y%m%dT%H%M%SZ.rank"),
-                                    header_.identity.rank,
+                                    header_.identity.rank, internal::TheCommand().mark,
                                     OfWorker() ? internal::WorkerMark(header_.starter) : ""));
     }
     if (snapshot.run_id.empty()) snapshot.run_id = run_id_.Find(folder_, header_, snapshot);

@@ -4,6 +4,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "account/snapshot/cost.h"
 #include "account/snapshot/fields.h"
 #include "base/text/format.h"
 #include "base/text/text.h"
@@ -109,6 +110,7 @@ class WorldMerger::State {
     peer.peak_flops_per_second = snapshot.peak_flops_per_second;
     peer.recompile_limit_reached = snapshot.recompile_limit_reached;
     peer.errors = snapshot.errors;
+    internal::AddHeld(held_, snapshot.held);
     members_[rank] = {.replica = snapshot.identity.replica, .last_round = round_};
     if (!lowest_ || rank <= lowest_->identity.rank) {
       lowest_ = snapshot;
@@ -218,6 +220,7 @@ class WorldMerger::State {
       job.pending += std::max(own->Net() - totals.Net() - Total(prefix.shares[0].lost), Duration{});
     }
     job.errors = {};
+    job.held = held_;
     job.peak_flops_per_second = 0;
     for (const Peer& peer : peers_) {
       if (!peer.heard) continue;
@@ -269,6 +272,7 @@ class WorldMerger::State {
   bool ended_ = false;
   std::vector<PrefixTotals> counters_;
   TimeByCause mean_lost_{};
+  AmountByName held_;
 };
 
 WorldMerger::WorldMerger() : state_(std::make_unique<State>()) {}

@@ -6,6 +6,7 @@
 
 #include "base/text/format.h"
 #include "base/text/text.h"
+#include "job/whole_job.h"
 #include "metrics/metrics_text.h"
 #include "metrics/push/http_client.h"
 #include "metrics/push/push_address.h"
@@ -37,6 +38,7 @@ ExporterOptions Pushgateway::options() const {
 }
 
 void Pushgateway::Export(const Snapshot& snapshot, std::span<const TareEvent> /*events*/) {
+  if (internal::HasMadeWay(internal::WholeJob(snapshot))) return;
   const auto start = std::chrono::steady_clock::now();
   if (!snapshot.finished && start < next_push_) return;
   const bool remove = snapshot.finished && options_.delete_at_end;

@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "base/text/format.h"
+#include "job/whole_job.h"
 #include "metrics/metrics_text.h"
 #include "metrics/server/job_page.h"
 #include "metrics/server/routes.h"
@@ -47,7 +48,13 @@ PrometheusServer::PrometheusServer(const SnapshotSource& source, std::string_vie
             [job](auto& request, auto& nonce) {
               return internal::WebReply{.body = job->Page({nonce, internal::RangeOf(request)})};
             }};
-    state->server.emplace(wanted, options.auth, RoutesOf(std::move(site)), [job] { job->Tick(); });
+    const auto routes = [source, own = RoutesOf(std::move(site))](auto& request) {
+      const internal::Routes* other = internal::routes_of_idle_runs;
+      const bool makes_way =
+          other != nullptr && !internal::HasWork(internal::WholeJob(source.Read()));
+      return (makes_way ? *other : own)(request);
+    };
+    state->server.emplace(wanted, options.auth, routes, [job] { job->Tick(); });
     job->OnEnd([server = &*state->server] { server->AnswerHeld(); });
     address_ = state->server->address().Text();
     state_ = std::move(state);

@@ -1,6 +1,7 @@
 // The routes that a job's endpoint and the service share.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <optional>
 #include <string>
@@ -16,6 +17,10 @@ struct Site {
 };
 
 Routes RoutesOf(Site site);
+
+// A process that only starts the training shows that at its endpoints, in place of a run of its
+// own that has no work. What this points to must never be destroyed.
+inline std::atomic<const Routes*> routes_of_idle_runs{nullptr};
 
 // The seconds that `?range=` gives, if it is a number of them.
 std::optional<double> RangeOf(const WebRequest& request);

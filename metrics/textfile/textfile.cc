@@ -9,6 +9,7 @@
 #include "base/process/replace_file.h"
 #include "base/text/format.h"
 #include "base/text/text.h"
+#include "job/whole_job.h"
 #include "metrics/metrics_text.h"
 
 namespace steptare {
@@ -64,6 +65,7 @@ std::filesystem::path Textfile::File(const Identity& identity) const {
 }
 
 void Textfile::Export(const Snapshot& snapshot, std::span<const TareEvent> /*events*/) {
+  if (internal::HasMadeWay(internal::WholeJob(snapshot))) return;
   const std::filesystem::path file = File(snapshot.identity);
   if (!snapshot.finished || !options_.delete_at_end) {
     // node-exporter is another user, whatever our umask.

@@ -41,7 +41,8 @@ void BindInference(nb::module_& module);
 void BindTaps(nb::module_& module);
 void BindParts(nb::module_& module);
 void BindWatchers(nb::module_& module);
-void BindScript();
+void BindWorkers();
+void BindCommand(nb::module_& module);
 void BindBench(nb::module_& module);
 
 }  // namespace steptare::python

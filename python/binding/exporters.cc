@@ -1,13 +1,16 @@
 // Starts a run's exporters. steptare/_process/exporting.py has checked the type of each option.
 #include "steptare/exporters.h"
 
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/string.h>
+
 #include <cmath>
 
 #include "base/text/text.h"
-#include "job/log/records.h"
 #include "job/whole_job.h"
 #include "python/binding/binding.h"
 #include "trainer/ranks/socket_store.h"
+#include "views/tracked.h"
 
 namespace steptare::python {
 namespace {
@@ -45,6 +48,7 @@ void Export(RunObject& self, const nb::dict& given) {
   take("push_delete", options.push_delete);
   take("push_ca_file", options.push_ca_file);
   take("textfile", options.textfile);
+  take("tensorboard", options.tensorboard);
   take("textfile_interval", options.textfile_interval);
   take("textfile_delete", options.textfile_delete);
   take("merge_ranks", options.merge_ranks);
@@ -55,7 +59,15 @@ void Export(RunObject& self, const nb::dict& given) {
 
 }  // namespace
 
-void BindExporters(nb::module_& /*module*/) {
+void BindExporters(nb::module_& module) {
+  nb::class_<internal::TrackedPoints>(module, "TrackedPoints")
+      .def(nb::init<>())
+      .def("next",
+           [](internal::TrackedPoints& self, const RunObject& run, bool last) -> nb::object {
+             const auto point = self.Next(run.run.Snapshot(), last);
+             if (!point) return nb::none();
+             return nb::make_tuple(point->global_step, point->values);
+           });
   nb::borrow<nb::class_<RunObject>>(nb::type<RunObject>())
       .def("_export", Export)
       .def("_address",

@@ -35,7 +35,8 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   steptare::python::BindTaps(module);
   steptare::python::BindParts(module);
   steptare::python::BindWatchers(module);
-  steptare::python::BindScript();
+  steptare::python::BindWorkers();
+  steptare::python::BindCommand(module);
   steptare::python::BindState(module);
   steptare::python::BindBench(module);
 }

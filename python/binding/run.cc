@@ -39,7 +39,8 @@ void Start(RunObject* self, const nb::str& name, const ClockObject* clock, bool 
            std::optional<int> world_size, std::optional<int> local_rank, std::optional<int> replica,
            std::optional<double> peak_flops_per_second, nb::handle device, bool resources,
            bool stalls, std::optional<double> stall_after, std::optional<double> abort_after,
-           std::optional<bool> keep_arguments, std::optional<nb::str> run_id) {
+           std::optional<bool> keep_arguments, std::optional<nb::str> run_id,
+           std::optional<double> price_per_hour, double start_up) {
   const auto time = [](std::optional<double> seconds) {
     return seconds ? std::optional(Duration(std::llround(*seconds * 1e9))) : std::nullopt;
   };
@@ -61,7 +62,9 @@ void Start(RunObject* self, const nb::str& name, const ClockObject* clock, bool 
                         .stall_after = time(stall_after),
                         .abort_after = time(abort_after),
                         .keep_arguments = keep_arguments,
-                        .run_id = run_id ? std::optional(Utf8(*run_id)) : std::nullopt});
+                        .run_id = run_id ? std::optional(Utf8(*run_id)) : std::nullopt,
+                        .price_per_hour = price_per_hour,
+                        .start_up = *time(start_up)});
 }
 
 // The account ends under the GIL, which keeps the loop's thread out of it.
@@ -147,7 +150,8 @@ void BindRun(nb::module_& module) {
            "local_rank"_a.none(), "replica"_a.none(), "peak_flops_per_second"_a.none(),
            "device"_a.none(), "resources"_a = false, "stalls"_a = false,
            "stall_after"_a = nb::none(), "abort_after"_a = nb::none(),
-           "keep_arguments"_a = nb::none(), "run_id"_a = nb::none())
+           "keep_arguments"_a = nb::none(), "run_id"_a = nb::none(),
+           "price_per_hour"_a = nb::none(), "start_up"_a = 0.0)
       .def(
           "_open_loop",
           [](RunObject& self, const nb::str& prefix, std::int64_t batches_per_step,

@@ -18,6 +18,7 @@ _is_the_command = sys.argv[:1] == ["-m"] and sys.orig_argv[-len(sys.argv) :][:1]
 _folders_set_aside = [sys.path.pop(0)] if _is_the_command and not sys.flags.safe_path else []
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any, Literal
 
 from steptare import _core, _stored
@@ -61,6 +62,11 @@ def set_log_level(level: Literal["debug", "info", "warning", "error", "off"]) ->
     _core.set_log_level(level)
 
 
+def load_ipython_extension(shell: Any) -> None:
+    """For `%load_ext steptare`, which adds `%%steptare`."""
+    importlib.import_module("steptare._script.notebook").load(shell)
+
+
 def __getattr__(name: str) -> Any:
     """These import a framework, or hook into one, so they are imported on first use."""
     if name == "current_run":
@@ -68,3 +74,7 @@ def __getattr__(name: str) -> Any:
     if name in ("transformers", "lightning", "keras", "state", "bench"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+if "STEPTARE_COMMAND" in os.environ and not _is_the_command:
+    importlib.import_module("steptare._script.descendant").begin()

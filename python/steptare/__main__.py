@@ -7,7 +7,7 @@ from steptare import _folders_set_aside
 
 _USAGE = """usage: python -m steptare COMMAND ...
 
-  run SCRIPT ARGS...   measure a training script that is left unchanged
+  run COMMAND ...      measure the training of a script or command that is left unchanged
   bench MODEL ...      time a model's compile and its steady steps
 
 Each command takes --help. The `steptare` program has the others: report, explain, compare, serve, top,

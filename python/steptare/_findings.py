@@ -14,6 +14,7 @@ class Finding(dict[str, Any]):
         prefix: Where it is.
         seconds: The wall time that it cost; 0 if it has no price.
         speedup: Wall time now over wall time without it.
+        device_hours, cost: What those seconds cost, or None.
         text, advice: The evidence, and what to change.
     """
 
@@ -21,6 +22,8 @@ class Finding(dict[str, Any]):
     prefix: str
     seconds: float
     speedup: float
+    device_hours: float | None
+    cost: float | None
     text: str
     advice: str
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import html
+import importlib
 import os
 import sys
 from collections.abc import Callable, Iterable, Sized
@@ -35,8 +36,12 @@ class Run(_core.Run):
         serve: HOST:PORT, or a port on loopback, for Prometheus to scrape. Port 0 takes any: see `address`.
         log_dir: The folder for the run's log, which `steptare report` reads.
         push: The URL of a Pushgateway.
-        textfile: The file for node_exporter's text file collector. Each of these four is read from its variable,
-            such as STEPTARE_SERVE, if it is None, and is off if it is False.
+        textfile: The file for node_exporter's text file collector.
+        tensorboard: A folder for TensorBoard's event file. Each of these five is read from its variable, such as
+            STEPTARE_SERVE, if it is None, and is off if it is False.
+        trackers: Whether to add the figures to the TensorBoard writer, W&B run or MLflow run that the job has open.
+        infer: Whether to find steps, samples and phases as `steptare run` does, so that the loop needs no change.
+        price_per_hour: Of each device held, or each host where there is none. By default STEPTARE_PRICE_PER_HOUR.
         progress: Whether rank 0 shows the step, net rate and time left on standard error.
         watch: The compile detectors, of "torch_compile", "jax", "triton", "cpp_extension" and "torchscript".
             Also "parts", "resources" and "stalls". "auto" is all of them, "torchscript" from the first use of
@@ -62,6 +67,7 @@ class Run(_core.Run):
     """
 
     _has_counted_flops = False
+    _feed: Any = None  # Of the trackers.
     _process = 0  # Until it has started, nothing is to be ended.
 
     def __init__(
@@ -72,6 +78,10 @@ class Run(_core.Run):
         log_dir: Destination = None,
         push: str | Literal[False] | None = None,
         textfile: Destination = None,
+        tensorboard: Destination = None,
+        trackers: bool | None = None,
+        infer: bool = False,
+        price_per_hour: float | None = None,
         progress: bool | None = None,
         watch: str | Iterable[str] | None = "auto",
         clock: ManualClock | None = None,
@@ -92,7 +102,7 @@ class Run(_core.Run):
         run_id: str | None = None,
         **finer: Unpack[exporting.ExporterOptions],
     ) -> None:
-        places = {"serve": serve, "log_dir": log_dir, "push": push, "textfile": textfile}
+        places = {"serve": serve, "log_dir": log_dir, "push": push, "textfile": textfile, "tensorboard": tensorboard}
         exporters = exporting.check(places | finer)
         watched, detectors = _detectors.choose(watch)
         if flops is not None and not (isinstance(flops, str) and flops == "auto"):
@@ -102,7 +112,10 @@ class Run(_core.Run):
             raise _arguments.wrong_type("clock", clock, "a steptare.ManualClock, or None")
         ranks.check(merge_ranks)
         in_worker = lifetime.importing_for_a_worker()
-        script = None if in_worker else lifetime.script
+        if _arguments.flag("infer", infer):
+            importlib.import_module("steptare._script.in_program").install()
+        script = lifetime.script if lifetime.script and (infer or lifetime.script.takes_every_run) else None
+        script = None if in_worker else script
         shared = script and script.make_way(
             name,
             places
@@ -114,6 +127,8 @@ class Run(_core.Run):
                 "abort_after": abort_after,
                 "keep_arguments": keep_arguments,
                 "run_id": run_id,
+                "trackers": trackers,
+                "price_per_hour": price_per_hour,
             },
         )
         if shared:
@@ -122,7 +137,9 @@ class Run(_core.Run):
             progress, merge_ranks = options.pop("progress"), options.pop("merge_ranks")
             flops, stall_after, abort_after = map(options.pop, ("flops", "stall_after", "abort_after"))
             keep_arguments, run_id = options.pop("keep_arguments"), options.pop("run_id")
+            trackers, price_per_hour = options.pop("trackers"), options.pop("price_per_hour")
             exporters = exporting.check(options | finer)
+        trackers = trackers is not None and _arguments.flag("trackers", trackers)
         self._serve = exporters.get("serve")
         limits = {"stall_after": stall_after, "abort_after": abort_after}
         seconds = [None if value is None else exporting.seconds(key, value) for key, value in limits.items()]
@@ -147,6 +164,8 @@ class Run(_core.Run):
             None if in_worker else seconds[1],
             None if keep_arguments is None else _arguments.flag("keep_arguments", keep_arguments),
             None if run_id is None else _arguments.label("run_id", run_id),
+            _arguments.real("price_per_hour", price_per_hour),
+            lifetime.take_start_up() if clock is None and not in_worker else 0.0,
         )
         self._finished = False
         self._older_errors = outcomes.EarlierErrors()
@@ -166,6 +185,8 @@ class Run(_core.Run):
             if shared and beside:
                 self._export(exporting.check(dict.fromkeys(places, False) | beside) | {"merge_ranks": False})
             self._export(exporters | ranks.start(merge_ranks, self._snapshot().world_size))
+            if trackers and self._snapshot().rank == 0:
+                self._feed = importlib.import_module("steptare._trackers").Feed(self)
         except BaseException as error:
             self._end(error)
             self._stop_serving()
@@ -339,6 +360,8 @@ class Run(_core.Run):
             self._stop_detectors = []
         finally:
             self._finish(silently)
+        if self._feed is not None and not sys.is_finalizing():
+            self._feed.end(self)
 
     def _finalize(self) -> None:
         """Nobody finished it, so the process's exit status has the last word."""

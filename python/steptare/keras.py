@@ -155,6 +155,8 @@ class SteptareCallback(_Callback):
     def _begin(self, prefix: str, function: str) -> None:
         # Not guarded: a bad option is refused here, before any training.
         self._holder.settle(self.model.name, None)
+        if prefix == "train" and not _open.stages:
+            self._holder.before_training(self.model)
         self._open(prefix, function)
 
     @guarded

@@ -125,6 +125,8 @@ class SteptareCallback(_Callback):
         replica = (trainer.distributed_sampler_kwargs or {}).get("rank", trainer.global_rank)
         place = Place(trainer.global_rank, trainer.world_size, replica, trainer.local_rank)
         self._holder.settle(type(pl_module).__name__, place)
+        if stage == "fit":
+            self._holder.before_training(pl_module)
         self._start(trainer, stage)
 
     @guarded

@@ -149,6 +149,7 @@ class Attachment(TrainerCallback):
     # Training.
 
     def _train(self, call: Call) -> Around:
+        self._holder.before_training(self._trainer.model)
         with self._stage("train") as stage:
             stage.preparation.enter_context(self.run.time("prepare"))
             guarded(self._counter.begin_training)()

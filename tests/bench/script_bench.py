@@ -17,6 +17,7 @@ import torch
 from steptare import _core
 from steptare._script.script_hooks import watch_plain_loops
 from steptare._script.script_run import ScriptRun
+from steptare._script.starter import Starter
 
 PAIRS, STEPS = 300, 50
 MOST_MICROSECONDS, MOST_SECONDS = 15, 0.3
@@ -88,7 +89,7 @@ def check(name: str, value: float, most: float) -> bool:
 def steps() -> bool:
     torch.set_num_threads(1)
     switch, met = Switch(), True
-    holder = ScriptRun({"name": "cost"}, None)
+    holder = ScriptRun({"name": "cost"}, {}, Starter({}))
     holder.take_process()
     watch_plain_loops()
     for modules, has_loader in ((3, False), (3000, False), (3, True)):

@@ -169,7 +169,8 @@ def test_an_unchanged_loop_is_timed_to_the_end_of_its_queued_work(script):
         import time, torch
         from steptare._script.script_hooks import watch_plain_loops
         from steptare._script.script_run import ScriptRun
-        holder = ScriptRun({"name": "job"}, None)
+        from steptare._script.starter import Starter
+        holder = ScriptRun({"name": "job"}, {}, Starter({}))
         holder.take_process()
         run = holder.run
         watch_plain_loops()

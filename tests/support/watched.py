@@ -12,6 +12,7 @@ from steptare._process import lifetime
 from steptare._script.observer import observer
 from steptare._script.script_hooks import watch_plain_loops
 from steptare._script.script_run import ScriptRun
+from steptare._script.starter import Starter
 from timed import Samples
 from torch.utils.data import DataLoader
 
@@ -29,7 +30,7 @@ class Net(torch.nn.Module):
 class Job:
     def __init__(self, **per_step):
         self.clock = steptare.ManualClock()
-        self.holder = ScriptRun({"name": "job", "clock": self.clock}, None, per_step)
+        self.holder = ScriptRun({"name": "job", "clock": self.clock}, per_step or {}, Starter({}))
         self.holder.take_process()
         self.run = self.holder.run
         self.model = Net(self.clock)

@@ -13,13 +13,26 @@ namespace steptare::internal {
 
 class Folders {
  public:
-  explicit Folders(std::vector<std::filesystem::path> roots) : roots_(std::move(roots)) {}
+  using Lister = std::function<decltype(LogFilesIn)>;
+
+  explicit Folders(std::vector<std::filesystem::path> roots, Lister list = LogFilesIn)
+      : roots_(std::move(roots)), list_(std::move(list)) {}
 
   // Tells whether files have come, gone or changed. Logs that are `followed` count only if `all`,
   // and so do those that ended long ago.
   bool Look(bool all, const std::function<bool(const std::string&)>& followed);
 
-  std::vector<LogOutline> Logs() const;
+  // Of a file that is put away, only the size and time are kept, until it is taken out or changes.
+  void PutAway(const std::string& path, const std::string& run);
+  void TakeOut(const std::string& path);
+  // Those of which a file that was put away has changed or gone, since the last call.
+  std::vector<std::string> DisturbedRuns() { return std::exchange(disturbed_, {}); }
+
+  // Each log that is not put away, whether it is new since the last call of Logs, and whether its
+  // file holds no other.
+  void ForEachLog(
+      const std::function<void(const LogOutline&, bool is_new, bool alone)>& visit) const;
+  std::vector<LogOutline> Logs();
   // By file, and by folder that cannot be read.
   std::map<std::string, std::string> Faults() const;
 
@@ -28,14 +41,19 @@ class Folders {
     std::tuple<std::int64_t, std::int64_t, std::uint64_t> stamp;
     std::vector<LogOutline> logs;
     std::string fault;
+    std::string run;  // Its id, while the file is put away.
+    const std::filesystem::path* root = nullptr;
     bool seen = false;
+    bool is_new = true;
   };
 
-  bool Refresh(const std::filesystem::path& root, const std::filesystem::path& path, File& file);
+  bool Refresh(const std::string& path, File& file);
 
   std::vector<std::filesystem::path> roots_;
+  Lister list_;
   std::map<std::string, File> files_;
   std::map<std::string, std::string> faults_;
+  std::vector<std::string> disturbed_;
 };
 
 }  // namespace steptare::internal

@@ -1,7 +1,11 @@
 #include "toolkit/service/followed_run.h"
 
-#include <algorithm>
+#include <zlib.h>
 
+#include <algorithm>
+#include <utility>
+
+#include "base/text/format.h"
 #include "job/join_attempts.h"
 
 namespace steptare::internal {
@@ -27,7 +31,28 @@ std::shared_ptr<const WorldView> WorldOverAttempts(const Job& job) {
   return world;
 }
 
+std::size_t Fingerprint(const LoggedRun& job) {
+  std::string text;
+  for (const Attempt& attempt : job.attempts) {
+    for (const LogOutline& log : attempt.logs)
+      text += Format("{} {} {} {};", log.path.native(), log.size, log.earlier_parts.size(),
+                     OwnId(log.header));
+  }
+  return std::hash<std::string>()(text);
+}
+
 }  // namespace
+
+std::vector<std::string> PathsOf(const LoggedRun& job) {
+  std::vector<std::string> paths;
+  for (const Attempt& attempt : job.attempts) {
+    for (const LogOutline& log : attempt.logs) {
+      paths.push_back(log.path);
+      for (const Extent& part : log.earlier_parts) paths.push_back(part.path);
+    }
+  }
+  return paths;
+}
 
 FollowedRun::FollowedRun(LoggedRun job, const Listener& listener)
     : id_(job.id), job_(std::move(job)) {
@@ -73,6 +98,7 @@ bool FollowedRun::IsFollowing() const {
 }
 
 bool FollowedRun::GoesOnWith(const LoggedRun& job) {
+  if (!paths_.empty()) return Fingerprint(job) == fingerprint_;
   const auto same = [&](const LogOutline& own, const LogOutline& other) {
     const std::size_t known = own.earlier_parts.size();
     LogHeader header = other.header;
@@ -131,13 +157,49 @@ std::vector<std::string> FollowedRun::LivePaths() const {
   return paths;
 }
 
+bool FollowedRun::PutAway() {
+  if (follower_ != nullptr || stale_ || overview_->state == "damaged") return false;
+  if (!paths_.empty()) return true;
+  const std::scoped_lock lock(mutex_);
+  auto run = std::make_shared<Overview>(*overview_);
+  const std::string summary = std::exchange(run->summary, "");
+  run->summary.shrink_to_fit();
+  std::vector<unsigned char> packed(compressBound(summary_bytes_ = summary.size()));
+  uLongf size = packed.size();
+  if (compress(packed.data(), &size, reinterpret_cast<const Bytef*>(summary.data()),
+               summary.size()) != Z_OK)
+    throw std::bad_alloc();
+  packed_summary_.assign(packed.data(), packed.data() + size);
+  overview_ = std::move(run);
+  paths_ = PathsOf(job_);
+  fingerprint_ = Fingerprint(job_);
+  for (const Attempt& attempt : std::exchange(job_, {}).attempts) {
+    if (std::string id = OwnId(attempt.lead().header); id != id_)
+      other_ids_.push_back(std::move(id));
+  }
+  return true;
+}
+
+std::vector<std::string> FollowedRun::Paths() const {
+  const std::scoped_lock lock(mutex_);
+  return paths_.empty() ? PathsOf(job_) : paths_;
+}
+
 bool FollowedRun::WasListedAs(const std::string& id) const {
   const std::scoped_lock lock(mutex_);
-  return std::ranges::any_of(job_.attempts, [&](const Attempt& attempt) {
-    return std::ranges::any_of(attempt.logs, [&](const LogOutline& log) {
-      return id.starts_with(log.header.identity.run) && id == OwnId(log.header);
-    });
-  });
+  return internal::WasListedAs(job_, id) || std::ranges::count(other_ids_, id) > 0;
+}
+
+void FollowedRun::AppendJson(std::string& out) const {
+  const std::scoped_lock lock(mutex_);
+  if (paths_.empty()) return internal::AppendJson(out, *overview_);
+  Overview run = *overview_;
+  run.summary.resize(summary_bytes_);
+  uLongf size = summary_bytes_;
+  if (uncompress(reinterpret_cast<Bytef*>(run.summary.data()), &size, packed_summary_.data(),
+                 packed_summary_.size()) != Z_OK)
+    throw std::bad_alloc();
+  internal::AppendJson(out, run);
 }
 
 std::shared_ptr<const Overview> FollowedRun::overview() const {
@@ -149,8 +211,10 @@ Job FollowedRun::Figures() const {
   std::unique_lock lock(mutex_);
   if (overview_->state == "damaged") throw BadLog(overview_->detail);
   if (follower_ != nullptr || kept_ != nullptr) return (follower_ ? follower_ : kept_)->Figures();
-  const LoggedRun job = job_;
+  LoggedRun job = job_;
+  const std::vector<std::filesystem::path> paths(paths_.begin(), paths_.end());
   lock.unlock();
+  if (!paths.empty()) job = {id_, SortIntoAttempts(FindLogs(paths, IgnoreWarning))};
   return Follower(job, IgnoreWarning, /*dense_end=*/true).Figures();
 }
 

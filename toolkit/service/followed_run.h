@@ -14,6 +14,8 @@ namespace steptare::internal {
 // For how long a run that has ended stays in /metrics.
 inline constexpr std::chrono::minutes kRecentlyEnded{15};
 
+std::vector<std::string> PathsOf(const LoggedRun& job);
+
 class FollowedRun {
  public:
   // Told of each new state of the run.
@@ -29,10 +31,15 @@ class FollowedRun {
   // Reads what was appended. False if a log was cut or replaced, so that it must be read afresh.
   bool ReadOn(const Listener& listener);
   std::vector<std::string> LivePaths() const;
+  // Keeps only its row and the names of its files, unless it is live, damaged or has just ended.
+  bool PutAway();
+  std::vector<std::string> Paths() const;
 
   // Whether one of its logs was listed under that id, before it showed which run it belongs to.
   bool WasListedAs(const std::string& id) const;
+  // Once the run is put away, only AppendJson has its summary.
   std::shared_ptr<const Overview> overview() const;
+  void AppendJson(std::string& out) const;
   // Throws BadLog.
   Job Figures() const;
   // Each rank's metrics and the world view, while the run is live or has ended recently.
@@ -52,6 +59,12 @@ class FollowedRun {
   std::unique_ptr<Follower> follower_;
   std::unique_ptr<Follower> kept_;
   std::shared_ptr<const WorldView> world_;
+  // In place of job_, once it is put away.
+  std::vector<std::string> paths_;
+  std::vector<std::string> other_ids_;
+  std::size_t fingerprint_ = 0;
+  std::vector<unsigned char> packed_summary_;
+  std::size_t summary_bytes_ = 0;
 };
 
 }  // namespace steptare::internal

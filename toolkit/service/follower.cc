@@ -55,6 +55,7 @@ Follower::Follower(const LoggedRun& job, const Warn& warn, bool dense_end) : id_
 Job Follower::Figures(bool history) const {
   Job job = chronicle_.Figures(history);
   job.id = id_;
+  job.user = last_attempt().lead().header.user;
   job.news = player_->NewsAt(std::chrono::system_clock::now());
   return job;
 }

@@ -1,5 +1,6 @@
 # shellcheck shell=bash
 # Tries every way to install, each in an empty folder: ./dev check-install [PYTEST ARGS...]
+# Then the launchers, notebooks and trackers that need an environment of their own.
 # It takes minutes. pip's git install and the Bazel hosts use the last commit. STEPTARE_DIST names a
 # folder of packages to try, in place of new ones.
 if [[ -n ${STEPTARE_DIST:-} ]]; then
@@ -20,3 +21,5 @@ fi
 export STEPTARE_DIST STEPTARE_RELEASE_PREFIX STEPTARE_OTHER_LIBTORCH STEPTARE_BAZEL_PREFIX STEPTARE_RULES_CC
 use_tools
 python -m pytest -v tests/install/test_packages.py tests/install/slow_checks.py "$@"
+# Status 5 means that the arguments chose none of these.
+"$(conda_env outside)/bin/python" -m pytest -v tests/install/outside_tools.py "$@" || (($? == 5))

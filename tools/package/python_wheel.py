@@ -10,6 +10,12 @@ import project
 from binaries import PLATFORM, Binaries
 
 TARGETS = ["//cli:steptare", "//python:site"]
+# For a Python below `steptare run` whose PYTHONPATH the job has replaced. Any other only looks up the variable.
+_AT_START = (
+    'import os, sys; "STEPTARE_COMMAND" in os.environ and '
+    '(lambda file: exec(sys.modules["_frozen_importlib_external"].SourceFileLoader("", file).get_code(""), '
+    '{"__name__": "", "__file__": file}))(os.path.join(sitedir, "steptare/_script/boot/sitecustomize.py"))\n'
+)
 
 
 def write(built: Path, binaries: Binaries, stage: Path, out: Path) -> Path:
@@ -22,6 +28,8 @@ def write(built: Path, binaries: Binaries, stage: Path, out: Path) -> Path:
     binaries.ship(built / "python/_core.abi3.so", package / "_core.abi3.so", libraries, rename=True)
     binaries.ship(built / "cli/steptare", package / "bin/steptare", libraries, rename=True)
     binaries.ship_unwinder(libraries)
+
+    (stage / "steptare.pth").write_text(_AT_START)
 
     name = f"steptare-{project.version()}"
     tag = f"cp312-abi3-{PLATFORM if binaries.portable else 'linux_x86_64'}"

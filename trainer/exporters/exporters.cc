@@ -1,5 +1,6 @@
 #include "steptare/exporters.h"
 
+#include <set>
 #include <stdexcept>
 
 #include "base/process/settings.h"
@@ -11,6 +12,7 @@
 #include "steptare/pushgateway.h"
 #include "steptare/run_log.h"
 #include "steptare/textfile.h"
+#include "trainer/exporters/tensorboard.h"
 #include "trainer/ranks/rank_merge.h"
 #include "trainer/run_core.h"
 
@@ -98,15 +100,18 @@ Exporters::Exporters(Run& run, const ExportersOptions& options) {
   const std::shared_ptr textfile = Make<Textfile>(options.textfile, "STEPTARE_TEXTFILE",
                                                   [&] { return ReadTextfileOptions(options); });
   const std::string log_dir = LocalPath(options.log_dir, "STEPTARE_LOG_DIR");
-  const auto log = log_dir.empty()
-                       ? nullptr
-                       : std::make_shared<RunLog>(
-                             log_dir, internal::HeaderOf({}, internal::RunCore::Of(run).start));
+  const std::string tensorboard = LocalPath(options.tensorboard, "STEPTARE_TENSORBOARD");
+  const internal::LogHeader header =
+      internal::HeaderOf(run.snapshots().identity(), internal::RunCore::Of(run).start);
   server_ = Make<PrometheusServer>(
       options.serve, "STEPTARE_SERVE", [&] { return ReadServerOptions(options); }, run.snapshots());
   const std::shared_ptr merge = MakeMerge(options, run.snapshots(), address());
 
-  if (log) run.AddExporter(log, log->options());
+  for (const std::string& folder : std::set{log_dir, internal::TheCommand().folder}) {
+    if (folder.empty()) continue;
+    const auto log = std::make_shared<RunLog>(folder, header);
+    run.AddExporter(log, log->options());
+  }
   if (merge) run.AddExporter(merge, merge->options());
   // What these show last stays, so it must have the job's final figures.
   const auto add_after_merge = [&](std::shared_ptr<Exporter> exporter, ExporterOptions its) {
@@ -119,6 +124,9 @@ Exporters::Exporters(Run& run, const ExportersOptions& options) {
         {.name = "the page", .error_kind = ErrorKind::kServe, .interval = std::chrono::seconds(2)});
   if (textfile) add_after_merge(textfile, textfile->options());
   if (push) add_after_merge(push, push->options());
+  if (!tensorboard.empty() && header.identity.rank == 0)
+    add_after_merge(std::make_shared<internal::TensorBoard>(tensorboard, OwnId(header)),
+                    internal::TensorBoard::options());
 }
 
 }  // namespace steptare

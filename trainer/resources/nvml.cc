@@ -41,7 +41,7 @@ void Nvml::LookForDevices() {
     nvml::Handle handle = nullptr;
     if (Succeeds(nvml_.value_or(nullptr), "nvmlDeviceGetHandleByPciBusId_v2",
                  static_cast<const char*>(bus.data()), &handle))
-      devices_[number].handle = handle;
+      devices_[number] = {handle, bus.data()};
   }
 }
 
@@ -51,7 +51,7 @@ std::vector<Nvml::Reading> Nvml::Read() {
   void* library = nvml_.value_or(nullptr);
   std::vector<Reading> readings;
   for (auto& [number, known] : devices_) {
-    Reading& reading = readings.emplace_back(Reading{number});
+    Reading& reading = readings.emplace_back(Reading{number, known.bus});
     if (nvml::Utilization busy{};
         Succeeds(library, "nvmlDeviceGetUtilizationRates", known.handle, &busy))
       reading.utilization = busy.gpu / 100.0;

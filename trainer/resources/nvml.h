@@ -4,6 +4,7 @@
 
 #include <map>
 #include <optional>
+#include <string>
 #include <vector>
 
 namespace steptare::internal {
@@ -23,7 +24,8 @@ inline constexpr unsigned long long kThrottled = 0x4 | 0x8 | 0x20 | 0x40 | 0x80;
 class Nvml {
  public:
   struct Reading {
-    int device = 0;  // As CUDA numbers it.
+    int device = 0;   // As CUDA numbers it.
+    std::string bus;  // The same for every process of the host.
     std::optional<double> utilization;
     std::optional<double> watts;
     std::optional<double> joules;  // Since the device was first seen.
@@ -34,6 +36,7 @@ class Nvml {
  private:
   struct Known {
     nvml::Handle handle = nullptr;
+    std::string bus;
     std::optional<unsigned long long> millijoules;
     double joules = 0;
   };

@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "account/snapshot/cost.h"
 #include "base/text/format.h"
+#include "base/text/text.h"
 
 namespace steptare::internal {
 namespace {
@@ -74,6 +76,12 @@ void Sampler::Sample(const Snapshot& now) {
                       of.device_throttled);
     };
     own(notes) = own(read_);
+    AddHeld(notes.held, read_.held);
+    // A device that NVML does not know is known by the rank that uses it.
+    const std::string of_rank =
+        Format("{}/rank {}", ValidUtf8(HostName()), now.identity.local_rank);
+    notes.held.erase(of_rank);
+    if (read_.held.empty() && read_.memory.contains("device")) notes.held[of_rank] = 1;
     notes.prefixes.resize(std::max(notes.prefixes.size(), read_.prefixes.size()));
     for (std::size_t i = 0; i < read_.prefixes.size(); ++i) {
       notes.prefixes[i].cpu_delay = read_.prefixes[i].cpu_delay;
@@ -194,6 +202,7 @@ double Sampler::ReadDevices() {
     SetIfKnown(read_.device_joules, name, reading.joules);
     SetIfKnown(read_.device_throttled, name, reading.throttled);
     joules += reading.joules.value_or(0);
+    read_.held[ValidUtf8(HostName() + "/" + reading.bus)] = 1;
   }
   return joules;
 }

@@ -6,6 +6,7 @@
 #include <fstream>
 
 #include "account/ledger/limits.h"
+#include "base/process/environment.h"
 #include "base/process/proc.h"
 #include "base/text/digest.h"
 #include "base/text/text.h"
@@ -71,6 +72,11 @@ std::map<std::string, std::string> DescribeSetup() {
   std::erase_if(setup, [](const auto& entry) { return entry.second.empty(); });
   for (auto& [key, value] : setup) value = ValidUtf8(value, kMaxSetupBytes);
   return setup;
+}
+
+std::map<std::string, double> HeldAtStart() {
+  return {{ValidUtf8(HostName()),
+           ParseNumber<std::uint16_t>(Variable("SLURM_GPUS_ON_NODE")).value_or(0)}};
 }
 
 }  // namespace steptare::internal

@@ -8,4 +8,7 @@ namespace steptare::internal {
 
 std::map<std::string, std::string> DescribeSetup();
 
+// This host, with the GPUs that Slurm gave the job on it: see Snapshot::held.
+std::map<std::string, double> HeldAtStart();
+
 }  // namespace steptare::internal

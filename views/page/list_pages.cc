@@ -26,12 +26,12 @@ std::string RunRow(const Overview& run) {
   return Format(
       R"(<tr id="run:{0}"><td><input type="checkbox" name="run" value="{0}" aria-label="choose {0}"></td>)"
       R"(<td><a href="{2}" title="{0}">{3}</a></td><td title="{4}">{5}</td><td class="{1}">{6}</td><td>{7}</td>)"
-      R"(<td class="{1}">{8}</td><td>{9}</td><td>{10}</td><td>{11}</td><td>{12}</td></tr>)",
+      R"(<td class="{1}">{8}</td><td>{9}</td><td>{10}</td><td>{11}</td><td>{12}</td><td>{13}</td></tr>)",
       Html(run.id), run.IsLive() ? "now" : "", Href({{"run", run.id}}), Html(run.name),
       Html(run.detail), Badge(run.state, run.IsLive()), Html(run.RateText()), run.ProgressText(),
       run.seconds_left ? ShortTime(std::round(*run.seconds_left)) : "", Html(run.FindingText()),
       Count(run.ranks), ShortTime(run.wall),
-      run.start == UnixTime() ? "" : FormatTime(run.start, "%Y-%m-%d %H:%M:%S"));
+      run.start == UnixTime() ? "" : FormatTime(run.start, "%Y-%m-%d %H:%M:%S"), Html(run.user));
 }
 
 // What `steptare compare` says of them.
@@ -61,7 +61,7 @@ std::string ListPage(std::vector<const Overview*> runs, const ListOptions& optio
   const std::size_t page = std::min(options.page, std::max<std::size_t>(pages, 1) - 1);
   std::string out =
       "<header><h1>Runs</h1><p class=\"facts\">" + facts +
-      R"(</p></header><div class="tools"><input type="search" name="q" form="search" aria-label="Search" placeholder="Search names, outcomes, failures and findings" value=")" +
+      R"( · <a href="?view=hours">device-hours</a></p></header><div class="tools"><input type="search" name="q" form="search" aria-label="Search" placeholder="Search names, users, outcomes, failures and findings" value=")" +
       Html(options.search) +
       R"("><button form="chosen">Lay two over each other</button></div><p class="facts" id="ticks" role="status"></p><form id="search">)" +
       (options.sort.empty()
@@ -77,7 +77,8 @@ std::string ListPage(std::vector<const Overview*> runs, const ListOptions& optio
                                       {"top finding", "finding"},
                                       {"ranks", "ranks"},
                                       {"wall time", "wall"},
-                                      {"started, UTC", "started"}}) {
+                                      {"started, UTC", "started"},
+                                      {"user", "user"}}) {
     out += Heading(title, column, options);
   }
   out += "</tr></thead><tbody>";
@@ -86,10 +87,9 @@ std::string ListPage(std::vector<const Overview*> runs, const ListOptions& optio
     out += RunRow(*runs[i]);
   out += "</tbody></table></form>";
   if (runs.empty())
-    out +=
-        states.empty()
-            ? "<p>No run log yet. Start a job with STEPTARE_LOG_DIR set to one of the folders.</p>"
-            : "<p>No run matches.</p>";
+    out += states.empty() ? "<p>No run log yet. Start a job with <code>steptare run</code>, or "
+                            "with STEPTARE_LOG_DIR set to one of the folders.</p>"
+                          : "<p>No run matches.</p>";
   const auto link = [&](std::size_t to, const char* text) {
     return Format(
         "<a href=\"{}\">{}</a>",

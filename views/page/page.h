@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "job/overview.h"
+#include "job/hours.h"
 
 namespace steptare::internal {
 
@@ -26,6 +26,9 @@ struct ListOptions {
 };
 
 std::string ListPage(std::vector<const Overview*> runs, const ListOptions& options);
+
+std::string HoursPage(const std::vector<Hours>& sums, UnixTime from, UnixTime to,
+                      const std::string& nonce);
 
 // Two runs laid over each other.
 std::string OverlayPage(const Job& first, const Job& second, const std::string& nonce);

@@ -7,7 +7,7 @@ let heard = new Date();
 let searches = 0;
 
 const callbacks = {
-  beforeAttributeUpdated: (name, node) => name !== "open" && name !== "checked" && node.type !== "search",
+  beforeAttributeUpdated: (name, node) => name !== "open" && name !== "checked" && node.type !== "search" && node.type !== "date",
   beforeNodeMorphed: (own, fresh) => !own.isEqualNode(fresh),
 };
 

@@ -4,6 +4,7 @@
 #include "base/text/format.h"
 #include "job/endings.h"
 #include "job/findings/remarks.h"
+#include "job/findings/rules.h"
 #include "job/whole_job.h"
 #include "steptare/world_table.h"
 #include "views/page/charts.h"
@@ -42,7 +43,8 @@ std::string Header(const Job& job, const Overview& run, const PageOptions& optio
       Html(facts), elsewhere, is_well ? "" : "alarm", run.IsLive() ? "now" : "", Html(run.detail));
 }
 
-std::string Cards(const Snapshot& total, const Overview& run) {
+std::string Cards(const Job& job, const Overview& run) {
+  const Snapshot& total = job.total;
   std::string out;
   const auto card = [&](const char* id, const std::string& name, const std::string& value,
                         const std::string& note, const std::string& html = "") {
@@ -85,6 +87,14 @@ std::string Cards(const Snapshot& total, const Overview& run) {
   }
   card("compile", "Compile time", ShortTime(compile), Count(compiles, "compile"));
   card("wall", "Wall time", ShortTime(total.wall), "to global step " + Count(total.global_step));
+  if (const std::optional<Cost> cost = CostOf(total, Seconds(total.wall))) {
+    const PrefixTotals* main = MainPrefix(total);
+    const std::optional<Cost> each = main ? CostOfMillionTokens(total, *main) : std::nullopt;
+    const std::optional<Cost> left = CostLeft(job);
+    card("cost", cost->money ? "Cost" : "Device-hours", cost->Short(),
+         Format("so far{}{}", left ? Format("; {} more to the end", left->Short()) : "",
+                each ? Format("; {} for a million tokens", each->Short()) : ""));
+  }
   return R"(<div class="cards" id="cards">)" + out + "</div>";
 }
 
@@ -96,11 +106,11 @@ std::string FindingsSection(const Overview& run) {
         "class=\"facts\">{}</p></div></div>",
         finding.seconds > 0 ? Fixed(finding.speedup, 2) + "×<small>as fast without it</small>"
                             : "<small>no price</small>",
-        Html(finding.code), finding.seconds > 0 ? " cost " + ShortTime(finding.seconds) : "",
+        Html(finding.code), finding.seconds > 0 ? " cost " + PriceText(finding) : "",
         WithCode(finding.text), WithCode(finding.advice));
   }
   return Section("Findings",
-                 out.empty()
+                 out.empty() && run.rate
                      ? "<p class=\"facts\">Nothing that Steptare can price holds this run up.</p>"
                      : out);
 }
@@ -168,7 +178,7 @@ std::string RunPage(const Job& figures, const PageOptions& options) {
   const Overview run = OverviewOf(figures);
   const Job job = Folded(figures);
   const Charts charts(job, options.range);
-  std::string out = Header(job, run, options) + Cards(job.total, run) + FindingsSection(run);
+  std::string out = Header(job, run, options) + Cards(job, run) + FindingsSection(run);
   for (const auto& [title, text] : Stacks(job))
     out += Section("Stacks of " + title, Preformatted(text), /*folded=*/true);
   const auto pair = [](const char* id, const std::string& html) {

@@ -252,6 +252,10 @@ struct Snapshot {
   AmountByName device_watts;
   AmountByName device_joules;
   AmountByName device_throttled;
+  // What the job holds: for each HOST the devices that the scheduler gave it, and 1 for each
+  // HOST/DEVICE in use. And the price of one device for an hour.
+  AmountByName held;
+  std::optional<double> price_per_hour;
   // Versions, device, threads, batch size and commit. Never the environment.
   std::map<std::string, std::string> setup;
   // What the latest compile that gave a reason gave.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,9 @@ struct Finding {
   double speedup = 1;
   std::string text;
   std::string advice;
+  // What those seconds cost, where that is known: docs/cost.md.
+  std::optional<double> device_hours;
+  std::optional<double> cost;
 
   bool operator==(const Finding&) const = default;
 };

@@ -123,7 +123,7 @@ std::vector<Attempt> Gather(std::vector<LogOutline> logs) {
   // Only ranks of one launch can share an attempt.
   std::map<std::tuple<std::string, int, std::string, std::string>, std::vector<LogOutline>>
       launches;
-  for (LogOutline& log : logs) {
+  for (LogOutline& log : std::exchange(logs, {})) {
     const LogHeader& header = log.header;
     auto& launch = launches[{header.identity.run, header.identity.world_size, header.job_id,
                              header.master_port}];
@@ -141,7 +141,7 @@ std::vector<Attempt> Gather(std::vector<LogOutline> logs) {
     };
     // One for each of the jobs that ran side by side.
     std::deque<Gathering> lanes;
-    for (LogOutline& log : launch) {
+    for (LogOutline& log : std::exchange(launch, {})) {
       Gathering* best = nullptr;
       for (Gathering& lane : lanes) {
         if (!lane.Overlaps(log) && (best == nullptr || lane.Distance(log) < best->Distance(log)))
@@ -200,7 +200,8 @@ bool Attempt::IsARank(const LogOutline& log) const {
 
 std::vector<Attempt> SortIntoAttempts(std::vector<LogOutline> logs) {
   std::map<std::string, std::vector<LogOutline>> by_starter;
-  for (LogOutline& log : logs) by_starter[log.header.starter].push_back(std::move(log));
+  for (LogOutline& log : std::exchange(logs, {}))
+    by_starter[log.header.starter].push_back(std::move(log));
   std::vector<Attempt> attempts = Gather(std::move(by_starter[""]));
   by_starter.erase("");
   const auto add_workers = [&](Attempt& attempt, const std::string& starter) {

@@ -10,6 +10,7 @@
 #include <span>
 #include <tuple>
 
+#include "base/process/proc.h"
 #include "base/text/format.h"
 #include "job/log/log_file.h"
 
@@ -18,7 +19,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void AddFiles(const fs::path& folder, std::vector<fs::path>& files, const Unreadable& unreadable,
+void AddFiles(const fs::path& folder, std::vector<std::string>& files, const Unreadable& unreadable,
               std::error_code& error) {
   for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
        entry.increment(error)) {
@@ -58,7 +59,8 @@ void AddLogsIn(const fs::path& folder, const Warn& warn, std::vector<LogOutline>
   const auto unreadable = [&](const fs::path& /*below*/, const std::string& fault) {
     faults.push_back(fault);
   };
-  for (const fs::path& path : LogFilesIn(folder, unreadable)) {
+  for (const std::string& name : LogFilesIn(folder, unreadable)) {
+    const fs::path path = name;
     // Subfolders hold much else, such as data.
     const bool is_ours = IsNamedAsLog(path);
     const bool is_near = (path.parent_path() / "") == (folder / "");
@@ -108,12 +110,12 @@ LogOutline Joined(std::vector<LogOutline> parts, const Warn& warn) {
 
 }  // namespace
 
-std::vector<fs::path> LogFilesIn(const fs::path& folder, const Unreadable& unreadable) {
-  std::vector<fs::path> files;
+std::vector<std::string> LogFilesIn(const fs::path& folder, const Unreadable& unreadable) {
+  std::vector<std::string> files;
   std::error_code error;
   AddFiles(folder, files, unreadable, error);
   if (error) throw BadLog(folder.string() + ": " + error.message());
-  std::ranges::sort(files, {}, &fs::path::native);
+  std::ranges::sort(files);
   return files;
 }
 
@@ -129,12 +131,11 @@ std::vector<LogOutline> WholeLogs(std::vector<LogOutline> found, const Warn& war
     starters.insert(header.starter);
     parts.push_back(std::move(log));
   }
-  std::vector<LogOutline> logs;
-  logs.reserve(by_writer.size());
+  std::vector<LogOutline> logs = std::move(found);
+  logs.clear();
   for (auto& [writer, parts] : by_writer) logs.push_back(Joined(std::move(parts), warn));
-  if (!std::ranges::all_of(logs, &LogOutline::superseded))
-    std::erase_if(
-        logs, [&](auto& log) { return log.superseded && !starters.contains(OwnId(log.header)); });
+  std::erase_if(logs,
+                [&](auto& log) { return log.superseded && !starters.contains(OwnId(log.header)); });
   return logs;
 }
 
@@ -147,6 +148,9 @@ std::vector<LogOutline> FindLogs(const std::vector<fs::path>& paths, const Warn&
       for (const Extent& extent : ExtentsOf(path)) found.push_back(ReadOutline(extent));
     }
   }
+  if (std::ranges::all_of(found, &LogOutline::superseded)) {
+    for (LogOutline& log : found) log.superseded = false;
+  }
   return WholeLogs(std::move(found), warn);
 }
 
@@ -156,10 +160,8 @@ Writer WriterOf(const LogOutline& log) {
       log.spool != nullptr ? -1 : open(log.path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   const bool locked = file >= 0 && fcntl(file, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
   if (file >= 0) close(file);
-  std::array<char, 256> host{};
-  gethostname(host.data(), host.size() - 1);
   // Where /proc hides other users' processes, it hides the first one too.
-  if (log.header.host != host.data() || access("/proc/1/stat", R_OK) != 0)
+  if (log.header.host != HostName() || access("/proc/1/stat", R_OK) != 0)
     return locked ? Writer::kAlive : Writer::kUnknown;
   std::string status;
   std::getline(std::ifstream(Format("/proc/{}/stat", log.header.pid)), status);

@@ -13,16 +13,16 @@ namespace steptare::internal {
 // it.
 using Unreadable =
     std::function<void(const std::filesystem::path& folder, const std::string& fault)>;
-std::vector<std::filesystem::path> LogFilesIn(const std::filesystem::path& folder,
-                                              const Unreadable& unreadable);
+std::vector<std::string> LogFilesIn(const std::filesystem::path& folder,
+                                    const Unreadable& unreadable);
 
 // Makes one log of the parts that a writer left. A part that is named twice, or was copied, counts
-// once: the copy that reaches furthest. Logs that were superseded are left out, unless all are or
-// they started workers.
+// once: the copy that reaches furthest. Logs that were superseded are left out, unless they
+// started workers.
 std::vector<LogOutline> WholeLogs(std::vector<LogOutline> found, const Warn& warn);
 
 // The logs that `paths` name. A folder's file with a bad header is skipped with a warning. Throws
-// BadLog, also for none.
+// BadLog, also for none. If all were superseded, they are taken all the same.
 std::vector<LogOutline> FindLogs(const std::vector<std::filesystem::path>& paths, const Warn& warn);
 
 enum class Writer { kUnknown, kAlive, kStopped, kGone };

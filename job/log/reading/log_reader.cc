@@ -183,6 +183,7 @@ LogHeader ParseHeader(const Value& record) {
           .steptare_version = std::string(record["steptare_version"].Text()),
           .start = record.Required("start_unix_ns").Date(),
           .host = std::string(record["host"].Text()),
+          .user = std::string(record["user"].Text()),
           .pid = record["pid"].Integer(),
           .parent_pid = record["parent_pid"].Integer(),
           .job_id = std::string(record["job_id"].Text()),
@@ -420,7 +421,7 @@ void LogOutline::Note(const Snapshot& last, UnixTime written) {
   made_steps = global_step != first_step || last.last_step_age < last.wall;
   finished = last.finished;
   outcome = last.outcome;
-  superseded = finished && last.gauges.contains(std::string(kSupersededGauge)) && !HasWork(last);
+  superseded = HasMadeWay(last);
   const PrefixTotals* trains = last.Find(last.global_step_prefix);
   const Duration took =
       std::min(trains != nullptr ? trains->Net() : wall, last_write - header.start);

@@ -167,6 +167,14 @@ Duration LoggedRun::Wall() const {
   return wall;
 }
 
+bool WasListedAs(const LoggedRun& run, const std::string& id) {
+  return std::ranges::any_of(run.attempts, [&](const Attempt& attempt) {
+    return std::ranges::any_of(attempt.logs, [&](const LogOutline& log) {
+      return id.starts_with(log.header.identity.run) && id == OwnId(log.header);
+    });
+  });
+}
+
 std::vector<LoggedRun> SortIntoRuns(std::vector<LogOutline> logs) {
   std::map<std::string, LoggedRun> by_id;
   std::map<std::string, Candidates> by_name;

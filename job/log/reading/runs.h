@@ -16,6 +16,9 @@ struct LoggedRun {
 // In the order in which their last attempts began.
 std::vector<LoggedRun> SortIntoRuns(std::vector<LogOutline> logs);
 
+// Whether one of its logs had that id, before it showed which run it belongs to.
+bool WasListedAs(const LoggedRun& run, const std::string& id);
+
 // Whether it resumes from a step, or a scheduler has started it again.
 inline bool MayContinue(const LogOutline& log) {
   return log.first_step > 0 || log.header.restart_count > 0;

@@ -8,17 +8,11 @@ namespace steptare::internal {
 bool WorkerLogs::TakeNewLogs(UnixTime now) {
   const std::size_t before = open_.size();
   std::error_code error;
-  // The folder may hold many other logs. Its time is coarse, so it is listed a few times more.
-  const auto changed = std::filesystem::last_write_time(folder_, error);
-  calls_unchanged_ = std::exchange(changed_, changed) == changed ? calls_unchanged_ + 1 : 0;
-  if (calls_unchanged_ > 3 && calls_unchanged_ % 30 != 0) return false;
-  for (const auto& entry : std::filesystem::directory_iterator(folder_, error)) {
-    if (entry.path().filename().native().find(mark_) == std::string::npos ||
-        known_.contains(entry.path().native()))
-      continue;
+  for (const std::string& path : listing_.Now()) {
+    if (known_.contains(path)) continue;
     try {
-      for (const Extent& extent : ExtentsOf(entry.path())) open_.push_back(ReadOutline(extent));
-      known_.insert(entry.path());
+      for (const Extent& extent : ExtentsOf(path)) open_.push_back(ReadOutline(extent));
+      known_.insert(path);
     } catch (const BadLog&) {
       // Ignored until its header is whole.
     }

@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "job/log/reading/folder_listing.h"
 #include "job/log/reading/replay.h"
 
 namespace steptare::internal {
@@ -12,7 +13,9 @@ namespace steptare::internal {
 class WorkerLogs {
  public:
   WorkerLogs(std::filesystem::path folder, const std::string& starter)
-      : folder_(std::move(folder)), mark_(WorkerMark(starter)) {}
+      : listing_(std::move(folder), [mark = WorkerMark(starter)](std::string_view name) {
+          return name.find(mark) != name.npos;
+        }) {}
 
   // The job of `starter` and its workers, or null while none has a step. Throws BadLog.
   std::shared_ptr<WorldView> With(const Process& starter);
@@ -27,10 +30,7 @@ class WorkerLogs {
 
   bool TakeNewLogs(UnixTime now);
 
-  std::filesystem::path folder_;
-  std::string mark_;
-  std::filesystem::file_time_type changed_;
-  int calls_unchanged_ = 0;
+  FolderListing listing_;
   std::set<std::string> known_;
   std::vector<LogOutline> open_;  // But for those of single processes that have ended.
   std::map<std::string, Group> groups_;

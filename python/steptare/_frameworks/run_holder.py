@@ -8,10 +8,10 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from steptare import Run
 from steptare._hooks.faults import warn
 from steptare._process import lifetime
 from steptare._process.exporting import ExporterOptions
+from steptare._run import Run
 
 _OPTIONS = [
     *(name for name, each in inspect.signature(Run).parameters.items() if each.kind is not each.VAR_KEYWORD),
@@ -93,6 +93,9 @@ class RunHolder:
                 return
             self._run.finish()
         self._run = self._make(**{"name": name, **(place._asdict() if place else {}), **self._options})
+
+    def before_training(self, model: object) -> None:
+        """Under `steptare run`, another model gets another run."""
 
     def finish(self) -> None:
         """Ends the run, unless it is the user's."""

@@ -41,6 +41,13 @@ class _Loader:
             _call(callback, sys.modules.get(self._spec.name, module))
 
 
+def stand_in(spec: ModuleSpec) -> ModuleSpec:
+    """For a module that has been found, and is about to be run."""
+    if hasattr(spec.loader, "exec_module"):
+        spec.loader = _Loader(spec)  # type: ignore[assignment]
+    return spec
+
+
 class _Finder(threading.local):
     busy = False  # Another library's finder may ask all the others too.
 
@@ -51,9 +58,7 @@ class _Finder(threading.local):
         try:
             for finder in sys.meta_path:
                 if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)) is not None:
-                    if hasattr(spec.loader, "exec_module"):
-                        spec.loader = _Loader(spec)  # type: ignore[assignment]
-                    return spec
+                    return stand_in(spec)
             return None
         finally:
             self.busy = False

@@ -52,6 +52,13 @@ def _steps(kind: type) -> Iterator[object]:
         yield from _steps(below)
 
 
+def optimizers_so_far(torch: Any) -> list[Any]:
+    kinds = [torch.optim.Optimizer]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    return [each for each in gc.get_referrers(*kinds) if type(each) in kinds and "param_groups" in vars(each)]
+
+
 def _compiled_so_far() -> list[object]:
     if (eval_frame := sys.modules.get(_DYNAMO)) is None:
         return []

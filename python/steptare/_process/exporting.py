@@ -65,6 +65,7 @@ _CHECKS: dict[str, Callable[[str, object], object]] = {
     "push_delete": _arguments.flag,
     "push_ca_file": _place("the path of a file"),
     "textfile": _place("the path of a file"),
+    "tensorboard": _place("the path of a folder"),
     "textfile_interval": seconds,
     "textfile_delete": _arguments.flag,
     "merge_interval": seconds,

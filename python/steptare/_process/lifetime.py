@@ -11,7 +11,9 @@ if TYPE_CHECKING:
 
 
 class Script(Protocol):
-    """`steptare run`, where this process is under it."""
+    """`steptare run`, where this process is under it, or what stands in for it in a program that asks for inference."""
+
+    takes_every_run: bool
 
     def make_way(self, name: str, options: dict[str, Any]) -> tuple[str, dict[str, Any], dict[str, Any]] | None:
         """For a run that the script makes: its name, its options, and more places to export to. Or None."""
@@ -27,11 +29,20 @@ class Script(Protocol):
 script: Script | None = None
 # What ended the script, where `steptare run` has seen that.
 ending: BaseException | None = None
+# When this Python began, if its first run is made only once it trains.
+unbooked_since: float | None = None
 _runs: list[weakref.ref["Run"]] = []
 
 
 def _alive() -> list["Run"]:
     return [run for reference in _runs if (run := reference()) is not None]
+
+
+def take_start_up() -> float:
+    """The seconds since `unbooked_since`, for the next run alone."""
+    global unbooked_since
+    since, unbooked_since = unbooked_since, None
+    return 0.0 if since is None else os.times().elapsed - since
 
 
 def register(run: "Run") -> None:
@@ -75,3 +86,4 @@ def finish_all() -> None:
 
 
 os.register_at_fork(after_in_child=_runs.clear)
+os.register_at_fork(after_in_child=take_start_up)

@@ -5,6 +5,7 @@ An update shows in that a later call is given another state.
 """
 
 import functools
+import gc
 import importlib
 import threading
 import time
@@ -60,12 +61,15 @@ class _Pending(NamedTuple):
 
 
 class JaxCalls:
-    def __init__(self, jax: Any) -> None:
+    def __init__(self, jax: Any, late: bool = False) -> None:
         self._jax = jax
         self._is_float: dict[object, bool] = {}
         self._functions = ByIdentity[_Function]()
         self._calls = make_tap(self._before, self._after)
         make_tap(take_up, self._attach, importlib.import_module("jax._src.pjit").make_jit)
+        for each in gc.get_objects() if late else ():
+            if type(each).__name__ == "PjitFunction":
+                self._attach(None, each, None)
         observer.catch_ups.append(self._catch_up)
         observer.resets.append(self._reset)
         self._reset()

@@ -39,10 +39,11 @@ class Models:
         self.optimizers: list[weakref.ref[Any]] = []
         self.optimizers_made = 0
         self.trained_models = 0
+        self._trained: list[weakref.ref[Any]] = []
 
     def reset(self) -> None:
         self.known = ByIdentity[Model]()
-        self.trained_models = 0
+        self.trained_models, self._trained = 0, []
         self.forget_dropped_optimizers()
 
     def forget_dropped_optimizers(self) -> None:
@@ -65,8 +66,17 @@ class Models:
         return model
 
     def set_trained(self, model: Model) -> None:
-        self.trained_models += not model.trained
+        if not model.trained:
+            self.trained_models += 1
+            self._trained = [*self._trained[-15:], model.module]
         model.trained = True
+
+    def trains(self, optimizer: Any) -> bool:
+        """Whether a new optimiser has a weight of an earlier one, or of a model that has been trained."""
+        own = {id(each) for group in optimizer.param_groups for each in group["params"]}
+        modules = [module for each in self._trained if isinstance(module := each(), self._nn.Module)]
+        earlier = itertools.chain(self._optimized(), *(module.parameters() for module in modules))
+        return any(id(each) in own for each in earlier)
 
     def used_by(self, function: Any, arguments: tuple[Any, ...]) -> list[Any]:
         """The modules that a function names: among its arguments, its object's attributes, its closure and globals."""

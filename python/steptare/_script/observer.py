@@ -3,8 +3,9 @@
 import threading
 from collections.abc import Callable
 
-from steptare import Run, _core
+from steptare import _core
 from steptare._hooks import taps
+from steptare._run import Run
 
 # The traits of a call: ModelCall in trainer/inference/observed.h.
 TRAINED, EVAL_MODE, GRADIENTS, DERIVED, AXIS_GUESSED, TOKENS_GUESSED, MAY_EVALUATE = (1 << bit for bit in range(7))
@@ -25,6 +26,8 @@ class Observer:
         self.has_updated = False
         # Makes a run, or a better placed one, and has it followed. Called wherever training may be about to begin.
         self.prepare: Callable[[], None] | None = None
+        # Ends the run and begins another, where runs are ours to make.
+        self.next_training: Callable[[], object] = bool
         # Each reports what can be noticed only afterwards, such as an update by hand.
         self.catch_ups: list[Callable[[bool], None]] = []
         self.is_behind = False  # Whether one of them may have an update to report.
@@ -42,7 +45,7 @@ class Observer:
             reset()
 
     def forget_parent(self) -> None:
-        self.prepare, self._pauses = None, 0
+        self.prepare, self.next_training, self._pauses = None, bool, 0
         self.follow(None)
 
     def recover(self) -> None:

@@ -13,6 +13,10 @@ from steptare._process import lifetime
 _OWN_FILES = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
+def name_of(script: str) -> str:
+    return os.path.splitext(os.path.basename(os.path.abspath(script)))[0] or "run"
+
+
 def run_as_main(target: str, *, as_module: bool) -> None:
     """Whatever the script raises passes through, so the interpreter ends as it would have: by status or by signal."""
     # Unlike with `runpy.run_path`, it stays `__main__` to the end: exit handlers and threads may still pickle.

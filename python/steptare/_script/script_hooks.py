@@ -7,12 +7,13 @@ from threading import get_ident
 from types import ModuleType
 from typing import Any
 
-from steptare import Scope
 from steptare._frameworks.batch_work import WorkReader
 from steptare._hooks.around import Around, Call, Hooked
 from steptare._hooks.imports import when_imported
 from steptare._hooks.taps import make_tap
 from steptare._process import lifetime
+from steptare._scope import Scope
+from steptare._script import environment
 from steptare._script.jax_calls import JaxCalls
 from steptare._script.observer import IN_OTHER, observer
 from steptare._script.script_run import ScriptRun
@@ -34,31 +35,36 @@ def _script() -> ScriptRun:
 
 @functools.cache
 def watch_plain_loops() -> None:
-    when_imported("torch", Calls)
-    when_imported("jax", JaxCalls)
+    # Where one is imported already, the program may have made its optimiser or jitted its step.
+    when_imported("torch", functools.partial(Calls, late="torch" in sys.modules))
+    when_imported("jax", functools.partial(JaxCalls, late="jax" in sys.modules))
     saves = make_tap(_before_save, _after_save)
     for module, names in _SAVES.items():
         when_imported(module, functools.partial(_attach, saves, names))
     os.register_at_fork(after_in_child=observer.forget_parent)
 
 
-def install_hooks(command_for_children: list[str] | None) -> None:
+@functools.cache
+def install_hooks() -> None:
     watch_plain_loops()
+    watch_frameworks()
+    environment.claim_workers()
     Workers(lambda: _script().settings_for_worker(), ScriptRun.for_worker, lambda last: _script().end_work(last))
+
+
+@functools.cache
+def watch_frameworks() -> None:
     when_imported("transformers.trainer", _hook_trainer)
     when_imported("keras", _hook_keras)
     for package in ("lightning.pytorch", "pytorch_lightning"):
         when_imported(f"{package}.trainer.trainer", _hook_lightning)
         when_imported(f"{package}.strategies.launchers.multiprocessing", _hook_spawner)
-        if command_for_children is not None:
-            launcher = functools.partial(_hook_launcher, command_for_children)
-            when_imported(f"{package}.strategies.launchers.subprocess_script", launcher)
 
 
 def begin_in_worker(settings: Any) -> None:
     """In a spawned process, before it imports the script."""
     ScriptRun.for_worker(settings)
-    install_hooks(None)
+    install_hooks()
 
 
 def _attach(tap: Any, names: tuple[str, ...], module: ModuleType) -> None:
@@ -110,12 +116,6 @@ def _hook_keras(module: ModuleType) -> None:
     from steptare.keras import SteptareCallback
 
     SteptareCallback._join_every_call(_script)
-
-
-def _hook_launcher(command: list[str], module: Any) -> None:
-    """Lightning starts the other ranks by running the script again; they are measured too."""
-    if hasattr(module, "_basic_subprocess_cmd"):
-        module._basic_subprocess_cmd = lambda: [*command, *sys.argv[1:]]
 
 
 def _hook_spawner(module: ModuleType) -> None:

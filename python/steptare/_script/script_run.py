@@ -1,26 +1,31 @@
 """The one account of a process under `steptare run`: the command's run, or the script's own in its place."""
 
+import importlib
 import os
 import sys
 from typing import Any
 
-from steptare import Run
+from steptare import _core
 from steptare._frameworks.run_holder import Place, RunHolder, fit_to_pickle
 from steptare._hooks import tracing
-from steptare._hooks.faults import guarded
+from steptare._hooks.faults import guarded, warn
 from steptare._process import lifetime
+from steptare._run import Run, _detached
 from steptare._script.observer import observer
 from steptare._script.starter import Starter
+from steptare._script.sweeps import Trainings
 from steptare._script.workers import DESTINATIONS, Worker
 
 
 class ScriptRun(RunHolder):
-    def __init__(
-        self, options: dict[str, Any], json_path: str | None, per_step: dict[str, float] | None = None
-    ) -> None:
+    takes_every_run = True
+
+    def __init__(self, options: dict[str, Any], per_step: dict[str, float], role: Starter | Worker) -> None:
         super().__init__(None, options)
-        self._role: Starter | Worker = Starter(self._options, json_path)
-        self._per_step = per_step or {}
+        self._options = options  # Its role changes them.
+        self._role = role
+        self._per_step = per_step
+        self._trainings = Trainings()
         self._is_making = False
         self._is_the_scripts = False
         self._left_to_workers = False
@@ -28,8 +33,8 @@ class ScriptRun(RunHolder):
     @classmethod
     def for_worker(cls, worker: Worker) -> "ScriptRun":
         """It makes a run only once the worker trains, and so knows its rank."""
-        holder = cls(worker.options, None, worker.per_step)
-        holder._role = worker
+        _core.set_command_mark(worker.mark)
+        holder = cls(worker.options, worker.per_step, worker)
         holder.take_process()
         return holder
 
@@ -41,7 +46,9 @@ class ScriptRun(RunHolder):
 
     def take_process(self) -> None:
         lifetime.script = self
-        observer.prepare = self._prepare
+        observer.prepare, observer.next_training = self._prepare, self._next_training
+        if self._options.get("trackers"):
+            importlib.import_module("steptare._trackers").hook_libraries()
 
     # The run.
 
@@ -50,8 +57,16 @@ class ScriptRun(RunHolder):
         self._is_making = True
         try:
             run = Run(**self._role.options_for(options))
+        except (ValueError, OSError) as error:
+            if isinstance(self._role, Starter) and self._role.command is not None:
+                raise
+            warn(f"this process is not measured: {error}")
+            observer.prepare = None
+            return _detached(options["name"])
         finally:
             self._is_making = False
+        if self._trainings.count > 1:
+            run.describe(training=self._trainings.count)
         self._follow(run, is_the_scripts=False)
         return run
 
@@ -62,7 +77,8 @@ class ScriptRun(RunHolder):
         if self._left_to_workers or (self._is_the_scripts and observer.run is not None):
             return
         if has_group and dist is not None:
-            self.settle(self._options["name"], Place(dist.get_rank(), dist.get_world_size(), dist.get_rank()))
+            share = int(os.environ.get("STEPTARE_RANKS_PER_BATCH") or 1)
+            self.settle(self._options["name"], Place(rank := dist.get_rank(), dist.get_world_size(), rank // share))
         elif observer.run is None:
             self._make(**self._options)
 
@@ -72,6 +88,18 @@ class ScriptRun(RunHolder):
             self.__dict__ = lifetime.script.__dict__
         self._given = self._is_the_scripts and observer.run is not None
         super().settle(name, place)
+
+    def before_training(self, model: object) -> None:
+        if self._trainings.is_new_model(model):
+            self._next_training()
+
+    def _next_training(self) -> None:
+        """A run that the script or the user has named holds all."""
+        if self._run is None or self._is_the_scripts or self._role.has_workers or self._process != os.getpid():
+            return
+        now = self._run.snapshot()
+        if now.global_step > now.first_step and not now.run_id and self._trainings.begins_another():
+            self._make(**Place(now.rank, now.world_size, now.replica, now.local_rank)._asdict() | self._options)
 
     def _follow(self, run: Run, *, is_the_scripts: bool) -> None:
         self._run, self._is_the_scripts = run, is_the_scripts
@@ -121,7 +149,7 @@ class ScriptRun(RunHolder):
         self._follow(run, is_the_scripts=True)
 
     def current(self) -> None:
-        if observer.run is None and isinstance(self._role, Worker):
+        if observer.run is None and (isinstance(self._role, Worker) or (self._run is None and observer.prepare)):
             self._prepare()
         if observer.thread and not observer.has_updated and not self._is_the_scripts:
             observer.loop.expect_training(False)
@@ -132,8 +160,10 @@ class ScriptRun(RunHolder):
     # Workers.
 
     def settings_for_worker(self) -> Worker | None:
+        if self._run is None and isinstance(self._role, Starter) and not self._left_to_workers:
+            self.run._give_way()  # Unless it trains too, it is only what their logs name.
         family = self._role.family()
-        return family and Worker(self._options, self._per_step, family, self._left_to_workers)
+        return family and Worker(self._options, self._per_step, family, self._left_to_workers, self._role.mark)
 
     def end_work(self, last: bool) -> None:
         if last:
@@ -151,13 +181,15 @@ class ScriptRun(RunHolder):
         if self._process != os.getpid():
             return
         observer.prepare = None
-        if self._run is not None:
+        if isinstance(self._role, Starter):
+            observer.catch_up(last=True)
+            self._role.finish()
+        elif self._run is not None:
             self._run._finalize()
-        self._role.finish()
 
 
 tracing.never_compile(ScriptRun)
 
 
-def _of_this_process(options: dict[str, Any], json_path: str | None) -> ScriptRun:
-    return lifetime.script if isinstance(lifetime.script, ScriptRun) else ScriptRun(options, json_path)
+def _of_this_process(options: dict[str, Any], stored: object) -> ScriptRun:
+    return lifetime.script if isinstance(lifetime.script, ScriptRun) else ScriptRun(options, {}, Starter(options))

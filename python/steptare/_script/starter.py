@@ -1,16 +1,13 @@
-"""The process that `steptare run` starts: where its workers log, and the table and the JSON at its end."""
+"""A measured process that is no worker: where its workers log, and what is said at its end."""
 
 import contextlib
 import os
-import shutil
 import sys
-import tempfile
 from typing import Any, NamedTuple
 
-from steptare import Run, _core
-from steptare._hooks.faults import guarded
-
-_NOTHING = "steptare: no training was seen: no framework, model, loader or jitted function was called again and again"
+from steptare import _core
+from steptare._process import outcomes
+from steptare._run import Run
 
 
 class Family(NamedTuple):
@@ -20,24 +17,19 @@ class Family(NamedTuple):
     starter: str
 
 
-class _Closing(NamedTuple):
-    text: str
-    json: str
-    has_work: bool
-    has_trained: bool
-
-
 class Starter:
-    """A script may make several runs one after another. Each has its table, and the JSON is the last that trained."""
+    """It may make several runs one after another. With a `command` it has the last word; else another process has."""
 
-    def __init__(self, options: dict[str, Any], json_path: str | None) -> None:
+    def __init__(
+        self, options: dict[str, Any], folder: str = "", mark: str = "", command: _core.Command | None = None
+    ) -> None:
+        self.mark = mark  # In the names of its own and its workers' logs.
+        self.command = command
         self._options = options
-        self._json_path = json_path
-        self._scratch: list[bytes] = []
+        self._folder = os.fsencode(folder)
         self._run: Run | None = None
         self._family: Family | None = None
-        # Workers may outlast the run that started them, so theirs are read at the end.
-        self._ended: list[_Closing | tuple[Run, Family]] = []
+        self._served = ""
 
     @property
     def has_workers(self) -> bool:
@@ -51,67 +43,58 @@ class Starter:
         return self._options
 
     def begin(self, run: Run) -> None:
-        if self._family is not None and run.snapshot().world_size > 1:
+        own = run.snapshot()
+        if self._family is not None and own.world_size > 1:
             run._log_for(*self._family)
             run._follow_workers(*self._family)
         else:
             self._close()
         self._run = run
         self._prepare_for_sudden_end(run)
-        if run.address is not None:
-            own = run.snapshot()
-            whose = "" if own.world_size == 1 else f", rank {own.rank} alone" if own.rank else ", the whole job"
+        if self.command is None:
+            return
+        self.command.follow(run)
+        whose = "" if own.world_size == 1 else f", rank {own.rank} alone" if own.rank else ", the whole job"
+        if run.address not in (None, self._served):
             say(f"steptare{whose}: serving http://{run.address}/metrics and the page at http://{run.address}/\n")
+            self._served = run.address
+            if "serve" in self._options and not own.local_rank:
+                self._options["serve"] = run.address  # The next run keeps the port.
 
     def family(self) -> Family | None:
-        if self._family is None and (run := self._run) is not None:
-            self._family = Family(self._folder(), run._own_id())
+        if self._family is None and self._folder and (run := self._run) is not None:
+            self._family = Family(self._folder, run._own_id())
             self._prepare_for_sudden_end(run)
             if not run._finished and run.snapshot().world_size == 1:
                 run._follow_workers(*self._family)
         return self._family
 
-    def finish(self) -> None:
-        is_first_rank = self._run is not None and self._run.snapshot().rank == 0
-        try:
-            self._close()
-            closings = [
-                each if isinstance(each, _Closing) else _Closing(*each[0]._closing(*each[1])) for each in self._ended
-            ]
-        finally:
-            for folder in self._scratch:
-                shutil.rmtree(folder, ignore_errors=True)
-        if not is_first_rank:
-            return
-        shown = [each for each in closings if each.has_work] or closings[-1:]
-        if self._json_path:
-            _write(self._json_path, ([each for each in shown if each.has_trained] or shown)[-1].json)
-        say("".join(each.text for each in shown) + ("" if shown[-1].has_work else f"{_NOTHING}\n"))
+    def finish(self, ran_a_script: bool = True) -> None:
+        run = self._run
+        # A process that only started the training, or only looked at a model, leaves no run.
+        is_aside = self.command.look_below() if self.command is not None else outcomes.uncaught() is None
+        if run is not None:
+            if is_aside:
+                run._give_way()
+            run._finalize()
+        self._close()
+        if self.command is not None:
+            say(self.command.end(run is None or run.snapshot().rank == 0, ran_a_script))
+
+    def give_up(self) -> None:
+        if self.command is not None:
+            self.command.end(False, False)
 
     def _close(self) -> None:
         run, family, self._run, self._family = self._run, self._family, None, None
-        if run is not None:
-            self._ended.append((run, family) if family else _Closing(*run._closing(b"", "")))
-
-    def _folder(self) -> bytes:
-        given = self._options.get("log_dir") or os.environ.get("STEPTARE_LOG_DIR", "")
-        logs, is_remote = _core.local_path(os.fsencode(given))
-        if logs and not is_remote and (os.access(logs, os.W_OK) or not os.path.exists(logs)):
-            return os.path.abspath(logs)
-        chosen = tempfile.tempdir
-        self._scratch.append(os.fsencode(tempfile.mkdtemp(prefix="steptare-")))
-        tempfile.tempdir = chosen  # The job may yet set TMPDIR.
-        return self._scratch[-1]
+        if run is not None and self.command is not None:
+            self.command.add(run, *(family or (b"", run._own_id())))
 
     def _prepare_for_sudden_end(self, run: Run) -> None:
-        folder, starter = self._family or (b"", "")
-        run._at_sudden_end(os.fsencode(self._json_path or ""), folder, starter, folder in self._scratch)
-
-
-@guarded
-def _write(path: str, text: str) -> None:
-    with open(path, "w", encoding="utf-8") as file:
-        file.write(text)
+        if self.command is not None:
+            self.command.at_sudden_end(run, *(self._family or (b"", run._own_id())))
+        elif self.mark:
+            run._end_quietly()
 
 
 def say(text: str) -> None:

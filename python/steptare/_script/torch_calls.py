@@ -19,7 +19,7 @@ type _Call = tuple[Model, int, int, int]
 
 
 class Calls:
-    def __init__(self, torch: Any) -> None:
+    def __init__(self, torch: Any, late: bool = False) -> None:
         self._torch = torch
         self._gradients_are_on = torch.is_grad_enabled
         self._nodes_made = torch.autograd._get_sequence_nr
@@ -27,7 +27,7 @@ class Calls:
         self._models = Models(torch)
         self._inputs = Inputs(torch)
         self._loaders = Loaders(torch)
-        self._updates = Updates(torch, self._models)
+        self._updates = Updates(torch, self._models, late)
         # The stand-in for each compiled function, and the modules that it names.
         self._functions = ByIdentity[tuple[Model, list[weakref.ref[Any]]]]()
         self._probed: Model | None = None

@@ -7,10 +7,11 @@ from typing import Any
 
 from steptare._detectors import torch_compile
 from steptare._hooks.taps import make_tap, never_called, recoveries, take_up
-from steptare._hooks.torch_events import listen
+from steptare._hooks.torch_events import listen, optimizers_so_far
 from steptare._script.models import Model, Models, Witness
 from steptare._script.observer import IN_BACKWARD, IN_CALL, IN_OTHER, observer
 from steptare._script.reach import Recorded, reached_by
+from steptare._script.sweeps import Optimizers
 
 _MOST_KEPT = 1 << 17
 _BY_HAND, _BY_HOOKS = 1, 2
@@ -19,9 +20,10 @@ _SECONDS_BETWEEN_COPIES = 0.05
 
 
 class Updates:
-    def __init__(self, torch: Any, models: Models) -> None:
+    def __init__(self, torch: Any, models: Models, late: bool) -> None:
         self._torch = torch
         self._models = models
+        self._optimizers = Optimizers(models)
         # Not each update: that of a wrapper, which never calls Optimizer.__init__, may apply nothing.
         self._steps = make_tap(self._before_update, self._after_update)
         listen(torch, make_tap(take_up, self._after_making), "optimizer made")
@@ -30,6 +32,8 @@ class Updates:
         make_tap(self._before_scaling, never_called, torch.amp.GradScaler.scale)
         observer.resets.append(self._reset)
         recoveries.append(self._recover)
+        for optimizer in optimizers_so_far(torch) if late else ():
+            self._follow(optimizer)
         self._reset()
 
     def _reset(self) -> None:
@@ -188,15 +192,20 @@ class Updates:
     def _after_making(self, args: tuple[Any, ...], result: object, error: object) -> None:
         if error is not None or any(each() is args[0] for each in self._models.optimizers):
             return
-        self._models.add_optimizer(args[0])
-        step = type(args[0]).step
-        if inspect.isfunction(step):
-            self._steps.attach(step)
+        is_the_loops = get_ident() == observer.thread and observer.inside is None
+        if self._optimizers.begins_another(args[0], observer.has_updated and is_the_loops):
+            observer.next_training()
+        self._follow(args[0])
         if observer.prepare is not None and not observer.has_updated and observer.inside is None:
             observer.prepare()
         if get_ident() == observer.thread and observer.inside is None:
             observer.catch_up()
             observer.loop.make_optimizer()
+
+    def _follow(self, optimizer: Any) -> None:
+        self._models.add_optimizer(optimizer)
+        if inspect.isfunction(step := type(optimizer).step):
+            self._steps.attach(step)
 
     def _before_update(self, function: object, args: tuple[Any, ...], kwargs: object) -> Any:
         if observer.inside == IN_BACKWARD:

@@ -10,10 +10,10 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from steptare import Run
 from steptare._hooks import imports
 from steptare._hooks.taps import make_tap, never_called, take_up
 from steptare._process import lifetime
+from steptare._run import Run
 from steptare._script.starter import Family
 
 # A failure here would end the worker, as when it has another Python.
@@ -35,7 +35,7 @@ except Exception as error:
 """
 
 
-DESTINATIONS = ("serve", "log_dir", "push", "textfile")
+DESTINATIONS = ("serve", "log_dir", "push", "textfile", "tensorboard")
 
 
 class Worker(NamedTuple):
@@ -46,6 +46,7 @@ class Worker(NamedTuple):
     own_family: Family
     # Whether the starter has given up its own exporters.
     exports: bool
+    mark: str  # Of the command, in the names of its logs.
     has_workers: bool = True
 
     def options_for(self, options: dict[str, Any]) -> dict[str, Any]:
@@ -60,9 +61,6 @@ class Worker(NamedTuple):
 
     def family(self) -> Family:
         return self.own_family
-
-    def finish(self) -> None:
-        """The starter has the last word."""
 
 
 class _Request:

@@ -66,6 +66,10 @@ struct RunOptions {
   std::optional<bool> keep_arguments;
   // Attempts with the same id are one run. By default STEPTARE_RUN_ID, or else the logs show it.
   std::optional<std::string> run_id;
+  // Of each device held, or of each host where there is none. By default STEPTARE_PRICE_PER_HOUR.
+  std::optional<double> price_per_hour;
+  // How long the job has run already. The run begins that long ago, outside every phase.
+  Duration start_up{};
 };
 
 struct LoopOptions {

@@ -20,10 +20,11 @@ namespace steptare {
 // A field left unset is read from the variable of its name: push_delete from STEPTARE_PUSH_DELETE.
 struct ExportersOptions {
   // An empty string switches one of these off, whatever its variable says.
-  std::optional<std::string> serve;     // See steptare/prometheus_server.h.
-  std::optional<std::string> log_dir;   // See steptare/run_log.h.
-  std::optional<std::string> push;      // See steptare/pushgateway.h.
-  std::optional<std::string> textfile;  // See steptare/textfile.h.
+  std::optional<std::string> serve;        // See steptare/prometheus_server.h.
+  std::optional<std::string> log_dir;      // See steptare/run_log.h.
+  std::optional<std::string> push;         // See steptare/pushgateway.h.
+  std::optional<std::string> textfile;     // See steptare/textfile.h.
+  std::optional<std::string> tensorboard;  // A folder: see docs/trackers.md.
 
   // Its variable holds USER:PASSWORD. Those of durations hold seconds.
   std::optional<BasicAuth> serve_auth;

@@ -1,0 +1,127 @@
+"""The options of `steptare run` and `%%steptare`, and the folder that their logs go to."""
+
+import argparse
+import contextlib
+import os
+import tempfile
+from typing import Any, NamedTuple
+
+from steptare import _core
+from steptare._hooks.faults import warn
+
+_OF_A_RUN = (
+    *("name", "serve", "log_dir", "push", "textfile", "tensorboard", "trackers", "progress", "total_steps", "flops"),
+    *("stall_after", "abort_after", "keep_arguments", "run_id", "price_per_hour"),
+)
+_PER_STEP = ("samples", "tokens")
+_LEAST_ROOM = 4 << 20
+
+
+def _amount(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < (amount := float(text)) <= 1e30:
+            return amount
+    raise argparse.ArgumentTypeError(f"{text!r} is no number above zero, such as 64")
+
+
+def _count(text: str) -> int:
+    with contextlib.suppress(ValueError):
+        if 0 < (count := int(text)) <= 2**53:
+            return count
+    raise argparse.ArgumentTypeError(f"{text!r} is no whole number above zero, such as 5000")
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    def flag(name: str, about: str) -> None:
+        parser.add_argument(name, action="store_true", default=None, help=about)
+
+    add = parser.add_argument
+    add("--name", help="the run's name; by default the script's")
+    add("--run-id", metavar="ID", help="attempts with the same id are one run")
+    add("--log-dir", metavar="DIR", help="keep the logs here, or `off`; by default in ~/.local/state/steptare/runs")
+    add("--serve", metavar="ADDR", help="serve the page and /metrics at HOST:PORT")
+    add("--push", metavar="URL", help="push the metrics to a Pushgateway")
+    add("--textfile", metavar="PATH", help="write the metrics for node_exporter's text file collector")
+    add("--tensorboard", metavar="DIR", help="write the figures for TensorBoard")
+    flag("--trackers", "add the figures to the TensorBoard writer, W&B run or MLflow run that the job has open")
+    add("--json", metavar="FILE", help="write the summary as JSON")
+    flag("--progress", "show step, rate and time left")
+    add("--total-steps", metavar="N", type=_count, help="the last training step, for the time left")
+    add("--price-per-hour", metavar="X", type=_amount, help="of each device held, or each host where there is none")
+    add("--flops", choices=["auto"], help="count the FLOPs of each training step, for MFU")
+    add("--stall-after", metavar="SECONDS", type=_amount, help="a longer wait is a stall")
+    add("--abort-after", metavar="SECONDS", type=_amount, help="end a job that has hung so long")
+    flag("--keep-arguments", "record the values of the script's arguments")
+    for kind in _PER_STEP:
+        about = f"the {kind} in each training step of each process, in place of the inferred count"
+        add(f"--{kind}-per-step", metavar="N", type=_amount, help=about)
+    add("--ranks-per-batch", metavar="N", type=_count, help="so many neighbouring ranks work on the same batch")
+
+
+class Chosen(NamedTuple):
+    options: dict[str, Any]  # Of a run.
+    per_step: dict[str, float]
+    json: bytes
+
+
+def choose(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> Chosen:
+    # The job may change its working directory.
+    for name in ("log_dir", "textfile", "tensorboard", "json"):
+        if getattr(arguments, name):
+            setattr(arguments, name, _absolute(getattr(arguments, name))[0])
+    if arguments.json and (os.path.isdir(arguments.json) or not os.access(os.path.dirname(arguments.json), os.W_OK)):
+        parser.error(f"cannot write {arguments.json!r}: give a file in a folder that exists and is writable")
+    if arguments.ranks_per_batch:
+        os.environ["STEPTARE_RANKS_PER_BATCH"] = str(arguments.ranks_per_batch)
+    return Chosen(
+        {name: value for name in _OF_A_RUN if (value := getattr(arguments, name)) is not None},
+        {kind: amount for kind in _PER_STEP if (amount := getattr(arguments, f"{kind}_per_step")) is not None},
+        os.fsencode(arguments.json or ""),
+    )
+
+
+def _absolute(typed: str) -> tuple[str, bool]:
+    """Empty for `off`. And whether it is a remote address."""
+    path, is_remote = _core.local_path(os.fsencode(typed))
+    return os.fsdecode(path if is_remote or not path else os.path.abspath(path)), is_remote
+
+
+def kept_folder(given: str | None) -> str:
+    """Makes the folder. Empty if no log is to be kept, or none can be, which it then says."""
+    given = os.environ.get("STEPTARE_LOG_DIR", "").strip() or None if given is None else given
+    folder, is_remote = (os.fsdecode(_core.default_log_folder()), False) if given is None else _absolute(given)
+    if given is not None and not folder:
+        return ""
+    try:
+        if is_remote or not folder:
+            raise OSError(0, "it is a remote address" if is_remote else "there is no home folder")
+        if given is None:
+            os.makedirs(os.path.dirname(folder), 0o700, exist_ok=True)
+        os.makedirs(folder, 0o700 if given is None else 0o777, exist_ok=True)
+        if given is None:
+            _try_writing(folder)
+        elif not os.access(folder, os.W_OK):
+            raise OSError(0, "it cannot be written")
+    except OSError as error:
+        warn(f"no log is kept in {folder.partition('//')[0]}: {error.strerror}. Give --log-dir a local folder")
+        return ""
+    return folder
+
+
+def _try_writing(folder: str) -> None:
+    """Only a write shows that a quota is used up."""
+    with tempfile.TemporaryFile(dir=folder, prefix=".") as file:
+        file.write(bytes(4096))
+    if (disk := os.statvfs(folder)).f_blocks and disk.f_bavail * disk.f_frsize < _LEAST_ROOM:
+        raise OSError(0, "the disk is full")
+
+
+def scratch_folder() -> str:
+    """Where logs are not kept, the processes of a job still need one. Empty if there is none."""
+    chosen = tempfile.tempdir
+    try:
+        return tempfile.mkdtemp(prefix="steptare-")
+    except OSError:
+        return ""
+    finally:
+        tempfile.tempdir = chosen  # The job may yet set TMPDIR.
