@@ -69,9 +69,9 @@ void SortRuns(std::vector<const Overview*>& runs, std::string_view by) {
     const auto& [one, two] = std::tie((down ? b : a).key, (down ? a : b).key);
     if (one.first != two.first) return strverscmp(one.first.c_str(), two.first.c_str()) < 0;
     if (one.second != two.second) return one.second < two.second;
-    return a.urgency != b.urgency ? a.urgency > b.urgency : a.run->id < b.run->id;
+    return a.urgency > b.urgency;
   };
-  std::ranges::sort(entries, comes_first);
+  std::ranges::stable_sort(entries, comes_first);
   std::ranges::transform(entries, runs.begin(), &Entry::run);
 }
 

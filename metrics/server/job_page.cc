@@ -1,8 +1,10 @@
 #include "metrics/server/job_page.h"
 
+#include "base/process/proc.h"
+
 namespace steptare::internal {
 
-JobPage::JobPage(SnapshotSource source) : source_(std::move(source)) {
+JobPage::JobPage(SnapshotSource source) : source_(std::move(source)), user_(UserName()) {
   chronicle_.AddOwn(source_.Read());
 }
 
@@ -35,7 +37,9 @@ Job JobPage::Figures(bool history) {
   Tick();
   const Snapshot own = source_.Read();
   const std::scoped_lock lock(mutex_);
-  return chronicle_.FiguresWith(own, history);
+  Job job = chronicle_.FiguresWith(own, history);
+  job.user = user_;
+  return job;
 }
 
 std::string JobPage::Page(const PageOptions& options) {

@@ -27,6 +27,7 @@ class JobPage final : public Exporter {
   Job Figures(bool history);
 
   SnapshotSource source_;
+  std::string user_;
   std::mutex mutex_;
   Chronicle chronicle_;
   std::mutex end_mutex_;

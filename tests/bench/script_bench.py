@@ -7,6 +7,7 @@ them, and a count shows that the others, once they are called, run no code of ou
 """
 
 import gc
+import os
 import statistics
 import subprocess
 import sys
@@ -20,7 +21,7 @@ from steptare._script.script_run import ScriptRun
 from steptare._script.starter import Starter
 
 PAIRS, STEPS = 300, 50
-MOST_MICROSECONDS, MOST_SECONDS = 15, 0.3
+MOST_MICROSECONDS, MOST_SECONDS = 15, 0.2
 
 
 class Model(torch.nn.Module):
@@ -126,10 +127,29 @@ def start() -> bool:
         began = time.perf_counter()
         return float(subprocess.run(command, capture_output=True, text=True, check=True).stdout) - began
 
-    with tempfile.NamedTemporaryFile("w", suffix=".py") as script:
+    with tempfile.NamedTemporaryFile("w", suffix=".py") as script, tempfile.TemporaryDirectory() as state:
+        os.environ["XDG_STATE_HOME"] = state
         print("import time; print(time.perf_counter())", file=script, flush=True)
         added = [seconds("steptare", "run", script.name) - seconds(sys.executable, script.name) for _ in range(15)]
-    return check("s added before a script's first line", statistics.median(added), MOST_SECONDS)
+        other = [sys.executable, "-u", script.name]
+        before_any = [seconds("steptare", "run", *other) - seconds(*other) for _ in range(15)]
+        timer = f"""
+import subprocess, time
+for _ in range(15):
+    began = time.perf_counter()
+    print(float(subprocess.check_output({other})) - began)
+"""
+        inside, outside = (
+            statistics.median(map(float, subprocess.run([*way, "-c", timer], capture_output=True).stdout.split()))
+            for way in (["steptare", "run", sys.executable], [sys.executable])
+        )
+    return all(
+        [
+            check("s added before a script's first line", statistics.median(added), MOST_SECONDS),
+            check("  as any other command", statistics.median(before_any), MOST_SECONDS),
+            check("ms added to the start of a child that does not train", 1e3 * (inside - outside), 20),
+        ]
+    )
 
 
 if __name__ == "__main__":

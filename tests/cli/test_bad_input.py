@@ -148,7 +148,7 @@ def test_output_never_replaces_a_log_and_a_failure_keeps_the_earlier_file(log, c
     [
         ([], "report"),
         (["reprot"], "reprot"),
-        (["report"], "PATH"),
+        (["compare"], "BASE"),
         (["report", "x", "--jsno"], "--jsno"),
         (["compare", "x", "y", "--fail-below", "nan"], "--fail-below is nan"),
         (["compare", "x", "y", "--fail-below", "95%"], "95%"),

@@ -68,7 +68,7 @@ def test_the_page_draws_the_job_makes_no_request_and_shows_names_as_text(logs, c
     assert asked == ["/probe.html", "/report.html"] and page["requests"] == []
     assert page["heading"] == name and f"{name}: {name}" in page["text"]
     assert not {"img", "script"} & set(page["tags"])
-    assert page["cards"] == ["640", "95.14", "62 s", "74 s"]
+    assert page["cards"] == ["640", "95.14", "62 s", "74 s", "0.0206"]
     assert "lags in compile time: rank 0" in page["text"]
     assert "step 11 s (14.9 %)" in page["text"] and "other phases 1 s (1.4 %)" in page["text"]
     assert len(page["lines"]) == 3 and all(width > 0 for width in page["lines"])

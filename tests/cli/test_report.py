@@ -26,7 +26,7 @@ def test_the_table_has_the_worked_example(logs, command):
     done = command("report", logs.write(logs.worked_example()))
     assert row(done.stdout, "net samples/s") == ["20", "30"]
     assert row(done.stdout, "gross samples/s") == ["3.333", "10"]
-    assert "train ran at 20 samples/s net. A stopwatch shows 3.333, because 83.3 % of its time was tare." in done.stdout
+    assert "train ran at 20 samples/s net. A stopwatch shows 3.333, because 83.3 % of its time was tare:" in done.stdout
     assert "Compiling took 8 s, 66.7 % of the wall time." in done.stdout
     assert "recompile" not in done.stdout
     assert done.stderr == ""
@@ -52,6 +52,7 @@ def test_the_manual_has_every_key_of_the_log_and_an_example_that_opens(logs, com
         "scheduler_job",
         "scheduler_restarts",
         "starter",
+        "user",
     }  # The sample is older than these.
     fields = (Path(__file__).parents[2] / "account/snapshot/fields.h").read_text()
     keys |= set(re.findall(r'Field{&(?:Snapshot|PrefixTotals)::\w+, "(\w+)"', fields)) - {"finished"}  # It is `end`.
@@ -78,7 +79,7 @@ def test_findings_follow_the_numbers(logs, command):
     for i in range(16):
         script.steps(1, 0.75 if i < 8 else 1.75, fetch=0.25, tokens=30, padded=40).snapshot()
     text = command("report", logs.write(script.do("checkpoint", 6).do("record", "loss", "nan"))).stdout
-    priced = re.findall(r"\d\. (\w+) cost (.*); ([\d.]+) times as fast", text)
+    priced = re.findall(r"\d\. (\w+) cost (.*), or .*; ([\d.]+) times as fast", text)
     assert priced == [("checkpoint", "6 s", "1.25"), ("padding", "5 s", "1.20"), ("data_wait", "4 s", "1.15")]
     assert "25.0 % of the token positions in train were padding." in text
     assert "The last loss of train is nan." in text

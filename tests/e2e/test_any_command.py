@@ -59,15 +59,16 @@ def script(name, text):
         (["./launch"], 1),
         (["torchrun", *TORCHRUN[3:], JOB], 2),
         (["accelerate", "launch", "--cpu", "--num_processes=1", JOB, "accelerate"], 1),
+        (["accelerate", "launch", "--multi_gpu", "--num_processes=2", "--main_process_port={}", JOB, "accelerate"], 2),
     ],
-    ids=["python", "bash", "a console script", "torchrun", "accelerate"],
+    ids=["python", "bash", "a console script", "torchrun", "accelerate", "accelerate with two"],
 )
 def test_the_figures_are_those_of_the_stopwatch_and_launchers_leave_no_run(command, ranks):
     script("job.sh", f"cd / && python {JOB} 2>/dev/null")
     script(
         "launch", f"#!{sys.executable}\nimport subprocess, sys\nsys.exit(subprocess.call([sys.executable, {JOB!r}]))"
     )
-    done = run("--json", "summary.json", *command)
+    done = run("--json", "summary.json", *(word.replace("{}", str(free_port())) for word in command))
     assert len(truths(done.stdout)) == ranks
     agrees(summary := json.loads(Path("summary.json").read_text()), truths(done.stdout))
     assert summary["none_runtime"] > 0.5, "the time of its imports is the job's too"
@@ -183,3 +184,16 @@ def test_the_status_is_the_commands_or_says_why_there_is_none(command, status, s
     Path("plain.sh").write_text("true")
     script("lost", "#!/no/such/interpreter")
     assert said in run(*command, status=status).stderr
+
+
+def test_it_says_after_a_minute_that_it_has_seen_no_training():
+    source = """
+import steptare, sys
+clock = steptare.ManualClock()
+run = steptare.Run(clock=clock, watch=[])
+steptare._core.make_command(b".", True, ".in-mark", b"").follow(run)
+clock.advance(60)
+sys.stdin.read()
+"""
+    with running([sys.executable, "-c", source], stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as job:
+        assert "no training has been seen in 60 s" in job.stderr.readline()

@@ -34,8 +34,8 @@ def installed(wheel, tmp_path_factory):
 
 def test_the_wheel_trains_serves_and_reports_with_one_version_number(installed, tmp_path):
     _, mapped = train_and_scrape(tmp_path, installed / "python", EXAMPLES / "train.py")
-    ours = [path for path in mapped if re.search("prometheus|_core.abi3|libunwind", path)]
-    assert len(ours) == 4
+    ours = [path for path in mapped if re.search("_core.abi3|libunwind", path)]
+    assert len(ours) == 3
     assert all(path.startswith(str(installed.parent)) for path in ours)
     assert json.loads(output(installed / "steptare", "report", "runs", "--json", cwd=tmp_path))["train_samples"] == 3200
 
@@ -48,7 +48,14 @@ def test_the_wheel_trains_serves_and_reports_with_one_version_number(installed, 
 
 def test_the_command_hands_a_script_to_the_python_that_it_was_installed_for(installed, tmp_path):
     (tmp_path / "script.py").write_text("import sys; print(sys.prefix)")
-    assert str(installed.parent) in output(installed / "steptare", "run", "script.py", cwd=tmp_path)
+    assert str(installed.parent) in output(installed / "steptare", "run", "--log-dir=off", "script.py", cwd=tmp_path)
+
+
+def test_a_job_that_sets_a_pythonpath_of_its_own_is_still_reached(installed, tmp_path):
+    (tmp_path / "keras.py").write_text("import sys; print('steptare' in sys.modules)")
+    job = ["sh", "-c", f"PYTHONPATH=. {installed}/python -c 'import keras'"]
+    assert output(installed / "steptare", "run", "--log-dir=off", *job, cwd=tmp_path) == "True\n"
+    assert output(*job, cwd=tmp_path) == "False\n"
 
 
 @pytest.mark.parametrize(("first", "second"), [("steptare", "torch"), ("torch", "steptare")])
@@ -61,7 +68,7 @@ def test_the_wheel_imports_before_or_after_torch(installed, tmp_path, first, sec
 def test_cmake_builds_a_host_that_trains_and_serves(unpacked, tmp_path):
     build = cmake_build(tmp_path, os.environ["CXX"], [unpacked])
     _, mapped = train_and_scrape(tmp_path, build / "train")
-    assert len([path for path in mapped if path.startswith(str(unpacked))]) == 6
+    assert len([path for path in mapped if path.startswith(str(unpacked))]) == 5
     assert json.loads(output(unpacked / "bin/steptare", "report", "runs", "--json", cwd=tmp_path))["train_steps"] == 100
 
 

@@ -107,4 +107,4 @@ def test_the_example_has_one_account_under_the_command():
         [sys.executable, "-m", "steptare", "run", example], capture_output=True, text=True, timeout=300
     )
     assert re.search(r"^run line: .*\nsamples +320 +80 +-\n", done.stdout, re.DOTALL), done.stderr
-    assert done.stdout in done.stderr and done.stderr.count(": wall time") == 1
+    assert re.search(r"\nsamples +320 +80 +-\n", done.stderr) and done.stderr.count(": wall time") == 1

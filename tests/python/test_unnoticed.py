@@ -29,7 +29,9 @@ def execute(folder, command, variables=None):
         command, cwd=folder, env=os.environ | (variables or {}), capture_output=True, text=True, timeout=300
     )
     # The command says where it serves, and ends with its table.
-    errors = re.sub(r"^steptare: serving .*\n|^(all ranks of )?run \w+: wall time(.|\n)*", "", done.stderr, flags=re.M)
+    errors = re.sub(
+        r"^steptare: serving .*\n|^(steptare: no training|\w+ ran at|No step was)(.|\n)*", "", done.stderr, flags=re.M
+    )
     return done.returncode, done.stdout, errors
 
 
@@ -38,14 +40,16 @@ def test_output_weights_random_state_and_exit_status_are_the_same(tmp_path, prog
     ways = {
         "alone": ([sys.executable, program], {}),
         "command": (["steptare", "run", program], WATCHING),
+        "launcher": (["steptare", "run", "env", sys.executable, program], WATCHING),
         "run": ([sys.executable, program], WATCHING | {"IN_A_RUN": "1"}),
     }
     with ThreadPoolExecutor(3) as pool:
-        alone, under_the_command, in_a_run = pool.map(lambda way: execute(tmp_path / way, *ways[way]), ways)
+        alone, under_the_command, below_it, in_a_run = pool.map(lambda way: execute(tmp_path / way, *ways[way]), ways)
     assert alone[0] == {"main_module": 1, "exit_status": 3}.get(program.stem, 0) and alone[1], alone[2]
     assert under_the_command == alone
+    assert below_it == alone
     assert in_a_run == alone
-    assert [len(list((tmp_path / way).glob("runs/*.jsonl"))) for way in ways] == [0, 1, 1]
+    assert [len(list((tmp_path / way).glob("runs/*.jsonl"))) for way in ("alone", "command", "run")] == [0, 1, 1]
 
 
 @pytest.mark.parametrize("folder", ["src", "."])

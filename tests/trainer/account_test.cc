@@ -270,6 +270,18 @@ TEST_F(Account, OverlappingSpansAreOneCompileAndKeepTheirDetails) {
                                        "cache), because a new shape"));
 }
 
+TEST_F(Account, AHundredShortCompilesAreOneLine) {
+  const auto phase = run.Phase("train");
+  for (int i = 0; i < 100; ++i) {
+    const auto step = run.Step();
+    const CompileSpan span = run.Compiling("a");
+    Pass(0.02);
+  }
+  run.Finish();
+  EXPECT_THAT(log.lines(), ElementsAre("100 compiles took 2.000 s; the level debug lists them. The "
+                                       "first: a compiled for 0.020 s in train step 1"));
+}
+
 TEST_F(Account, ADetectorsSpanOnALoadersThreadIsNeverSubtracted) {
   for ([[maybe_unused]] const int i : run.Loop("train", Fetches(1))) {
     std::thread([&] {

@@ -14,7 +14,7 @@ PLATFORM = "manylinux_2_34_x86_64"
 _SYSTEM = re.compile(r"(ld-linux-x86-64|lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+))\.so\.\d+")
 _NEWEST = {"GLIBC": (2, 34), "GLIBCXX": (3, 4, 29), "CXXABI": (1, 3, 13), "GCC": (7, 0, 0)}
 # Each of these has its licence in licenses/.
-_BUNDLED = ["prometheus-cpp-core", "simdjson", "z"]
+_BUNDLED = ["simdjson", "z"]
 # The stack reader loads this by its name when a run starts. It needs libunwind itself.
 _UNWINDER = "libunwind-x86_64.so.8"
 # A compiler with a sysroot of its own cannot link against the system's zlib, and ours must not hide that one.

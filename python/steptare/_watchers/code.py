@@ -15,6 +15,18 @@ _GENERATED = ("torch.", "triton.", "_remote_module")
 
 
 def describe_code(run: _core.Run) -> None:
+    sums = _checksums_of_modules(tuple(map(id, list(sys.modules.values()))))
+    # `steptare run` is the main module until the script starts.
+    main = getattr(sys.modules.get("__main__"), "__file__", None)
+    if script := _checksum(str(main)) or _checksum(os.path.abspath(str([*getattr(sys, "argv", ()), ""][0]))):
+        run._describe("script", f"crc32 {script}")
+    if sums:
+        run._describe("code", f"crc32 {zlib.crc32(' '.join(sorted(sums.values())).encode()):08x}")
+
+
+@functools.lru_cache(1)
+def _checksums_of_modules(loaded: tuple[int, ...]) -> dict[str, str]:
+    """By file. There are thousands, so they are gone through again only once they have changed."""
     sums = {}
     for name, module in list(sys.modules.items()):
         # Not by getattr, which makes a lazy module load.
@@ -23,12 +35,7 @@ def describe_code(run: _core.Run) -> None:
         )
         if type(file) is str and not name.startswith(_GENERATED) and (checksum := _checksum(file)):
             sums[file] = checksum
-    # `steptare run` is the main module until the script starts.
-    main = getattr(sys.modules.get("__main__"), "__file__", None)
-    if script := _checksum(str(main)) or _checksum(os.path.abspath(str([*getattr(sys, "argv", ()), ""][0]))):
-        run._describe("script", f"crc32 {script}")
-    if sums:
-        run._describe("code", f"crc32 {zlib.crc32(' '.join(sorted(sums.values())).encode()):08x}")
+    return sums
 
 
 @functools.cache

@@ -43,7 +43,7 @@ def test_the_script_finds_itself_as_under_python(tmp_path, target):
     plain = execute(sys.executable, *target, *arguments, folder=tmp_path)
     measured = execute(*RUN, "--name", "mine", *target, *arguments, folder=tmp_path)
     assert (measured.returncode, measured.stdout) == (0, plain.stdout)
-    assert measured.stderr.startswith("run mine: wall time")
+    assert "\nrun mine: wall time" in measured.stderr
     assert "no training was seen" in measured.stderr
 
 
@@ -64,7 +64,7 @@ def test_the_script_ends_as_under_python_and_the_table_follows_once(tmp_path, en
     plain = execute(sys.executable, "job.py", folder=tmp_path)
     measured = execute(*RUN, "job.py", folder=tmp_path)
     assert measured.returncode == plain.returncode == status
-    assert measured.stderr.startswith(plain.stderr + "run job: wall time")
+    assert measured.stderr.startswith(plain.stderr + "steptare: no training was seen")
     assert measured.stderr.count(": wall time") == 1
 
 
@@ -73,7 +73,7 @@ def test_the_script_ends_as_under_python_and_the_table_follows_once(tmp_path, en
     [
         ([], "a command is missing"),
         (["walk"], "there is no command 'walk'"),
-        (["run"], "the script to run is missing"),
+        (["run"], "the command or script to run is missing"),
         (["run", "missing.py"], "'missing.py': no such file"),
         (["run", "-m", "missing"], "no module named 'missing'"),
         (["run", "--serve", "127.0.0.1:port", "job.py"], "127.0.0.1:port"),
@@ -271,7 +271,7 @@ def test_a_scripts_own_run_gets_the_commands_exporters_and_there_is_one_run(tmp_
     """
     write(tmp_path / "job.py", source)
     done, summary = measured(tmp_path, RUN, "--log-dir", "logs", "job.py")
-    assert (summary["train_samples"], done.stderr[:9]) == (6, "run mine:")
+    assert summary["train_samples"] == 6 and re.findall(r"^run (\w+):", done.stderr, re.M) == ["mine"]
     # The command's own run had begun a log. That stays, and readers pass over it.
     assert [len(list((tmp_path / folder).iterdir())) for folder in ("logs", "own")] == [2, 1]
     assert json.loads(reported(tmp_path, "--json"))["train_samples"] == 6
