@@ -43,8 +43,8 @@ std::string CostWords(const Job& job) {
   std::string words = "; it cost " + cost->Text();
   const PrefixTotals* main = MainPrefix(job.total);
   if (const auto each = main != nullptr ? CostOfMillionTokens(job.total, *main) : std::nullopt)
-    words += Format(", {}{} for a million tokens", main->doubts.contains("tokens") ? "?" : "",
-                    each->Short());
+    words += Format(", {}{} for a million tokens of {}", main->doubts.contains("tokens") ? "?" : "",
+                    each->Short(), Printable(main->name));
   if (const std::optional<Cost> left = CostLeft(job))
     words += Format(", and {} more to the end", left->Short());
   return words;

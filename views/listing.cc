@@ -11,11 +11,10 @@
 namespace steptare::internal {
 namespace {
 
-std::string Lowered(const std::string& text) {
+std::string Lowered(std::string text) {
   if (std::ranges::all_of(text, [](char c) { return c > 0 && c < 0x7F; })) {
-    std::string lower = text;
-    for (char& c : lower) c = static_cast<char>(c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c);
-    return lower;
+    for (char& c : text) c = static_cast<char>(c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c);
+    return text;
   }
   static const locale_t kUnicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
   const locale_t before = uselocale(kUnicode);
@@ -31,13 +30,19 @@ std::string Lowered(const std::string& text) {
 
 }  // namespace
 
-bool Matches(const Overview& run, const std::string& search) {
-  if (search.empty()) return true;
-  std::string text = Format("{} {} {} {} {}", run.id, run.name, run.user, run.state, run.detail);
-  for (const Finding& finding : run.findings) text += " " + finding.code;
-  text = Lowered(text);
-  const std::string words = Lowered(search);
-  return std::ranges::all_of(Words(words), [&](auto word) { return text.find(word) != text.npos; });
+void KeepMatching(std::vector<const Overview*>& runs, const std::string& search) {
+  const std::string lower = Lowered(search);
+  const std::vector<std::string_view> words = Words(lower);
+  if (words.empty()) return;
+  std::string text;
+  std::erase_if(runs, [&](const Overview* run) {
+    text.clear();
+    for (const std::string* part : {&run->id, &run->name, &run->user, &run->state, &run->detail})
+      text.append(*part) += ' ';
+    for (const Finding& finding : run->findings) text.append(finding.code) += ' ';
+    text = Lowered(std::move(text));
+    return std::ranges::any_of(words, [&](auto word) { return text.find(word) == text.npos; });
+  });
 }
 
 void SortRuns(std::vector<const Overview*>& runs, std::string_view by) {

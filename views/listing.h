@@ -5,8 +5,9 @@
 
 namespace steptare::internal {
 
-// Whether each word is in its id, name, state, the sentence on that, or the code of a finding.
-bool Matches(const Overview& run, const std::string& search);
+// Those that have each word in their id, name, user, state, the sentence on that, or the code of a
+// finding.
+void KeepMatching(std::vector<const Overview*>& runs, const std::string& search);
 
 // Without a column: the stalled first, then the running, and then the latest.
 void SortRuns(std::vector<const Overview*>& runs, std::string_view by);

@@ -53,9 +53,9 @@ std::vector<std::string> Lines(const std::string& text) {
 std::vector<const Overview*> Sorted(const std::vector<Overview>& runs, const char* by,
                                     const std::string& search = "") {
   std::vector<const Overview*> sorted;
-  for (const Overview& run : runs) {
-    if (Matches(run, search)) sorted.push_back(&run);
-  }
+  sorted.reserve(runs.size());
+  for (const Overview& run : runs) sorted.push_back(&run);
+  KeepMatching(sorted, search);
   SortRuns(sorted, by);
   return sorted;
 }

@@ -18,8 +18,8 @@ namespace {
 // figures.
 constexpr std::chrono::milliseconds kWaitForWorkers{600};
 constexpr const char* kNothing =
-    "steptare: no training was seen: no framework, model, loader or jitted function was called "
-    "again and again\n";
+    "steptare: no training was seen: no measured process called a framework, model, loader or "
+    "jitted function again and again\n";
 
 // One `steptare run`, or a cell: the runs that have ended, and what is said of them at its end.
 // A signal's thread may come to that at any time, so it is never destroyed.

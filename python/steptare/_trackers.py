@@ -88,6 +88,10 @@ class Feed:
             _log_metrics(*self._for_mlflow.popleft())
 
 
+def _last_point(tracker: str) -> _Point | None:
+    return None if _Open.feed is None else _Open.feed.next(tracker, last=True)
+
+
 # TensorBoard.
 
 
@@ -122,7 +126,7 @@ def _on_event(call: Call) -> Around:
 
 def _on_close(call: Call) -> Around:
     if _Open.writer() is call.args[0]:
-        _add_scalars(call.args[0], _Open.feed and _Open.feed.next("tensorboard", last=True))
+        _add_scalars(call.args[0], _last_point("tensorboard"))
         _Open.writer = type(None)
     yield
 
@@ -143,7 +147,7 @@ def _on_log(call: Call) -> Around:
 def _on_finish(call: Call) -> Around:
     _Open.wandb = type(None)
     if not getattr(call.args[0], "_is_finished", False):
-        _summarise(call.args[0], _Open.feed and _Open.feed.next("wandb", last=True))
+        _summarise(call.args[0], _last_point("wandb"))
     yield
 
 

@@ -17,9 +17,9 @@ def one_log() -> tuple[dict[str, object], list[dict[str, object]]]:
     clock = steptare.ManualClock()
     with tempfile.TemporaryDirectory() as folder:
         with steptare.Run(clock=clock, log_dir=folder, watch=[], price_per_hour=2) as run:
-            for step in run.loop("train", (clock.advance(0.5) for _ in range(100))):
+            for step in run.loop("train", (clock.advance(0.5) or step for step in range(100))):
                 with run.compiling():
-                    clock.advance(0.2 if step else 0.1)
+                    clock.advance(0.5 if step else 60)
                 for part in ("forward", "backward", "optimizer"):
                     with run.part(part):
                         clock.advance(0.25)
@@ -28,7 +28,7 @@ def one_log() -> tuple[dict[str, object], list[dict[str, object]]]:
             for _ in run.loop("eval", range(10)):
                 clock.advance(3)
                 run.add(samples=32, tokens=4096)
-        assert len(run.findings()) >= 3
+        assert len(run.findings()) >= 3, run.findings()
         header, *records = map(json.loads, next(Path(folder).iterdir()).read_text().splitlines())
     return header, [record for record in records if record["type"] == "end"]
 

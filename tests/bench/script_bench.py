@@ -128,7 +128,8 @@ def start() -> bool:
         return float(subprocess.run(command, capture_output=True, text=True, check=True).stdout) - began
 
     with tempfile.NamedTemporaryFile("w", suffix=".py") as script, tempfile.TemporaryDirectory() as state:
-        os.environ["XDG_STATE_HOME"] = state
+        # With bytecode, as pip leaves a package.
+        os.environ.update(XDG_STATE_HOME=state, PYTHONPYCACHEPREFIX=state, PYTHONDONTWRITEBYTECODE="")
         print("import time; print(time.perf_counter())", file=script, flush=True)
         added = [seconds("steptare", "run", script.name) - seconds(sys.executable, script.name) for _ in range(15)]
         other = [sys.executable, "-u", script.name]

@@ -197,3 +197,32 @@ sys.stdin.read()
 """
     with running([sys.executable, "-c", source], stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as job:
         assert "no training has been seen in 60 s" in job.stderr.readline()
+
+
+def test_spawned_workers_that_make_their_group_after_their_optimiser_are_the_ranks_of_one_job(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", f"{os.environ['PYTHONPATH']}:{Path(JOB).parent}")
+    Path("job.py").write_text(f"""
+import os, torch, stopwatch_job
+def work(rank):
+    os.environ.update(RANK=str(rank), WORLD_SIZE="2", MASTER_ADDR="127.0.0.1", MASTER_PORT="{free_port()}")
+    stopwatch_job.train()
+torch.multiprocessing.start_processes(work, nprocs=2, start_method="fork")
+""")
+    done = run("env", "python", "job.py")
+    agrees(json.loads(logged.steptare("report", "--json")), truths(done.stdout))
+    assert len(listed()) == 1
+
+
+def test_ranks_that_are_said_to_share_a_batch_count_it_once():
+    ranks = "for RANK in 0 1; do export RANK; python by_hand.py 50 & done; wait"
+    run("--ranks-per-batch=2", "--json=job.json", "WORLD_SIZE=2", "STEPTARE_MERGE_RANKS=0", "sh", "-c", ranks)
+    assert json.loads(Path("job.json").read_text()).items() >= {"world_size": 2, "train_samples": 100}.items()
+
+
+def test_tensorboards_file_has_the_last_step_and_keeps_clear_of_another():
+    for steps in (3, 5):
+        run("--tensorboard=board", "sh", "-c", f"python by_hand.py {steps}")
+    [first], [second] = (list(Path("board").glob(pattern)) for pattern in ("*tfevents*", "*/*tfevents*"))
+    # ./dev check-install gives such files to TensorBoard itself.
+    for path, step in ((first, b"\\x03"), (second, b"\\x05")):
+        assert re.search(b"\\x10" + step + b"\\x2a.*steptare/train_samples_per_second", path.read_bytes(), re.S)

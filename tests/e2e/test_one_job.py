@@ -113,7 +113,9 @@ def test_sigterm_keeps_the_work_of_workers_and_leaves_no_folder(tmp_path):
     (tmp_path / "job.py").write_text(HOGWILD)
     (tmp_path / "tmp").mkdir()
     options = {"cwd": tmp_path, "env": os.environ | {"TMPDIR": str(tmp_path / "tmp")}, "start_new_session": True}
-    with running(["steptare", "run", "--json=end.json", "--log-dir=off", "job.py"], stdout=subprocess.PIPE, **options) as job:
+    with running(
+        ["steptare", "run", "--json=end.json", "--log-dir=off", "job.py"], stdout=subprocess.PIPE, **options
+    ) as job:
         assert job.stdout.read(2) == b".."
         wait_for(lambda: len(list(tmp_path.glob("tmp/*/*.jsonl"))) == 2)
         os.killpg(job.pid, signal.SIGTERM)

@@ -127,7 +127,8 @@ class Module(lightning.LightningModule):
         return self.layer(x).sum()
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters())
-all = [loggers.TensorBoardLogger("board", "", ""), loggers.WandbLogger(), loggers.MLFlowLogger(tracking_uri="file:mlruns")]
+all = [loggers.TensorBoardLogger("board", "", ""), loggers.WandbLogger()]
+all.append(loggers.MLFlowLogger(tracking_uri="file:mlruns"))
 trainer = lightning.Trainer(max_epochs=1, logger=all, log_every_n_steps=1, enable_checkpointing=False)
 trainer.fit(Module(), torch.utils.data.DataLoader(torch.ones(480, 4), 8))
 all[1].experiment.finish()

@@ -55,7 +55,7 @@ std::string ListPage(std::vector<const Overview*> runs, const ListOptions& optio
   for (const Overview* run : runs) ++states[run->state];
   std::string facts = Count(std::ssize(runs), "run");
   for (const auto& [state, count] : states) facts += Format(" · {} {}", Count(count), state);
-  std::erase_if(runs, [&](const Overview* run) { return !Matches(*run, options.search); });
+  KeepMatching(runs, options.search);
   SortRuns(runs, options.sort);
   const std::size_t pages = (runs.size() + kRunsPerPage - 1) / kRunsPerPage;
   const std::size_t page = std::min(options.page, std::max<std::size_t>(pages, 1) - 1);

@@ -29,7 +29,7 @@ class Script(Protocol):
 script: Script | None = None
 # What ended the script, where `steptare run` has seen that.
 ending: BaseException | None = None
-# When this Python began, if its first run is made only once it trains.
+# When the start-up began that no run has booked: it was before the first, or in one that made way.
 unbooked_since: float | None = None
 _runs: list[weakref.ref["Run"]] = []
 

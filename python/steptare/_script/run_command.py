@@ -14,9 +14,7 @@ from steptare._run import Run
 from steptare._script import environment
 from steptare._script.options import add_options, choose, kept_folder, scratch_folder
 from steptare._script.program import end_as, run_program
-from steptare._script.script import name_of, run_as_main
-from steptare._script.script_hooks import install_hooks
-from steptare._script.script_run import ScriptRun
+from steptare._script.script import name_of, run_as_main, without_own_folder
 from steptare._script.starter import Starter
 
 _NO_EXPORTS: dict[str, Any] = dict.fromkeys(("log_dir", "push", "textfile", "tensorboard", "merge_ranks"), False)
@@ -67,6 +65,10 @@ def main(argv: list[str]) -> int:
     sys.argv = command  # The run records it.
     try:
         if program is None:
+            # Only here, so that any other command starts sooner.
+            with without_own_folder():
+                from steptare._script.script_hooks import install_hooks
+                from steptare._script.script_run import ScriptRun
             holder = ScriptRun(options, per_step, starter)
             holder.take_process()
             holder.run.snapshot()

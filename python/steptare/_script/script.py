@@ -1,11 +1,13 @@
 """Runs a script in this interpreter as `python SCRIPT` would."""
 
 import builtins
+import contextlib
 import os
 import pkgutil
 import runpy
 import sys
 import types
+from collections.abc import Iterator
 from importlib.machinery import FrozenImporter, PathFinder, SourceFileLoader
 
 from steptare._process import lifetime
@@ -15,6 +17,16 @@ _OWN_FILES = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 def name_of(script: str) -> str:
     return os.path.splitext(os.path.basename(os.path.abspath(script)))[0] or "run"
+
+
+@contextlib.contextmanager
+def without_own_folder() -> Iterator[None]:
+    """For a late import of ours: `python -m` has put the working folder first, with the job's modules."""
+    aside = [] if sys.flags.safe_path else [sys.path.pop(0)]
+    try:
+        yield
+    finally:
+        sys.path[:0] = aside
 
 
 def run_as_main(target: str, *, as_module: bool) -> None:

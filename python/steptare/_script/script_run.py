@@ -123,6 +123,8 @@ class ScriptRun(RunHolder):
         if run is None:
             return
         if not self._is_the_scripts:
+            if not (now := run.snapshot()).finished and now.prefixes.keys() == {"none"}:
+                lifetime.unbooked_since = os.times().elapsed - now.wall
             run._give_way()
         run.finish()
         run._stop_serving()

@@ -55,7 +55,7 @@ class Starter:
             return
         self.command.follow(run)
         whose = "" if own.world_size == 1 else f", rank {own.rank} alone" if own.rank else ", the whole job"
-        if run.address not in (None, self._served):
+        if run.address is not None and run.address != self._served:
             say(f"steptare{whose}: serving http://{run.address}/metrics and the page at http://{run.address}/\n")
             self._served = run.address
             if "serve" in self._options and not own.local_rank:

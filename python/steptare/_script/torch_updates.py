@@ -30,6 +30,8 @@ class Updates:
         listen(torch, make_tap(self._before_backward, self._after_backward), "backward")
         listen(torch, make_tap(self._before_grad, self._after_backward), "grad")
         make_tap(self._before_scaling, never_called, torch.amp.GradScaler.scale)
+        if torch.distributed.is_available():
+            make_tap(take_up, self._after_grouping, torch.distributed.init_process_group)
         observer.resets.append(self._reset)
         recoveries.append(self._recover)
         for optimizer in optimizers_so_far(torch) if late else ():
@@ -201,6 +203,11 @@ class Updates:
         if get_ident() == observer.thread and observer.inside is None:
             observer.catch_up()
             observer.loop.make_optimizer()
+
+    def _after_grouping(self, args: object, result: object, error: object) -> None:
+        """A worker whose run began with its optimiser learns its rank only now."""
+        if observer.prepare is not None and get_ident() == observer.thread and not observer.has_updated:
+            observer.prepare()
 
     def _follow(self, optimizer: Any) -> None:
         self._models.add_optimizer(optimizer)
