@@ -143,7 +143,9 @@ bool HasWork(const Snapshot& snapshot) {
 }
 
 bool HasMadeWay(const Snapshot& own) {
-  return own.gauges.contains(kSupersededGauge) && !HasWork(own);
+  const auto gauge = own.gauges.find(kSupersededGauge);
+  return gauge != own.gauges.end() && !HasWork(own) &&
+         (gauge->second != kSeemsALauncher || own.prefixes.size() <= 1);
 }
 
 Snapshot WholeJob(const Snapshot& own) {

@@ -14,6 +14,8 @@ int WorkersSummed(const Snapshot& job);
 
 // A gauge of a run that made way for another: the script's own, or that of a process below it.
 inline constexpr const char* kSupersededGauge = "superseded";
+// Its value for a process that seems only to start others. That is void once it opens a phase.
+inline constexpr double kSeemsALauncher = 2;
 // Whether it has that gauge and no work, and so is no run of its own.
 bool HasMadeWay(const Snapshot& own);
 

@@ -51,7 +51,7 @@ PrometheusServer::PrometheusServer(const SnapshotSource& source, std::string_vie
     const auto routes = [source, own = RoutesOf(std::move(site))](auto& request) {
       const internal::Routes* other = internal::routes_of_idle_runs;
       const bool makes_way =
-          other != nullptr && !internal::HasWork(internal::WholeJob(source.Read()));
+          other != nullptr && internal::HasMadeWay(internal::WholeJob(source.Read()));
       return (makes_way ? *other : own)(request);
     };
     state->server.emplace(wanted, options.auth, routes, [job] { job->Tick(); });

@@ -19,7 +19,7 @@ struct Site {
 Routes RoutesOf(Site site);
 
 // A process that only starts the training shows that at its endpoints, in place of a run of its
-// own that has no work. What this points to must never be destroyed.
+// own that has made way. What this points to must never be destroyed.
 inline std::atomic<const Routes*> routes_of_idle_runs{nullptr};
 
 // The seconds that `?range=` gives, if it is a number of them.

@@ -48,19 +48,20 @@ class Command {
   // Whether a process below has trained, now that all have ended.
   bool LookBelow() {
     if (below_ != nullptr) jobs_below_ = below_->Last(kWaitForWorkers);
-    return below_ != nullptr && below_->HasLogs();
+    return below_ != nullptr && below_->HasRuns();
   }
 
   // Writes the JSON, and gives the text. A process that ran no script has no table of its own.
   std::string End(Duration wait, bool is_rank_0, bool ran_a_script) {
     std::vector<internal::Job> jobs = OwnJobs(wait);
     if (!is_rank_0) jobs.clear();
-    const bool elsewhere = below_ != nullptr && below_->HasLogs();
+    const bool elsewhere = below_ != nullptr && below_->HasRuns();
     jobs.insert(jobs.end(), jobs_below_.begin(), jobs_below_.end());
     const auto matters = [&](const internal::Job& job) {
       return internal::HasWork(job.total) ||
              (job.total.outcome != Outcome::kFinished &&
-              std::ranges::count(jobs_below_, job.id, &internal::Job::id) > 0);
+              (job.total.prefixes.size() > 1 ||
+               std::ranges::count(jobs_below_, job.id, &internal::Job::id) > 0));
     };
     const bool any = std::ranges::any_of(jobs, matters);
     std::string text;

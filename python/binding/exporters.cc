@@ -75,9 +75,10 @@ void BindExporters(nb::module_& module) {
              return nb::str(self.exporters ? self.exporters->address().c_str() : "");
            })
       .def("_give_way",
-           [](RunObject& self) {
+           [](RunObject& self, bool as_a_launcher) {
              if (!internal::HasWork(self.run.Snapshot()))
-               self.run.snapshots().SetGauge(internal::kSupersededGauge, 1);
+               self.run.snapshots().SetGauge(internal::kSupersededGauge,
+                                             as_a_launcher ? internal::kSeemsALauncher : 1);
            })
       .def("_stop_serving", [](RunObject& self) { self.exporters.reset(); });
 }

@@ -154,6 +154,7 @@ def test_the_rate_of_a_job_that_hangs_falls_to_zero_and_a_stopped_one_is_not_run
         tab.until("/^\\d/.test(document.querySelector('#left b').textContent)")
         job.tell("time.sleep(600)")
         wait_for(lambda: shown(tab) == ("running", "job: running · Steptare", "0", "unknown"), seconds=30 + 10)
+        wait_for(lambda: '"train"' in next(logs.folder.iterdir()).read_text())
         job.send_signal(signal.SIGSTOP)
         tab.open(f"{url}/?run=job")
         wait_for(lambda: shown(tab) == ("stopped", "job: stopped · Steptare", "unknown", "unknown"))

@@ -42,7 +42,7 @@ def run(*words, status=0, **options):
 
 
 def listed():
-    return [line.split()[0] for line in logged.steptare("top", "--once").split("\n\n")[0].splitlines()[1:]]
+    return re.findall(r"^(\S+-\w{8})  ", logged.steptare("top", "--once"), re.M)
 
 
 def script(name, text):
@@ -226,3 +226,18 @@ def test_tensorboards_file_has_the_last_step_and_keeps_clear_of_another():
     # ./dev check-install gives such files to TensorBoard itself.
     for path, step in ((first, b"\\x03"), (second, b"\\x05")):
         assert re.search(b"\\x10" + step + b"\\x2a.*steptare/train_samples_per_second", path.read_bytes(), re.S)
+
+
+@pytest.mark.parametrize(
+    ("ending", "said"), [("", "no training was seen"), ("model(torch.ones(3))", "outcome: failed")]
+)
+def test_a_process_with_helpers_and_no_step_is_a_run_only_if_it_fails_in_training(ending, said):
+    Path("job.py").write_text(f"""
+import multiprocessing, torch
+(helper := multiprocessing.Process(target=int)).start()
+helper.join()
+optimizer = torch.optim.SGD((model := torch.nn.Linear(2, 1)).parameters())
+{ending}
+""")
+    assert said in run("env", "python", "job.py", status=bool(ending)).stderr
+    assert len(listed()) == bool(ending)

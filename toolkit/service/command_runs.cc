@@ -45,31 +45,26 @@ void CommandRuns::Update(bool afresh) {
 }
 
 void CommandRuns::Follow(const SnapshotSource& source, const Snapshot& own) {
-  if (own.finished || HasWork(WholeJob(own))) return;
+  if (own.finished || own.compiling || own.prefixes.size() > 1 || HasWork(WholeJob(own))) return;
   const std::scoped_lock lock(mutex_);
-  if (listing_.Now().empty()) {
-    const bool is_busy = own.compiling || own.prefixes.size() > 1;
-    if (own.wall >= kLongestStartUp && !is_busy && own.identity.rank == 0 &&
-        !std::exchange(has_warned_, true)) {
-      Log(LogLevel::kWarning,
-          Format("no training has been seen in {}, and is still looked for. If it has begun, it "
-                 "runs out of sight: on another host, in a container, or with other variables",
-                 ShortTime(kLongestStartUp)));
-    }
-    return;
+  if (!listing_.Now().empty()) Update(/*afresh=*/runs_.All().empty());
+  if (!runs_.All().empty()) {
+    source.SetGauge(kSupersededGauge, kSeemsALauncher);
+    routes_of_idle_runs = &routes_;
+  } else if (own.wall >= kLongestStartUp && own.identity.rank == 0 &&
+             !std::exchange(has_warned_, true)) {
+    Log(LogLevel::kWarning,
+        Format("no training has been seen in {}, and is still looked for. If it has begun, it "
+               "runs out of sight: on another host, in a container, or with other variables",
+               ShortTime(kLongestStartUp)));
   }
-  has_logs_ = true;
-  Update(/*afresh=*/runs_.All().empty());
-  if (runs_.All().empty()) return;
-  source.SetGauge(kSupersededGauge, 1);
-  routes_of_idle_runs = &routes_;
 }
 
 std::vector<Job> CommandRuns::Last(Duration wait) {
   const auto deadline = std::chrono::system_clock::now() + wait;
   const std::scoped_lock lock(mutex_);
   const std::vector<std::string>& files = listing_.Now(/*afresh=*/true);
-  has_logs_ = !files.empty();
+  has_runs_ = !files.empty();
   const auto leads = [&](const std::string& path) {
     return IsOurs(path) && path.find("Z.rank0.") != path.npos;
   };
@@ -78,6 +73,7 @@ std::vector<Job> CommandRuns::Last(Duration wait) {
                                 std::ranges::any_of(runs_.Overviews(), &Overview::IsLive);
        Update(/*afresh=*/true))
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  has_runs_ = !runs_.All().empty();
   std::vector<Job> jobs;
   for (const auto& run : runs_.All()) {
     try {

@@ -16,14 +16,14 @@ class CommandRuns {
   CommandRuns(const std::filesystem::path& folder, std::string mark);
 
   // Call it about once a second, with the run of the command's own process. While that has no
-  // work, it makes way: its endpoint shows these runs.
+  // phase, it makes way: its endpoint shows these runs.
   void Follow(const SnapshotSource& source, const Snapshot& own);
 
   // At the end, once those that are ending have ended or `wait` is over: the runs whose rank 0 is
   // below the command, oldest first.
   std::vector<Job> Last(Duration wait);
-  // Whether any process below has a log, if only as another rank.
-  bool HasLogs() const { return has_logs_; }
+  // After Last: whether any process below has a run, if only as another rank.
+  bool HasRuns() const { return has_runs_; }
 
  private:
   bool Fits(std::string_view name) const;
@@ -37,7 +37,7 @@ class CommandRuns {
   FolderListing listing_;
   Runs runs_;
   const Routes routes_;
-  std::atomic<bool> has_logs_{false};
+  std::atomic<bool> has_runs_{false};
   bool has_warned_ = false;
 };
 

@@ -94,11 +94,12 @@ class ScriptRun(RunHolder):
             self._next_training()
 
     def _next_training(self) -> None:
-        """A run that the script or the user has named holds all."""
-        if self._run is None or self._is_the_scripts or self._role.has_workers or self._process != os.getpid():
+        """The script's own run holds all, as do a worker's and one with an id."""
+        if self._run is None or self._is_the_scripts or isinstance(self._role, Worker) or self._process != os.getpid():
             return
         now = self._run.snapshot()
-        if now.global_step > now.first_step and not now.run_id and self._trainings.begins_another():
+        is_bound = now.run_id or (self._role.has_workers and now.world_size > 1)
+        if now.global_step > now.first_step and not is_bound and self._trainings.begins_another():
             self._make(**Place(now.rank, now.world_size, now.replica, now.local_rank)._asdict() | self._options)
 
     def _follow(self, run: Run, *, is_the_scripts: bool) -> None:
@@ -125,7 +126,7 @@ class ScriptRun(RunHolder):
         if not self._is_the_scripts:
             if not (now := run.snapshot()).finished and now.prefixes.keys() == {"none"}:
                 lifetime.unbooked_since = os.times().elapsed - now.wall
-            run._give_way()
+            run._give_way(False)
         run.finish()
         run._stop_serving()
 
@@ -163,7 +164,7 @@ class ScriptRun(RunHolder):
 
     def settings_for_worker(self) -> Worker | None:
         if self._run is None and isinstance(self._role, Starter) and not self._left_to_workers:
-            self.run._give_way()  # Unless it trains too, it is only what their logs name.
+            self.run._give_way(True)  # Unless it trains too, it is only what their logs name.
         family = self._role.family()
         return family and Worker(self._options, self._per_step, family, self._left_to_workers, self._role.mark)
 

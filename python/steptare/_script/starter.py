@@ -75,7 +75,7 @@ class Starter:
         is_aside = self.command.look_below() if self.command is not None else outcomes.uncaught() is None
         if run is not None:
             if is_aside:
-                run._give_way()
+                run._give_way(self.command is not None)
             run._finalize()
         self._close()
         if self.command is not None:
