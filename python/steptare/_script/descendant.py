@@ -20,7 +20,7 @@ def begin() -> None:
     _core.set_command_mark(command.mark)
     if environment.is_claimed(sys.orig_argv):
         return
-    options, per_step = command.options()
+    options, per_step = environment.handed_down()
     options = {"name": _own_name(), **options, "log_dir": command.folder}
     holder = ScriptRun(options, per_step, Starter(options, command.folder, command.mark))
     holder.take_process()

@@ -24,18 +24,19 @@ _OF_THE_LIBRARY = (
 class Above(NamedTuple):
     """The command that a process is below. Its runs log into that folder, with the mark in their files' names."""
 
-    mark: str = ""
-    folder: str = ""
-
-    def options(self) -> tuple[dict[str, Any], dict[str, float]]:
-        """Those of a run, and the work in each step."""
-        options, per_step = json.loads(os.environ.get(_OPTIONS, "[{}, {}]"))
-        return options, per_step
+    mark: str
+    folder: str
 
 
 def above() -> Above:
     mark, _, folder = os.environ.get(_COMMAND, "").partition(":")
     return Above(mark, folder)
+
+
+def handed_down() -> tuple[dict[str, Any], dict[str, float]]:
+    """The options of a run, and the work in each step."""
+    options, per_step = json.loads(os.environ.get(_OPTIONS, "[{}, {}]"))
+    return options, per_step
 
 
 def hand_down(command: Above, options: dict[str, Any], per_step: dict[str, float]) -> None:

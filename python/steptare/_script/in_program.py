@@ -22,11 +22,6 @@ class _AskedFor(ScriptRun):
     def _make(self, **options: Any) -> Run:
         return _detached("run")
 
-    def _follow(self, run: Run, *, is_the_scripts: bool) -> None:
-        self._run, self._is_the_scripts = run, True
-        observer.follow(run)
-        run._stop_detectors.append(self._stop_following)
-
 
 def install() -> None:
     if lifetime.script is None:

@@ -88,28 +88,34 @@ def _absolute(typed: str) -> tuple[str, bool]:
 
 def kept_folder(given: str | None) -> str:
     """Makes the folder. Empty if no log is to be kept, or none can be, which it then says."""
-    given = os.environ.get("STEPTARE_LOG_DIR", "").strip() or None if given is None else given
+    if given is None:
+        given = os.environ.get("STEPTARE_LOG_DIR", "").strip() or None
     folder, is_remote = (os.fsdecode(_core.default_log_folder()), False) if given is None else _absolute(given)
-    if given is not None and not folder:
-        return ""
     try:
-        if is_remote or not folder:
-            raise OSError(0, "it is a remote address" if is_remote else "there is no home folder")
         if given is None:
-            os.makedirs(os.path.dirname(folder), 0o700, exist_ok=True)
-        os.makedirs(folder, 0o700 if given is None else 0o777, exist_ok=True)
-        if given is None:
-            _try_writing(folder)
-        elif not os.access(folder, os.W_OK):
-            raise OSError(0, "it cannot be written")
+            _make_default(folder)
+        elif folder:
+            _make_given(folder, is_remote)
     except OSError as error:
         warn(f"no log is kept in {folder.partition('//')[0]}: {error.strerror}. Give --log-dir a local folder")
         return ""
     return folder
 
 
-def _try_writing(folder: str) -> None:
-    """Only a write shows that a quota is used up."""
+def _make_given(folder: str, is_remote: bool) -> None:
+    if is_remote:
+        raise OSError(0, "it is a remote address")
+    os.makedirs(folder, exist_ok=True)
+    if not os.access(folder, os.W_OK):
+        raise OSError(0, "it cannot be written")
+
+
+def _make_default(folder: str) -> None:
+    if not folder:
+        raise OSError(0, "there is no home folder")
+    for each in (os.path.dirname(folder), folder):
+        os.makedirs(each, 0o700, exist_ok=True)
+    # Only a write shows that a quota is used up.
     with tempfile.TemporaryFile(dir=folder, prefix=".") as file:
         file.write(bytes(4096))
     if (disk := os.statvfs(folder)).f_blocks and disk.f_bavail * disk.f_frsize < _LEAST_ROOM:
