@@ -80,6 +80,10 @@ std::pair<std::string, std::string> StateOf(const Job& job) {
 
 }  // namespace
 
+std::string Overview::ListedRate() const {
+  return rate || state == "damaged" ? RateText() : "no steps";
+}
+
 std::string Overview::ProgressText() const {
   if (!total_steps || *total_steps <= 0) return Count(global_step);
   return Format("{} of {} ({} %)", Count(global_step), Count(*total_steps),

@@ -38,6 +38,8 @@ struct Overview : Pace {
   std::string summary = "{}";  // As JSON.
 
   bool IsLive() const { return outcome == Name(Outcome::kRunning); }
+  // The rate, or "no steps". Of a damaged log neither is known.
+  std::string ListedRate() const;
   // Such as "120 of 500 (24 %)" and "data_wait, 1.52×".
   std::string ProgressText() const;
   std::string FindingText() const;

@@ -69,7 +69,7 @@ void SetRecent(const Job& job, const std::string& name, const Measure& measure, 
 }  // namespace
 
 std::string Pace::RateText() const {
-  return rate ? Format("{}{} {}/s", in_doubt ? "?" : "", Rounded(*rate), unit) : "no steps";
+  return rate ? Format("{}{} {}/s", in_doubt ? "?" : "", Rounded(*rate), unit) : "";
 }
 
 Pace PaceOf(const Job& job) {

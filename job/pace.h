@@ -17,7 +17,7 @@ struct Pace {
   bool in_doubt = false;
   std::optional<double> seconds_left;
 
-  // Such as "1,204 tokens/s", or "no steps".
+  // Such as "1,204 tokens/s".
   std::string RateText() const;
 };
 

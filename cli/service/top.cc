@@ -64,7 +64,7 @@ std::string RunsTable(std::span<const Overview* const> runs, std::size_t longest
   std::vector<Row> rows = {
       {"run", "outcome", "net rate", "global step", "left", "top finding", "ranks", "wall time"}};
   for (const Overview* run : runs) {
-    rows.push_back({ValidUtf8(run->id, longest_name), run->state, run->RateText(),
+    rows.push_back({ValidUtf8(run->id, longest_name), run->state, run->ListedRate(),
                     run->ProgressText(),
                     run->seconds_left ? ShortTime(std::round(*run->seconds_left)) : "",
                     run->FindingText(), Count(run->ranks), ShortTime(run->wall)});

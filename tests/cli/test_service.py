@@ -66,6 +66,7 @@ def test_it_lists_what_the_report_says_and_a_damaged_log_marks_only_its_run(logs
             == json.loads(command("explain", logs.folder, "--run", "ranks", "--json").stdout)["findings"]
         )
         assert damaged.name in get(f"{url}/?run=damaged")
+        assert "no steps" not in get(url) + command("top", "--once", url).stdout
         metrics = get(f"{url}/metrics")
         assert f'steptare_world_samples_total{{run="{run["id"]}",prefix="train"}} 6400' in metrics
         subprocess.run(["promtool", "check", "metrics"], input=metrics, text=True, check=True)

@@ -28,7 +28,7 @@ std::string RunRow(const Overview& run) {
       R"(<td><a href="{2}" title="{0}">{3}</a></td><td title="{4}">{5}</td><td class="{1}">{6}</td><td>{7}</td>)"
       R"(<td class="{1}">{8}</td><td>{9}</td><td>{10}</td><td>{11}</td><td>{12}</td><td>{13}</td></tr>)",
       Html(run.id), run.IsLive() ? "now" : "", Href({{"run", run.id}}), Html(run.name),
-      Html(run.detail), Badge(run.state, run.IsLive()), Html(run.RateText()), run.ProgressText(),
+      Html(run.detail), Badge(run.state, run.IsLive()), Html(run.ListedRate()), run.ProgressText(),
       run.seconds_left ? ShortTime(std::round(*run.seconds_left)) : "", Html(run.FindingText()),
       Count(run.ranks), ShortTime(run.wall),
       run.start == UnixTime() ? "" : FormatTime(run.start, "%Y-%m-%d %H:%M:%S"), Html(run.user));
