@@ -24,8 +24,9 @@ def wheel(dist):
 
 
 @pytest.fixture(scope="session")
-def unpacked(dist, tmp_path_factory):
+def unpacked(dist, tmp_path_factory, request):
+    machine = getattr(request, "param", "x86_64")
     folder = tmp_path_factory.mktemp("unpacked") / "with a space"
-    with tarfile.open(dist / f"steptare-{VERSION}-linux-x86_64.tar.gz") as archive:
+    with tarfile.open(dist / f"steptare-{VERSION}-linux-{machine}.tar.gz") as archive:
         archive.extractall(folder, filter="data")
     return folder / f"steptare-{VERSION}"

@@ -4,10 +4,9 @@ import json
 import os
 import subprocess
 import sys
-import tarfile
 
 import pytest
-from installs import BARE, EXAMPLES, ROOT, VERSION, output, train_and_scrape
+from installs import BARE, EXAMPLES, ROOT, output, train_and_scrape
 
 QEMU = os.environ["QEMU_EXECVE"]
 EMULATED = {name: os.environ[name] for name in ("QEMU_EXECVE", "QEMU_LD_PREFIX")}
@@ -40,13 +39,11 @@ def test_the_wheel_trains_taps_and_reads_stacks(minor, dist, tmp_path):
     assert done.returncode == 0, done.stdout
 
 
-def test_a_host_built_against_the_archive_trains_and_serves(dist, tmp_path):
-    with tarfile.open(dist / f"steptare-{VERSION}-linux-aarch64.tar.gz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    prefix = tmp_path / f"steptare-{VERSION}"
-    paths = [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib"]
+@pytest.mark.parametrize("unpacked", ["aarch64"], indirect=True)
+def test_a_host_built_against_the_archive_trains_and_serves(unpacked, tmp_path):
+    paths = [f"-I{unpacked}/include", f"-L{unpacked}/lib", f"-Wl,-rpath,{unpacked}/lib"]
     build = [os.environ["STEPTARE_CROSS"], "-std=c++20", EXAMPLES / "train.cc", *paths, "-lsteptare", "-pthread"]
     output(*build, cwd=tmp_path)
     train_and_scrape(tmp_path, QEMU, "./a.out", **EMULATED)
-    report = [QEMU, prefix / "bin/steptare", "report", "runs", "--json"]
+    report = [QEMU, unpacked / "bin/steptare", "report", "runs", "--json"]
     assert json.loads(output(*report, cwd=tmp_path, env=BARE | EMULATED))["train_steps"] == 100

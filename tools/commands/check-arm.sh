@@ -3,10 +3,8 @@
 # STEPTARE_DIST names a folder of packages to try, in place of new ones.
 # shellcheck source=tools/env/release.sh
 source "${root:?}/tools/env/release.sh"
-scratch=$(mktemp -d)
-startup=("--output_base=$scratch/bazel")
-trap 'bazel "${startup[@]}" shutdown 2>/dev/null; chmod -R u+w "$scratch" && rm -rf "$scratch"' EXIT
-STEPTARE_DIST=$(realpath "${STEPTARE_DIST:-$scratch}")
+use_scratch_build
+STEPTARE_DIST=$(realpath "${STEPTARE_DIST:-${scratch:?}}")
 [[ $STEPTARE_DIST != "$scratch" ]] || "$root/dev" package --machine aarch64 --out "$scratch"
 cd "$root" || exit
 use_tools
@@ -32,7 +30,7 @@ build_googletest() {
 cp -rsf "$(install_once "${cache:?}/googletest-aarch64" build_googletest)"/{include,lib} "$STEPTARE_PREFIX"
 
 status=0
-bazel "${startup[@]}" test "${release_flags[@]:?}" --noshow_progress --keep_going --build_tests_only \
+bazel "${startup[@]:?}" test "${release_flags[@]:?}" --noshow_progress --keep_going --build_tests_only \
   --test_tag_filters=sanitized "--run_under=$QEMU_EXECVE" --test_env=QEMU_LD_PREFIX \
   --test_timeout=900 "--test_env=GTEST_FILTER=-$(grep -v '^#' tests/not_emulated.txt | paste -sd:)" //tests/... || status=1
 for minor in 10 11 12 13 14; do

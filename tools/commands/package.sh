@@ -22,19 +22,17 @@ while (($#)); do
   esac
   shift
 done
-scratch=$(mktemp -d)
-startup=()
 if $portable; then
-  # The build has a folder of its own, so the checkout's stays warm.
-  startup=("--output_base=$scratch/bazel")
+  use_scratch_build
   bin=$scratch/bazel/execroot/steptare/bazel-out/k8-opt/bin
   python=$(conda_env release)/bin/python
-  trap 'bazel "${startup[@]}" shutdown 2>/dev/null; chmod -R u+w "$scratch" && rm -rf "$scratch"' EXIT
 else
   use_libs
   bin=$root/bazel-bin
   python=$STEPTARE_PREFIX/bin/python
   compiler=$STEPTARE_PREFIX
+  scratch=$(mktemp -d)
+  startup=()
   release_flags=()
   trap 'rm -rf "$scratch"' EXIT
 fi

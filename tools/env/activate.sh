@@ -26,7 +26,7 @@ machine_bazelrc() {
 bazel_in() {
   local workspace=$1 prefix flags rc
   shift
-  use_libs
+  [[ -n ${release_flags:-} ]] || use_libs # use_release has chosen others.
   prefix=$(conda_env bazel)
   flags=$(machine_bazelrc)
   [[ $* != *--config=[at]san* ]] || flags+=$'\n'"common '--repo_env=STEPTARE_CLANG=$(conda_env lint)'"

@@ -22,6 +22,11 @@ use_release() {
   # shellcheck disable=SC2034 # for the caller
   release_flags=(--symlink_prefix=/ --copt=-w "--repo_env=STEPTARE_COMPILER=$compiler"
     "--linkopt=$runtime/libstdc++.so" "--linkopt=-Wl,--allow-shlib-undefined")
-  # shellcheck disable=SC2329 # bazel_in calls it
-  use_libs() { :; }
+}
+
+# Sets $scratch, and in $startup a build folder inside it, so that the checkout's build stays warm.
+use_scratch_build() {
+  scratch=$(mktemp -d)
+  startup=("--output_base=$scratch/bazel")
+  trap 'bazel "${startup[@]}" shutdown 2>/dev/null; chmod -R u+w "$scratch" && rm -rf "$scratch"' EXIT
 }
