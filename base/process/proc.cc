@@ -23,6 +23,12 @@ bool KeepsAnAccount(pid_t process) {
   });
 }
 
+Duration ReadClock(clockid_t clock) {
+  timespec time{};
+  clock_gettime(clock, &time);
+  return std::chrono::seconds(time.tv_sec) + Duration(time.tv_nsec);
+}
+
 }  // namespace
 
 std::string TextOfFile(const std::string& path, std::size_t max_bytes) {
@@ -102,16 +108,6 @@ std::vector<pid_t> StoppedSiblings() {
   });
   return processes;
 }
-
-namespace {
-
-Duration ReadClock(clockid_t clock) {
-  timespec time{};
-  clock_gettime(clock, &time);
-  return std::chrono::seconds(time.tv_sec) + Duration(time.tv_nsec);
-}
-
-}  // namespace
 
 std::string HostName() {
   std::array<char, 256> host{};

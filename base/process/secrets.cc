@@ -10,6 +10,7 @@
 #include "base/process/environment.h"
 #include "base/process/proc.h"
 #include "base/text/digest.h"
+#include "base/text/text.h"
 
 namespace steptare::internal {
 namespace {
@@ -59,7 +60,7 @@ bool LooksLikeAKey(std::string_view word) {
 }
 
 bool IsNumberOrBoolean(std::string value) {
-  for (char& c : value) c = IsLetter(c) ? static_cast<char>(c | 32) : c;
+  value = LowerCase(std::move(value));
   std::erase(value, '_');
   return (value.size() < 20 && ParseNumber<double>(value)) ||
          std::ranges::count(std::array{"true", "false", "yes", "no", "on", "off"}, value) > 0;
@@ -153,8 +154,9 @@ void MaskSettings(std::string& text) {
     const bool quoted = text[value] == '"' || text[value] == '\'';
     const std::string ends = quoted ? text.substr(value++, 1) : "&,;\r\n\"')}";
     // A header's value has several words.
+    const std::string lower = LowerCase(word);
     const bool is_header =
-        text[at] == ':' && (word.ends_with("uthorization") || word.ends_with("ookie"));
+        text[at] == ':' && (lower.ends_with("authorization") || lower.ends_with("cookie"));
     const std::size_t end = text.find_first_of(quoted || is_header ? ends : ends + " ", value);
     if (end != value) text.replace(value, std::min(end, text.size()) - value, kMask);
   }
@@ -165,6 +167,7 @@ void MaskKeys(std::string& text) {
   for (std::size_t start = 0, end = 0; start < text.size(); start = end + 1) {
     end = std::find_if_not(text.begin() + start, text.end(), IsOfAName) - text.begin();
     const std::string_view word = std::string_view(text).substr(start, end - start);
+    if (word.empty()) continue;
     if (!std::exchange(follows_bearer, word == "Bearer") && !LooksLikeAKey(word)) continue;
     text.replace(start, end - start, kMask);
     end = start + kMask.size();

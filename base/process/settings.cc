@@ -15,13 +15,6 @@
 namespace steptare::internal {
 namespace {
 
-std::string Lower(std::string text) {
-  for (char& character : text) {
-    if (character >= 'A' && character <= 'Z') character += 'a' - 'A';
-  }
-  return text;
-}
-
 std::string Trimmed(const std::string& text) {
   constexpr const char* kSpace = " \t\r\n";
   const std::size_t first = text.find_first_not_of(kSpace);
@@ -42,7 +35,10 @@ std::string WithHome(const std::string& path) {
   return home.empty() ? path : home + path.substr(end);
 }
 
-std::invalid_argument Refusal(const std::string& name, std::string_view value, const char* wanted) {
+// A value that the code has `given` goes by its option's name, which is in that of the variable.
+std::invalid_argument Refusal(const std::string& variable, bool given, std::string_view value,
+                              const char* wanted) {
+  const std::string name = given ? LowerCase(variable.substr(variable.find('_') + 1)) : variable;
   return std::invalid_argument(
       Format("{} is '{}': give {}", name, Printable(ValidUtf8(value, 300)), wanted));
 }
@@ -60,7 +56,7 @@ std::optional<std::string> TextSetting(const std::optional<std::string>& given,
 std::string PlaceSetting(const std::optional<std::string>& given, const char* variable,
                          bool is_path) {
   std::string text = Trimmed(TextSetting(given, variable).value_or(""));
-  const std::string word = Lower(text);
+  const std::string word = LowerCase(text);
   // As an address, 0 is any free port.
   if (word == "off" || word == "false" || word == "no" || word == "none" ||
       (is_path && word == "0"))
@@ -85,25 +81,20 @@ bool IsRemote(std::string_view path) {
 std::optional<bool> FlagSetting(std::optional<bool> given, const char* variable) {
   const std::optional<std::string> text = TextSetting({}, variable);
   if (given || !text) return given;
-  const std::string word = Lower(*text);
+  const std::string word = LowerCase(*text);
   if (word == "1" || word == "true" || word == "yes" || word == "on") return true;
   if (word == "0" || word == "false" || word == "no" || word == "off") return false;
-  throw Refusal(variable, *text, "1 or 0");
+  throw Refusal(variable, /*given=*/false, *text, "1 or 0");
 }
 
 std::optional<Duration> DurationSetting(std::optional<Duration> given, const char* variable) {
-  constexpr const char* kWanted = "a number of seconds from 0.001 to 86400";
-  const auto fits = [](double seconds) { return seconds >= 0.001 && seconds <= 86400; };
-  if (given) {
-    if (fits(Seconds(*given))) return given;
-    const std::string option = Lower(variable).substr(std::string_view("steptare_").size());
-    throw Refusal(option, Shortest(Seconds(*given)), kWanted);
-  }
-  const std::optional<std::string> text = TextSetting({}, variable);
+  const std::optional<std::string> text =
+      given ? Shortest(Seconds(*given)) : TextSetting({}, variable);
   if (!text) return std::nullopt;
-  const double seconds = ParseNumber<double>(*text).value_or(0);
-  if (!fits(seconds)) throw Refusal(variable, *text, kWanted);
-  return std::chrono::round<Duration>(std::chrono::duration<double>(seconds));
+  if (const double seconds = ParseNumber<double>(*text).value_or(0);
+      seconds >= 0.001 && seconds <= 86400)
+    return std::chrono::round<Duration>(std::chrono::duration<double>(seconds));
+  throw Refusal(variable, given.has_value(), *text, "a number of seconds from 0.001 to 86400");
 }
 
 std::optional<double> AmountSetting(std::optional<double> given, const char* variable) {
@@ -111,8 +102,7 @@ std::optional<double> AmountSetting(std::optional<double> given, const char* var
   if (!text) return std::nullopt;
   if (const double amount = ParseNumber<double>(*text).value_or(0); amount > 0 && amount <= 1e9)
     return amount;
-  throw Refusal(given ? Lower(variable).substr(std::string_view("steptare_").size()) : variable,
-                *text, "a number above zero, such as 2.5");
+  throw Refusal(variable, given.has_value(), *text, "a number above zero, such as 2.5, up to 1e9");
 }
 
 }  // namespace steptare::internal

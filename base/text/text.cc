@@ -85,6 +85,13 @@ std::string Printable(std::string_view text) {
   });
 }
 
+std::string LowerCase(std::string text) {
+  for (char& character : text) {
+    if (character >= 'A' && character <= 'Z') character += 'a' - 'A';
+  }
+  return text;
+}
+
 std::string Shortest(double value) {
   const bool whole = std::abs(value) < 1e15 && value == std::trunc(value);
   return whole ? Fixed(value, 0) : ToChars(value);

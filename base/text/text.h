@@ -14,6 +14,9 @@ std::string ValidUtf8(std::string_view text, std::size_t max_bytes = std::string
 // As ValidUtf8, with control characters spelt out too: one line that cannot drive a terminal.
 std::string Printable(std::string_view text);
 
+// Of the letters A to Z alone.
+std::string LowerCase(std::string text);
+
 // The fewest digits that read back as the same number.
 std::string Shortest(double value);
 
