@@ -132,27 +132,19 @@ class OptimizedLast {
 };
 thread_local OptimizedLast optimized_last;
 
+// The function of libtorch that a wrapper stands in for.
+template <auto Wrapper>
+std::atomic<decltype(Wrapper)> real;
+
 // The wrappers take what the originals take, with opaque pointers for libtorch's types. A string
 // passed by value arrives as a pointer, and the caller destroys it.
-const void* Plan(void* executor, void* stack, std::optional<std::size_t> depth);
-std::shared_ptr<void> OptimizedGraph(const void* function);
-void Construct(void* executor, const void* graph, void* name);
-void ConstructWithMode(void* executor, const void* graph, void* name, int mode);
-std::shared_ptr<void> NoteType(const void* tensor);
-
-std::atomic<decltype(&NoteType)> real_note_type;
-std::atomic<decltype(&Plan)> real_plan;
-std::atomic<decltype(&OptimizedGraph)> real_optimized_graph;
-std::atomic<decltype(&Construct)> real_construct;
-std::atomic<decltype(&ConstructWithMode)> real_construct_with_mode;
-
 const void* Plan(void* executor, void* stack, std::optional<std::size_t> depth) {
   const Compiling compiling(/*is_plan=*/true);
-  return real_plan.load()(executor, stack, depth);
+  return real<Plan>.load()(executor, stack, depth);
 }
 
 std::shared_ptr<void> OptimizedGraph(const void* function) {
-  const auto optimize = [&] { return real_optimized_graph.load()(function); };
+  const auto optimize = [&] { return real<OptimizedGraph>.load()(function); };
   const bool timed = Compiling::depth == 0 && optimizes.load()();
   return timed ? optimized_last.Time(optimize) : optimize();
 }
@@ -160,28 +152,28 @@ std::shared_ptr<void> OptimizedGraph(const void* function) {
 void Construct(void* executor, const void* graph, void* name) {
   optimized_last.ReportIf(graph);
   const Compiling compiling(/*is_plan=*/false);
-  real_construct.load()(executor, graph, name);
+  real<Construct>.load()(executor, graph, name);
 }
 
 void ConstructWithMode(void* executor, const void* graph, void* name, int mode) {
   optimized_last.ReportIf(graph);
   const Compiling compiling(/*is_plan=*/false);
-  real_construct_with_mode.load()(executor, graph, name, mode);
+  real<ConstructWithMode>.load()(executor, graph, name, mode);
 }
 
 std::shared_ptr<void> NoteType(const void* tensor) {
-  const auto note = [&] { return real_note_type.load()(tensor); };
+  const auto note = [&] { return real<NoteType>.load()(tensor); };
   if (Compiling::depth > 0) return note();
   std::shared_ptr<void> type = profiling.Time(note);
   profiling.Book(std::chrono::microseconds(100));
   return type;
 }
 
-template <typename Function>
-internal::Redirect Find(const char* symbol, std::atomic<Function*>& real, Function* wrapper) {
+template <auto Wrapper>
+internal::Redirect Find(const char* symbol) {
   void* const original = internal::FindLoadedSymbol(kLibrary, symbol);
-  if (original != nullptr) real = reinterpret_cast<Function*>(original);
-  return {symbol, original, reinterpret_cast<void*>(wrapper)};
+  if (original != nullptr) real<Wrapper> = reinterpret_cast<decltype(Wrapper)>(original);
+  return {symbol, original, reinterpret_cast<void*>(Wrapper)};
 }
 
 #define STEPTARE_CONSTRUCTOR                                     \
@@ -189,20 +181,16 @@ internal::Redirect Find(const char* symbol, std::atomic<Function*>& real, Functi
   "NSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
 
 std::array<internal::Redirect, 4> FindAll() {
-  return {Find("_ZN5torch3jit26ProfilingGraphExecutorImpl19getOptimizedPlanForERSt6vector"
-               "IN3c106IValueESaIS4_EESt8optionalImE",
-               real_plan, Plan),
-          Find("_ZNK5torch3jit13GraphFunction15optimized_graphEv", real_optimized_graph,
-               OptimizedGraph),
-          Find(STEPTARE_CONSTRUCTOR, real_construct, Construct),
-          Find(STEPTARE_CONSTRUCTOR "NS0_21ExecutorExecutionModeE", real_construct_with_mode,
-               ConstructWithMode)};
+  return {Find<Plan>("_ZN5torch3jit26ProfilingGraphExecutorImpl19getOptimizedPlanForERSt6vector"
+                     "IN3c106IValueESaIS4_EESt8optionalImE"),
+          Find<OptimizedGraph>("_ZNK5torch3jit13GraphFunction15optimized_graphEv"),
+          Find<Construct>(STEPTARE_CONSTRUCTOR),
+          Find<ConstructWithMode>(STEPTARE_CONSTRUCTOR "NS0_21ExecutorExecutionModeE")};
 }
 
 // A libtorch without it is still seen exactly, but for its profiling.
 std::array<internal::Redirect, 1> FindProfiling() {
-  return {Find("_ZN5torch3jit35tensorTypeInCurrentExecutionContextERKN2at6TensorE", real_note_type,
-               NoteType)};
+  return {Find<NoteType>("_ZN5torch3jit35tensorTypeInCurrentExecutionContextERKN2at6TensorE")};
 }
 
 void Uninstall() {
@@ -235,9 +223,12 @@ Watchers& AllWatchers() {
 TorchScriptHooks::TorchScriptHooks(CompileSink sink, const std::function<void()>& self_test)
     : sink_(std::make_shared<CompileSink>(std::move(sink))) {
   if (!AllWatchers().Add(sink_)) {
-    failure_ = "libtorch is not loaded, lacks the functions to wrap, or may not be patched";
+    failure_ =
+        "libtorch is not loaded, is of a version that Steptare cannot hook, or may not be patched "
+        "on this host";
   } else if (!Watchers::SelfTest(self_test)) {
-    failure_ = "a test compile did not pass through the profiling executor's wrapped function";
+    failure_ =
+        "a test compile went unseen, as it does when TorchScript's profiling executor is off";
     AllWatchers().Remove(sink_);
   }
   sink_->SetQuality(kTorchScriptBackend, exact() ? Quality::kExact : Quality::kOff);

@@ -3,8 +3,7 @@
 //   steptare::TorchScriptWatch watch(run.compiles());
 //
 // It tries the exact method, tests it, and otherwise falls back to libtorch's public hooks, which
-// see less. Any thread may make or destroy one, before or after the
-// run.
+// see less. Any thread may make or destroy one, before or after the run.
 #pragma once
 
 #include <memory>
