@@ -48,13 +48,11 @@ void Account::Take(const Piece& piece) {
 
 int Account::PrefixIndex(std::string_view name) noexcept {
   try {
-    if (name.empty()) {
-      Fault(ErrorKind::kBadName, [] { return "an empty prefix is counted as 'unnamed'"; });
-    }
+    if (name.empty()) Fault(ErrorKind::kBadName, "an empty prefix is counted as 'unnamed'");
     if (const auto found = names_.prefixes.Find(name)) return *found;
-    const std::string& training = options_.global_step_prefix;
     // The prefix that advances the global step has its room, however late it comes.
-    if (names_.prefixes.size() >= kMaxPrefixes - 2 && CleanName(name) != training) {
+    if (names_.prefixes.size() >= kMaxPrefixes - 2 &&
+        CleanName(name) != options_.global_step_prefix) {
       Fault(ErrorKind::kLimit, [&] {
         return Format("prefix '{}' is over the limit of {} prefixes, and is counted as 'overflow'",
                       CleanName(name), kMaxPrefixes - 3);
@@ -78,7 +76,7 @@ int Account::PrefixIndex(std::string_view name) noexcept {
     if (in_summary != clean) {
       Fault(ErrorKind::kSummaryKey, [&] {
         return Format(
-            "the summary keys of prefix '{}' would collide with another's, so it is '{}' there",
+            "prefix '{}' is called '{}' in the summary, where its keys would clash with another's",
             clean, in_summary);
       });
     }
@@ -135,9 +133,9 @@ void Account::Within(ScopeId id, Action action) noexcept {
   };
   Change(change, id);
   if (left_open) {
-    Fault(ErrorKind::kScopeOrder, [] {
-      return "a scope or loop was still open when the one around it ended, and was closed with it";
-    });
+    Fault(ErrorKind::kScopeOrder,
+          "a scope or loop was still open when the one around it ended, and was closed with it: "
+          "close the inner one first");
   }
 }
 
@@ -149,11 +147,9 @@ void Account::Close(ScopeId id, bool early) noexcept {
     if (later) ledger_.CloseLater(id);
   }
   if (!later) return Within(id, [&] { ledger_.CloseInnermost(early, *this); });
-  Fault(ErrorKind::kSecondThread, [] {
-    return "a scope or loop was closed while another thread had one open inside it, and lasts "
-           "until "
-           "that has ended";
-  });
+  Fault(ErrorKind::kSecondThread,
+        "a scope or loop was closed while another thread had one open inside it, so it stays open "
+        "until the inner one ends");
 }
 
 void Account::BeginFetching(ScopeId loop) noexcept {
@@ -202,19 +198,13 @@ void Account::AddTo(StepRef step, const Work& work) noexcept {
     if (step.prefix < 0) step = ledger_.ClaimStep();
     ledger_.AddTo(step, amounts);
   });
-  if (step.prefix == 0) {
-    Fault(ErrorKind::kWorkOutsidePhase, [] {
-      return "work was added outside every phase, so it has no rate: add it inside a loop or phase";
-    });
-  }
+  if (step.prefix == 0) Fault(ErrorKind::kWorkOutsidePhase, kWorkWithoutRate);
 }
 
 void Account::Record(std::string_view name, double value, std::optional<StepRef> of) noexcept {
   if (!Recording()) return;
   try {
-    if (name.empty()) {
-      Fault(ErrorKind::kBadName, [] { return "a scalar with no name is recorded as 'unnamed'"; });
-    }
+    if (name.empty()) Fault(ErrorKind::kBadName, "a scalar with no name is recorded as 'unnamed'");
     const int group = of ? static_cast<int>(of->prefix) : prefix();
     const bool stated = !of || !of->inferred;
     if (const auto found = names_.scalars.Find(name, group)) {
@@ -238,6 +228,19 @@ void Account::Record(std::string_view name, double value, std::optional<StepRef>
   } catch (const std::bad_alloc&) {
     Count(ErrorKind::kLimit);
   }
+}
+
+void Account::AfterSend(bool sent) noexcept {
+  if (!sent) {
+    Fault(ErrorKind::kQueueOverflow, [] {
+      return Format(
+          "a compile was not counted: other threads reported over {} compiles while the training "
+          "loop recorded nothing",
+          kSpanQueueSize / 2);
+    });
+  }
+  // Before the first scope nobody owns the account, and nobody would empty the queue.
+  if (IsOwner() || (OnLoopThread() && spans_.IsHalfFull())) TryChange([] {});
 }
 
 void Account::NoteDrain(Duration wait) noexcept {

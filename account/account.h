@@ -105,19 +105,13 @@ class Account final : public Faults, private PieceSink {
   std::int64_t global_step() const { return ledger_.GlobalStep(); }
   const Ledger& ledger() const { return ledger_; }
 
-  // Compile spans, from any thread (account_spans.cc). EndSpan follows a BeginSpan that gave true.
-  bool BeginSpan(std::string_view backend, bool blocking) noexcept;
-  void EndSpan(bool blocking, CompileDetails details) noexcept;
-  void NoteSpan(bool blocking, CompileNote note) noexcept;
-  void ReportSpan(std::string_view backend, bool blocking, Duration start, Duration end,
-                  CompileDetails details, CompileNote note = {}) noexcept;
-  bool HasOpenSpans() noexcept;
-  void AddGraphBreak(std::string_view where, std::string_view reason) noexcept;
-  // On any other thread than the owner it does nothing.
-  void CountEagerCalls(int calls) noexcept;
-  void SetQuality(std::string_view backend, Quality quality) noexcept;
-  void EndWatch(std::string_view backend) noexcept;
-  void SetUnwatched(std::string_view backend) noexcept;
+  // Compile spans, from any thread. WithSpans calls `action(spans, now)` under their lock, and the
+  // owner learns of what that has sent before the lock is let go. False in the child of a fork, and
+  // where memory ran out.
+  template <typename Action>
+  bool WithSpans(Action action) noexcept;
+  // Follows each edge or report of a blocking span.
+  void AfterSend(bool sent) noexcept;
 
   // Reading, from any thread.
   Snapshot Read();
@@ -153,7 +147,8 @@ class Account final : public Faults, private PieceSink {
   }
   bool finished() const { return (attention_ & kFinished) != 0; }
   Duration Now() const { return Duration(ReadClock()); }
-  Duration Elapsed() const { return Now() - Duration(start_); }
+  Duration start() const { return Duration(start_); }
+  Duration Elapsed() const { return Now() - start(); }
   const AccountOptions& options() const { return options_; }
   // In the child of a fork, where a lock may be held for good, spans are ignored.
   bool Forked() const { return getpid() != process_; }
@@ -196,6 +191,9 @@ class Account final : public Faults, private PieceSink {
   static constexpr int kPatience = 10'000;
   static constexpr std::chrono::microseconds kPause{20};
 
+  static constexpr std::string_view kWorkWithoutRate =
+      "work was added outside every phase, so it has no rate: add it inside a loop or phase";
+
   bool TakeOver(ScopeId through) noexcept;
   // These need the gate. Admit makes the caller the owner, if it may be.
   bool Admit(ScopeId through);
@@ -237,10 +235,6 @@ class Account final : public Faults, private PieceSink {
   void ClosePartSlowly(ScopeId id) noexcept;
   void AddSlowly(const Work& work) noexcept;
   void Take(const Piece& piece) override;
-
-  template <typename Action>
-  bool WithSpans(Action action) noexcept;
-  void AfterSend(bool sent) noexcept;
 
   // What the hot path touches comes first.
   std::atomic<const void*> owner_{nullptr};
@@ -414,6 +408,19 @@ bool Account::TryChange(Action action, ScopeId through) {
 template <typename Action>
 bool Account::Change(Action action, ScopeId through) {
   return TryChange(action, through) || Refuse();
+}
+
+template <typename Action>
+bool Account::WithSpans(Action action) noexcept try {
+  if (Forked()) return false;
+  const Locked lock(*this, span_mutex_);
+  const std::int64_t before = spans_.sent();
+  action(spans_, ReadClock() - start_);
+  if (spans_.sent() != before) attention_ |= kSpansWaiting;
+  return true;
+} catch (const std::bad_alloc&) {
+  Count(ErrorKind::kLimit);
+  return false;
 }
 
 }  // namespace steptare::internal

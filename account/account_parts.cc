@@ -7,8 +7,7 @@ namespace steptare::internal {
 int Account::FindPart(std::string_view name) noexcept {
   int index = kOverflowPart;
   try {
-    if (name.empty())
-      Fault(ErrorKind::kBadName, [] { return "a part with no name is counted as 'unnamed'"; });
+    if (name.empty()) Fault(ErrorKind::kBadName, "a part with no name is counted as 'unnamed'");
     if (const auto found = names_.parts.Find(name)) return *found;
     if (names_.parts.size() == kMaxParts) {
       Fault(ErrorKind::kLimit, [&] {
@@ -17,10 +16,7 @@ int Account::FindPart(std::string_view name) noexcept {
       });
       return index;
     }
-    TryChange([&] {
-      const auto found = names_.parts.Find(name);
-      if (found || names_.parts.size() < kMaxParts) index = found ? *found : names_.parts.Add(name);
-    });
+    TryChange([&] { index = names_.parts.FindOrAdd(name).value_or(kOverflowPart); });
   } catch (const std::bad_alloc&) {
     Count(ErrorKind::kLimit);
   }
@@ -50,9 +46,9 @@ void Account::ClosePartSlowly(ScopeId id) noexcept {
 void Account::AddUnits(std::string_view unit, double amount) noexcept {
   for (const WorkKind kind : kWorkKinds) {
     if (unit != Name(kind)) continue;
-    Amounts amounts{};
-    amounts[static_cast<std::size_t>(kind)] = amount;
-    return Add({amounts[0], amounts[1], amounts[2], amounts[3], amounts[4]});
+    Work work;
+    work[kind] = amount;
+    return Add(work);
   }
   if (!Recording()) return;
   if (!(amount >= 0 && amount <= kMaxAmount)) {
@@ -62,15 +58,9 @@ void Account::AddUnits(std::string_view unit, double amount) noexcept {
     });
   }
   try {
-    if (unit.empty())
-      Fault(ErrorKind::kBadName, [] { return "a unit with no name is counted as 'unnamed'"; });
+    if (unit.empty()) Fault(ErrorKind::kBadName, "a unit with no name is counted as 'unnamed'");
     std::optional<int> index = names_.units.Find(unit);
-    if (!index) {
-      Change([&] {
-        index = names_.units.Find(unit);
-        if (!index && names_.units.size() < kMaxUnits) index = names_.units.Add(unit);
-      });
-    }
+    if (!index) Change([&] { index = names_.units.FindOrAdd(unit); });
     if (!index) {
       return Fault(ErrorKind::kLimit, [&] {
         return Format("unit '{}' was dropped: a run keeps at most {}", CleanName(unit), kMaxUnits);
@@ -82,11 +72,7 @@ void Account::AddUnits(std::string_view unit, double amount) noexcept {
     } else {
       Change([&] { ledger_.AddUnits(*index, amount); });
     }
-    if (prefix() != 0) return;
-    Fault(ErrorKind::kWorkOutsidePhase, [] {
-      return "work was counted outside every phase, so it has no rate: count it inside a loop or "
-             "phase";
-    });
+    if (prefix() == 0) Fault(ErrorKind::kWorkOutsidePhase, kWorkWithoutRate);
   } catch (const std::bad_alloc&) {
     Count(ErrorKind::kLimit);
   }

@@ -4,7 +4,6 @@
 #include <thread>
 
 #include "account/account.h"
-
 #include "base/process/thread_id.h"
 
 namespace steptare::internal {
@@ -47,8 +46,8 @@ bool Account::Admit(ScopeId through) {
     return false;
   }
   owner_ = ThisThread();
-  owner_id_ =
-      ThreadId();  // Also for the same pointer, which a new thread takes over from an old one.
+  // Also for the same pointer, which a new thread takes over from an old one.
+  owner_id_ = ThreadId();
   return true;
 }
 
@@ -75,10 +74,9 @@ bool Account::TakeOver(ScopeId through) noexcept {
 
 bool Account::Refuse() noexcept {
   if (finished()) return false;
-  Fault(ErrorKind::kSecondThread, [] {
-    return "a second thread tried to record while another was in a loop or step, and was ignored: "
-           "a run passes between threads only between those, or with its loop's iterator";
-  });
+  Fault(ErrorKind::kSecondThread,
+        "a second thread tried to record while another was in a loop or step, and was ignored: "
+        "give each loop that runs at the same time its own run");
   return false;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <concepts>
 #include <new>
 
 #include "steptare/logging.h"
@@ -14,7 +15,7 @@ class Faults {
   void Count(ErrorKind kind, std::int64_t times = 1) noexcept { counts_[kind] += times; }
 
   // Counts, and logs the first of its kind. `message` is called for that one alone.
-  template <typename Message>
+  template <std::invocable Message>
   void Fault(ErrorKind kind, Message message) noexcept try {
     Count(kind);
     if (logged_[kind].exchange(true)) return;
@@ -22,6 +23,9 @@ class Faults {
         std::string(message()).append(" (said once; counted as ").append(Name(kind)) + ')');
   } catch (const std::bad_alloc&) {
     // Counted above; with no memory for the message, it is ignored.
+  }
+  void Fault(ErrorKind kind, std::string_view message) noexcept {
+    Fault(kind, [&] { return message; });
   }
 
   void FillErrors(Snapshot& snapshot) const {

@@ -46,6 +46,11 @@ class Names {
     size_.store(index + 1, std::memory_order_release);
     return index;
   }
+  // Empty if the name is new and the table is full.
+  std::optional<int> FindOrAdd(std::string_view given) {
+    const std::optional<int> found = Find(given);
+    return found || size() == Capacity ? found : Add(given);
+  }
 
  private:
   std::optional<int> Search(std::string_view text, int group, std::string Entry::* field) const {

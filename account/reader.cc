@@ -72,6 +72,7 @@ bool AccountReader::CopyLedger(PieceSink& sink) {
 
 // Needs mutex_.
 Snapshot AccountReader::Describe() {
+  const NameTables& names = account_.names_;
   Snapshot snapshot{.identity = account_.options_.identity,
                     .global_step_prefix = account_.options_.global_step_prefix,
                     .peak_flops_per_second = account_.options_.peak_flops_per_second,
@@ -79,28 +80,27 @@ Snapshot AccountReader::Describe() {
   if (const std::int64_t total = account_.total_steps_; total > 0) snapshot.total_steps = total;
   if (const double peak = account_.found_peak_; peak > 0 && !snapshot.peak_flops_per_second)
     snapshot.peak_flops_per_second = peak;
-  Ledger::CompileCounts compiles;
   copy_.Fill(
-      snapshot, compiles, [&](int part) -> auto& { return account_.names_.parts[part].name; },
-      [&](int unit) -> auto& { return account_.names_.units[unit].name; });
+      snapshot, [&](int part) -> auto& { return names.parts[part].name; },
+      [&](int unit) -> auto& { return names.units[unit].name; });
   const int prefix_count = static_cast<int>(snapshot.prefixes.size());
   for (int i = 0; i < prefix_count; ++i) {
     PrefixTotals& prefix = snapshot.prefixes[i];
-    prefix.name = account_.names_.prefixes[i].name;
+    prefix.name = names.prefixes[i].name;
     prefix.reductions = account_.reductions_[i];
     prefix.device_busy = Duration(account_.device_time_[i].busy);
     prefix.device_idle = Duration(account_.device_time_[i].idle);
-    for (int part = 0; part < account_.names_.parts.size(); ++part) {
+    for (int part = 0; part < names.parts.size(); ++part) {
       if (const Duration time{account_.device_time_[i].parts[part]}; time > Duration::zero())
-        prefix.device_parts[account_.names_.parts[part].name] += time;
+        prefix.device_parts[names.parts[part].name] += time;
     }
     for (int b = 0; b < account_.spans_.backends().size(); ++b)
-      prefix.compiles[account_.spans_.backends()[b].name] = compiles[i][b];
+      prefix.compiles[account_.spans_.backends()[b].name] = copy_.Compiles(i, b);
   }
-  for (int i = 0; i < account_.names_.scalars.size(); ++i) {
-    const auto& entry = account_.names_.scalars[i];
+  for (int i = 0; i < names.scalars.size(); ++i) {
+    const auto& entry = names.scalars[i];
     if (entry.group < prefix_count)
-      snapshot.prefixes[entry.group].scalars[entry.name] = account_.names_.scalar_values[i];
+      snapshot.prefixes[entry.group].scalars[entry.name] = names.scalar_values[i];
   }
   const Account::Locked lock(account_, account_.span_mutex_);
   account_.spans_.Describe(snapshot, account_.ReadClock() - account_.start_);
@@ -176,7 +176,8 @@ void AccountReader::Annotate(const std::function<bool(Snapshot&)>& change) noexc
     // Ignored: it is counted below.
   }
   account_.Fault(ErrorKind::kLimit,
-                 [] { return "a gauge or an event was dropped, being over a limit"; });
+                 "a gauge, an event or a description of the run was dropped, since there is no "
+                 "room for more of them");
 }
 
 TareEvent AccountReader::Describe(const Piece& piece, CompileDetails* details) const {

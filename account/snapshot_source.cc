@@ -14,7 +14,7 @@ Snapshot SnapshotSource::Read() const { return account_->Read(); }
 const Identity& SnapshotSource::identity() const { return account_->options().identity; }
 
 void SnapshotSource::ReportError(ErrorKind kind, std::string_view message) const noexcept {
-  account_->Fault(kind, [&] { return std::string(message); });
+  account_->Fault(kind, message);
 }
 
 void SnapshotSource::SetGauge(std::string_view name, double value) const noexcept {

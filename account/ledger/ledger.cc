@@ -437,8 +437,7 @@ void Ledger::AddTo(StepRef step, const Amounts& work) {
   }
 }
 
-void Ledger::Fill(Snapshot& snapshot, CompileCounts& compiles, const PartName& part_name,
-                  const PartName& unit_name) const {
+void Ledger::Fill(Snapshot& snapshot, const PartName& part_name, const PartName& unit_name) const {
   snapshot.wall = Duration(now_);
   snapshot.late_compile = Duration(late_);
   snapshot.last_step_age = Duration(now_ - last_step_end_);
@@ -467,7 +466,6 @@ void Ledger::Fill(Snapshot& snapshot, CompileCounts& compiles, const PartName& p
                                   from.steady_inferred[kind] + from.unsteady_inferred[kind]);
     }
     std::copy(from.buckets.begin(), from.buckets.end(), to.step_buckets.begin());
-    std::copy(from.compiles.begin(), from.compiles.end(), compiles[i].begin());
     to.recompiles = from.recompiles;
     to.recompile_time = Duration(from.recompile_time);
     to.early_recompile_time = Duration(from.early_recompile_time);

@@ -170,10 +170,11 @@ class Ledger {
   std::int64_t Steps(std::int64_t prefix) const { return prefixes_[prefix].steps; }
   double WorkOf(std::int64_t prefix, WorkKind kind, bool inferred) const;
 
-  // Fills in everything but the prefixes' names. `compiles` receives the counts by backend.
-  using CompileCounts = std::array<std::array<std::int64_t, kMaxBackends>, kMaxPrefixes>;
-  void Fill(Snapshot& snapshot, CompileCounts& compiles, const PartName& part_name,
-            const PartName& unit_name) const;
+  // Fills in everything but the prefixes' names and their compiles by backend.
+  void Fill(Snapshot& snapshot, const PartName& part_name, const PartName& unit_name) const;
+  std::int64_t Compiles(int prefix, int backend) const {
+    return prefixes_[prefix].compiles[backend];
+  }
 
   // How many messages of the span queue this ledger has applied.
   Int spans_applied;
