@@ -27,7 +27,7 @@ class Collector {
   bool Awaits() const;
   bool HasHeard() const;
   // From here on, a report shows that its rank has outlived rank 0's run.
-  void BeginLastWait();
+  void BeginLastWait() { in_last_wait_ = true; }
   // Ends a round.
   WorldView View(bool final);
   // Of the other ranks' endpoints, by rank; empty where none is known.

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <filesystem>
+#include <future>
 #include <memory>
 #include <optional>
 #include <string>
@@ -13,6 +14,7 @@
 #include "steptare/exporter.h"
 #include "steptare/snapshot_source.h"
 #include "steptare/store.h"
+#include "trainer/ranks/collector.h"
 
 namespace steptare {
 
@@ -38,7 +40,6 @@ class RankMerge final : public Exporter {
  public:
   // A job of one rank needs no store. Throws std::invalid_argument for a bad option.
   RankMerge(SnapshotSource source, std::shared_ptr<Store> store, MergeOptions options = {});
-  ~RankMerge() override;
 
   ExporterOptions options() const;
   void Export(const Snapshot& snapshot, std::span<const TareEvent> events) override;
@@ -49,8 +50,27 @@ class RankMerge final : public Exporter {
                                    ExporterOptions& its_options) const;
 
  private:
-  class State;
-  std::unique_ptr<State> state_;
+  void Publish(const Snapshot& snapshot, std::span<const TareEvent> events);
+  void Merge(const Snapshot& snapshot, std::span<const TareEvent> events);
+  void ReadOthers(bool last);
+  void WarnOfSilence(const WorldView& view);
+  void OfferTargets();
+  bool IsAlone() const { return options_.if_possible && !collector_->HasHeard(); }
+
+  const SnapshotSource source_;
+  const MergeOptions options_;
+  const std::shared_ptr<Store> store_;
+  std::promise<void> final_view_;
+  const std::shared_future<void> has_final_view_ = final_view_.get_future();
+  // For how many more calls the store may still be starting.
+  int quiet_calls_ = internal::kPatience;
+  internal::Report report_;
+  std::optional<internal::Collector> collector_;  // On rank 0 only.
+  int silent_ = 0;
+  std::string targets_;
+  std::string jobs_page_;
+  unsigned publications_ = 0;
+  std::int64_t reads_ = 0;
 };
 
 }  // namespace steptare

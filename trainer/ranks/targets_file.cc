@@ -1,16 +1,13 @@
 #include "trainer/ranks/targets_file.h"
 
-#include <unistd.h>
-
-#include <array>
+#include "base/process/proc.h"
 
 namespace steptare::internal {
 
 std::string ReachableAddress(const std::string& bound) {
   if (!bound.starts_with("0.0.0.0:") && !bound.starts_with("[::]:")) return bound;
-  std::array<char, 256> host{};
-  if (gethostname(host.data(), host.size() - 1) != 0) return bound;
-  return host.data() + bound.substr(bound.rfind(':'));
+  const std::string host = HostName();
+  return host.empty() ? bound : host + bound.substr(bound.rfind(':'));
 }
 
 std::string TargetsText(std::span<const std::string> addresses) {
