@@ -58,8 +58,7 @@ std::function<void(bool)> FenceBeforeCompiles(const std::shared_ptr<internal::Ru
     const auto core = weak.lock();
     if (core == nullptr) return;
     core->device->Interrupt();
-    if (!live) return;
-    core->account->NoteDrain(core->device->Fence());
+    if (live) core->account->NoteDrain(core->device->Fence());
   };
 }
 

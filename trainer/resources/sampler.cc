@@ -34,16 +34,10 @@ std::array<cpu_set_t, 8> OwnCores() {
   return set;
 }
 
-std::optional<double> CoresAllowed() {
-  const auto set = OwnCores();
-  const int count = CPU_COUNT_S(sizeof(set), set.data());
-  return count > 0 ? std::optional(count) : std::nullopt;
-}
-
 }  // namespace
 
 ExporterOptions Sampler::options() {
-  return {.name = "the reading of resources",
+  return {.name = "measuring CPU, memory and GPU use",
           .interval = std::chrono::milliseconds(250),
           .timeout = std::chrono::seconds(1)};
 }
@@ -55,11 +49,9 @@ void Sampler::Export(const Snapshot& snapshot, std::span<const TareEvent> /*even
   Sample(snapshot);
   // A short run needs a few readings too.
   const Duration usual = std::min<Duration>(snapshot.wall / 16, std::chrono::milliseconds(900));
+  const Duration longest = std::min<Duration>(snapshot.wall / 16, std::chrono::seconds(10));
   due_ = std::chrono::steady_clock::now() +
-         std::clamp<Duration>(
-             kThrift * (CpuTimeOf(0) - start), usual,
-             std::max<Duration>(usual,
-                                std::min<Duration>(snapshot.wall / 16, std::chrono::seconds(10))));
+         std::clamp<Duration>(kThrift * (CpuTimeOf(0) - start), usual, longest);
 }
 
 void Sampler::SampleOnceMore() noexcept try {
@@ -77,12 +69,9 @@ void Sampler::Sample(const Snapshot& now) {
   if (!cgroup_) cgroup_.emplace();
   const std::vector<pid_t> workers = descendants_.Now();
   ReadMemory(workers, now);
-  const auto running = [&] {
-    return read_.cpu.contains("running") ? read_.cpu.at("running") : Duration{};
-  };
-  const Duration ran = running();
+  const Duration ran = CpuTime("running");
   const double delay = ReadCpu(workers);
-  ReadIdle(now.wall, running() - ran);
+  ReadIdle(now.wall, CpuTime("running") - ran);
   ShareOut(now, delay, ReadDevices());
   account_->Annotate([&](Snapshot& notes) {
     const auto own = [](auto& of) {
@@ -171,7 +160,8 @@ double Sampler::ReadCpu(const std::vector<pid_t>& workers) {
   for (const pid_t process : processes) {
     const std::optional<ProcessState> state = StateOf(process);
     if (!state) continue;
-    running_.Note(process, Seconds(process == getpid() ? OwnCpuTime() : state->cpu));
+    const bool is_own = process == getpid();
+    running_.Note(process, Seconds(is_own ? OwnCpuTime() : state->cpu));
     threads += state->threads;
     const std::string tasks = ProcOf(process) + "/task/";
     for (const pid_t thread : NumbersIn(tasks)) {
@@ -181,18 +171,17 @@ double Sampler::ReadCpu(const std::vector<pid_t>& workers) {
       if (!waited || times.starts_with("0 0 0")) continue;
       has_waits = true;
       waiting_.Note(thread, *waited / 1e9);
-      if (process != getpid()) continue;
+      if (!is_own) continue;
       // The loop may have come to this thread only now.
       const double before = std::exchange(waited_[thread], *waited / 1e9);
       if (thread == account_->loop_thread()) loop_waited_ += std::max(*waited / 1e9 - before, 0.0);
       alive.insert(thread);
     }
     // That of the process would also hold the workers that have ended, a second time.
-    for (const pid_t thread : process == getpid() ? NumbersIn(tasks) : std::vector{process}) {
-      if (process == getpid() && thread == ThreadId() && thread != account_->loop_thread())
-        continue;
-      const std::string io = TextOfFile(process == getpid() ? Format("{}{}/io", tasks, thread)
-                                                            : ProcOf(process) + "/io");
+    for (const pid_t thread : is_own ? NumbersIn(tasks) : std::vector{process}) {
+      if (is_own && thread == ThreadId() && thread != account_->loop_thread()) continue;
+      const std::string io =
+          TextOfFile(is_own ? Format("{}{}/io", tasks, thread) : ProcOf(process) + "/io");
       if (const auto bytes = NumberAfter(io, "rchar:")) from_files_.Note(thread, *bytes);
       if (const auto bytes = NumberAfter(io, "read_bytes:")) from_disks_.Note(thread, *bytes);
       if (!io.empty()) read_.read_bytes.try_emplace("all");
@@ -204,7 +193,9 @@ double Sampler::ReadCpu(const std::vector<pid_t>& workers) {
   read_.threads = threads;
   read_.cpu["running"] = FromSeconds(running_.Close());
   if (has_waits) read_.cpu["waiting"] = FromSeconds(waiting_.Close());
-  read_.cores = CoresAllowed();
+  const auto cores = OwnCores();
+  const int allowed = CPU_COUNT_S(sizeof(cores), cores.data());
+  read_.cores = allowed > 0 ? std::optional<double>(allowed) : std::nullopt;
   if (const auto quota = cgroup_->TightestQuota()) {
     read_.cores = std::min(read_.cores.value_or(quota->cores), quota->cores);
     if (quota->throttled_seconds) {
@@ -257,7 +248,7 @@ double Sampler::ReadDevices() {
 void Sampler::ShareOut(const Snapshot& now, double delay, double joules) {
   const Duration booked = now.wall - now.pending;
   if (booked <= booked_) return;
-  const Duration idle = read_.cpu.contains("idle") ? read_.cpu.at("idle") : Duration{};
+  const Duration idle = CpuTime("idle");
   net_.resize(now.prefixes.size());
   read_.prefixes.resize(now.prefixes.size());
   for (std::size_t i = 0; i < now.prefixes.size(); ++i) {

@@ -35,6 +35,9 @@ class Sampler final : public Exporter {
   // The job's cores as far as they stood idle, but no more than its quota left.
   void ReadIdle(Duration wall, Duration ran);
   void ShareOut(const Snapshot& now, double delay, double joules);
+  Duration CpuTime(const char* kind) const {
+    return read_.cpu.contains(kind) ? read_.cpu.at(kind) : Duration{};
+  }
 
   const std::shared_ptr<Account> account_;
   const DeviceMemory device_memory_;

@@ -1,4 +1,4 @@
-// What a run is set up with, as far as C++ can tell. It never reads the environment.
+// What a run is set up with, as far as C++ can tell.
 #pragma once
 
 #include <map>
@@ -6,6 +6,7 @@
 
 namespace steptare::internal {
 
+// It never reads the environment.
 std::map<std::string, std::string> DescribeSetup();
 
 // This host, with the GPUs that Slurm gave the job on it: see Snapshot::held.

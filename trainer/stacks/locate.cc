@@ -120,8 +120,8 @@ class Listing {
     if (!text.empty() && !stack.native.frames.empty()) text += "   native:\n";
     text += FramesText(stack.native, kNativeFramesShown, /*is_python=*/false);
     const auto alike = std::ranges::find(groups_, text, &Group::text);
-    alike != groups_.end() ? void(++alike->more)
-                           : groups_.push_back({stack.title, std::move(text)});
+    if (alike == groups_.end()) return groups_.push_back({stack.title, std::move(text)});
+    ++alike->more;
   }
 
   std::string Text() const {

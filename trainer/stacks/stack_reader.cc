@@ -15,8 +15,6 @@ void StackReader::Prepare() {
   Addr2line();
 }
 
-StackReader::StackReader(pid_t process) : memory_(process) {}
-
 std::vector<StackReader::Thread> StackReader::ListThreads() {
   std::vector<Thread> threads;
   for (const pid_t id : NumbersIn(ProcOf(process()) + "/task")) {

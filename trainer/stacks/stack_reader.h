@@ -20,7 +20,7 @@ class StackReader {
   // Does what is unsafe beside a job that runs or hangs. Call it first, on a thread of the job's.
   static void Prepare();
 
-  explicit StackReader(pid_t process);
+  explicit StackReader(pid_t process) : memory_(process) {}
 
   pid_t process() const { return memory_.process(); }
   // Why nothing can be read. Empty if reading is allowed.

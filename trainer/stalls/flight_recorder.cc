@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <set>
+#include <vector>
 
 #include "base/process/fork_guard.h"
 #include "base/process/proc.h"
@@ -75,25 +76,18 @@ std::optional<Collective> CollectiveIn(std::string_view dump) {
 }
 
 std::optional<Collective> FlightRecorder::Latest() {
-  return LatestOf([] {
-    std::vector<Dump> dumps;
-    for (const auto& [library, symbol] :
-         {std::pair("libtorch_cuda", "_ZN4c10d20dump_nccl_trace_jsonB5cxx11Ebb"),
-          {"libtorch_hip", "_ZN4c10d20dump_nccl_trace_jsonB5cxx11Ebb"},
-          {"libtorch_cpu", "_ZN4c10d18dump_fr_trace_jsonB5cxx11Ebb"}}) {
-      if (void* dump = FindLoadedSymbol(library, symbol))
-        dumps.push_back(reinterpret_cast<Dump>(dump));
-    }
-    return dumps;
-  });
-}
-
-std::optional<Collective> FlightRecorder::LatestOf(std::vector<Dump> (*find_dumps)()) {
+  // torch's dump_fr_trace_json, and its twin for NCCL.
+  using Dump = std::string (*)(bool collectives, bool only_active);
   const auto found = std::make_shared<std::optional<Collective>>();
   // With NCCL it asks the device, which may be what hangs.
   const bool answered = questions_.Run(std::chrono::seconds(2), [=] {
     const ForkGuard guard;  // For the loader's lock, and the recorder's.
-    for (const Dump dump : find_dumps()) {
+    for (const auto& [library, symbol] :
+         {std::pair("libtorch_cuda", "_ZN4c10d20dump_nccl_trace_jsonB5cxx11Ebb"),
+          {"libtorch_hip", "_ZN4c10d20dump_nccl_trace_jsonB5cxx11Ebb"},
+          {"libtorch_cpu", "_ZN4c10d18dump_fr_trace_jsonB5cxx11Ebb"}}) {
+      const auto dump = reinterpret_cast<Dump>(FindLoadedSymbol(library, symbol));
+      if (dump == nullptr) continue;
       const std::optional<Collective> latest = CollectiveIn(dump(true, false));
       if (latest && (!*found || (latest->open && !(*found)->open))) *found = latest;
     }

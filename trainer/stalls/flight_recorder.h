@@ -5,7 +5,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "base/process/own_thread.h"
 
@@ -19,8 +18,8 @@ struct Collective {
   // compared between ranks. A send or receive has no such count.
   std::string group;
   std::optional<std::int64_t> in_group;
-  bool only_queued =
-      false;  // The backend records a call as the host makes it, ahead of its device.
+  // The backend records a call as the host makes it, ahead of its device.
+  bool only_queued = false;
 
   bool operator==(const Collective&) const = default;
 };
@@ -34,10 +33,6 @@ class FlightRecorder {
   // Empty if torch has no recorder, nothing is in it, or it does not answer within two seconds.
   // While an earlier question has no answer, it is not asked again.
   std::optional<Collective> Latest();
-
-  // torch's dump_fr_trace_json, and its twin for NCCL.
-  using Dump = std::string (*)(bool collectives, bool only_active);
-  std::optional<Collective> LatestOf(std::vector<Dump> (*find_dumps)());
 
  private:
   Errands questions_;

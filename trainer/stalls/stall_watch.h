@@ -1,9 +1,8 @@
 // Follows a loop from one sighting to the next, and decides when it has stalled: docs/rules.md.
 // It has no clock, thread or file: all that it knows comes in through its arguments.
 //
-//   moving --the loop stands still--> waiting --past its limit--> stalled --past abort_after-->
-//   abort
-//      ^-------it moves, or is at work----'---------------------------'
+//   moving --it stands still--> waiting --past its limit--> stalled --past abort_after--> abort
+//      ^--it moves, or is at work--'---------------------------'
 #pragma once
 
 #include <optional>

@@ -23,12 +23,6 @@ std::int64_t AllSteps(const Snapshot& snapshot) {
   return steps;
 }
 
-Event StallEvent(std::string_view kind, std::string text, const Wait& wait) {
-  return {.kind = std::string(kind),
-          .text = std::move(text),
-          .figures = {{"seconds", Seconds(wait.waited)}}};
-}
-
 std::string EndText(const Wait& wait) {
   return "the stall has ended, after " + ShortTime(wait.waited);
 }
@@ -78,7 +72,10 @@ void Watchdog::Export(const Snapshot& snapshot, std::span<const TareEvent> event
     if (watch_.stalled()) last_stall_ = {*wait, AllSteps(snapshot)};
     return true;
   });
-  if (is_running && verdict.ended) TellEnd(*verdict.ended);
+  if (is_running && verdict.ended) {
+    Announce(kStallEndEvent, EndText(*verdict.ended), *verdict.ended);
+    Say(EndText(*verdict.ended));
+  }
   if (is_running && verdict.began) TellBeginning(*wait);
   aborting_ = verdict.abort;
   if (aborting_) AbortProcess("abort_after ended it, " + PlaceText(*wait));
@@ -89,13 +86,11 @@ std::optional<Wait> Watchdog::Conclude(Outcome outcome, const std::string& where
   account_->Annotate([&](Snapshot& /*notes*/) { return stall.swap(last_stall_), true; });
   if (!stall) return std::nullopt;
   const Snapshot now = account_->Read();
-  const SnapshotSource source(account_);
   if (outcome != Outcome::kFinished && stall->WasFatal(AllSteps(now), now.wall, where)) {
-    source.Announce(StallEvent(kStallFatalEvent, "the run ended in the stall", stall->wait));
+    Announce(kStallFatalEvent, "the run ended in the stall", stall->wait);
     return stall->wait;
   }
-  if (!stall->ended_at)
-    source.Announce(StallEvent(kStallEndEvent, EndText(stall->wait), stall->wait));
+  if (!stall->ended_at) Announce(kStallEndEvent, EndText(stall->wait), stall->wait);
   return std::nullopt;
 }
 
@@ -115,10 +110,6 @@ Duration Watchdog::CpuTimeOfJob() {
     job_cpu_.Note(worker, Seconds(StateOf(worker).value_or(ProcessState()).cpu));
   return std::chrono::round<Duration>(std::chrono::duration<double>(job_cpu_.Close()));
 }
-
-Duration Watchdog::CpuTimeOfLoop() { return CpuTimeOf(account_->loop_thread()); }
-
-std::optional<Collective> Watchdog::LatestCollective() { return recorder_.Latest(); }
 
 void Watchdog::Locate(Wait& wait) {
   const bool waits_for_data = wait.category == Name(Category::kDataWait);
@@ -146,8 +137,7 @@ void Watchdog::TellBeginning(const Wait& wait) {
   const std::string place =
       PlaceText(wait) +
       (wait.in_collective && !wait.call.empty() ? ", waiting in " + wait.call : "");
-  SnapshotSource(account_).Announce(
-      StallEvent(kStallEvent, place + "\n" + (in_full ? stacks_ : ""), wait));
+  Announce(kStallEvent, place + "\n" + (in_full ? stacks_ : ""), wait);
   const Identity& identity = account_->options().identity;
   // Of many ranks that only wait, the logs have the stacks.
   const bool shows_stacks = in_full && (!wait.in_collective || identity.rank == 0);
@@ -157,9 +147,9 @@ void Watchdog::TellBeginning(const Wait& wait) {
       shows_stacks ? stacks_ : "");
 }
 
-void Watchdog::TellEnd(const Wait& wait) {
-  SnapshotSource(account_).Announce(StallEvent(kStallEndEvent, EndText(wait), wait));
-  Say(EndText(wait));
+void Watchdog::Announce(std::string_view kind, const std::string& text, const Wait& wait) const {
+  SnapshotSource(account_).Announce(
+      {.kind = std::string(kind), .text = text, .figures = {{"seconds", Seconds(wait.waited)}}});
 }
 
 // Standard error may be what hangs.

@@ -32,12 +32,12 @@ class Watchdog final : public Exporter, private Probes {
  private:
   double BytesWritten() override;
   Duration CpuTimeOfJob() override;
-  Duration CpuTimeOfLoop() override;
-  std::optional<Collective> LatestCollective() override;
+  Duration CpuTimeOfLoop() override { return CpuTimeOf(account_->loop_thread()); }
+  std::optional<Collective> LatestCollective() override { return recorder_.Latest(); }
   void Locate(Wait& wait) override;
 
   void TellBeginning(const Wait& wait);
-  void TellEnd(const Wait& wait);
+  void Announce(std::string_view kind, const std::string& text, const Wait& wait) const;
   void Say(std::string line, std::string stacks = "");
 
   const std::shared_ptr<Account> account_;
