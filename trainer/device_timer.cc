@@ -19,7 +19,7 @@ void DeviceTimer::Guarded(Call call) noexcept {
   } catch (const std::exception& error) {
     failed_ = true;
     account_.Fault(ErrorKind::kDevice, [&] {
-      return std::string("the device failed, so from here on times are the host's alone: ") +
+      return std::string("timing the accelerator failed, so from now on only the CPU is timed: ") +
              error.what();
     });
   }

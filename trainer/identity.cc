@@ -25,9 +25,9 @@ std::optional<int> Choose(std::optional<int> given, const char* variable) {
   if (given || text.empty() || text == "-1") return given;
   const std::optional<int> value = ParseNumber<int>(text);
   if (!value) {
-    throw std::invalid_argument(Format(
-        "{} is '{}', which is no whole number: correct it, or give the run its rank and world size",
-        variable, Printable(text)));
+    throw std::invalid_argument(
+        Format("{} is '{}', which is not a whole number: correct it or unset it", variable,
+               Printable(text)));
   }
   return value;
 }
@@ -77,8 +77,8 @@ Launcher FindLauncher(const RunOptions& options) {
   // Lightning's own launcher sets no rank, nor how many processes each node has.
   if (Choose({}, "NODE_RANK").value_or(0) > 0) {
     Log(LogLevel::kWarning,
-        "NODE_RANK is above 0 and RANK is not set, so this process takes its local rank for its "
-        "rank: give the run its rank");
+        "NODE_RANK is above 0 and RANK is not set, so this process uses LOCAL_RANK as its rank, "
+        "as one on the first node does too: set RANK, or give the run its rank");
   }
   return {kTorch.local_rank, kTorch.world_size, kTorch.local_rank};
 }
@@ -103,8 +103,8 @@ Identity ResolveIdentity(const RunOptions& options) {
   if (identity.rank < 0 || identity.rank >= identity.world_size ||
       identity.world_size > kMaxWorldSize) {
     throw std::invalid_argument(
-        Format("rank {} in a world of size {}: the rank must be from 0 to the size less 1, "
-               "and the size at most {}",
+        Format("rank {} in a world of size {}: the rank must be at least 0 and below the "
+               "world size, which may be at most {}",
                identity.rank, identity.world_size, kMaxWorldSize));
   }
   if (identity.replica < 0 || identity.local_rank < 0) {

@@ -119,7 +119,9 @@ void Reporter::Add(std::shared_ptr<Exporter> exporter, ExporterOptions options) 
   if (options.interval <= Duration::zero() || options.timeout <= Duration::zero() ||
       options.interval > kLongest || options.timeout > kLongest) {
     throw std::invalid_argument(
-        options.name + ": the interval and the timeout must be above zero and at most a day");
+        Format("{} has an interval of {} s and a timeout of {} s: each must be above zero and at "
+               "most a day",
+               options.name, Seconds(options.interval), Seconds(options.timeout)));
   }
   if (state_->account->Forked()) {
     throw std::logic_error("cannot add " + options.name + " to a run of the parent process");
@@ -133,7 +135,8 @@ void Reporter::Add(std::shared_ptr<Exporter> exporter, ExporterOptions options) 
     StartThread(&State::Work, state_, std::ref(worker), std::move(exporter)).detach();
   } catch (const std::system_error& error) {
     state_->account->Fault(worker.options.error_kind, [&] {
-      return Format("no thread for {}: {}", worker.options.name, error.what());
+      return Format("{} is off, since its thread did not start: {}", worker.options.name,
+                    error.what());
     });
     state_->workers.pop_back();
   }
@@ -175,7 +178,7 @@ void Reporter::Finish() {
     // The first exporter writes our messages: if it is stuck, one more would be too.
     if (&worker != &state_->workers.front()) {
       Log(LogLevel::kWarning,
-          Format("{} did not finish within {} s, and was left", worker.options.name,
+          Format("{} did not finish within {} s, so the run ended without it", worker.options.name,
                  Shortest(Seconds(worker.options.timeout))));
     }
   }

@@ -116,18 +116,16 @@ void RunCore::Finish(How how) noexcept {
     reporter.Finish();
   } catch (const std::exception& error) {
     account->Fault(ErrorKind::kExporter, [&] {
-      return std::string("the run could not be ended in full: ") + error.what();
+      return std::string("the run's final figures may not have been exported: ") + error.what();
     });
   }
 }
 
-void RunCore::AwaitExitStatus() noexcept {
-  try {
-    if (!account->Forked() && account->Read().outcome == Outcome::kFinished)
-      JudgeByExitStatus(shared_from_this());
-  } catch (const std::bad_alloc&) {
-    account->Count(ErrorKind::kLimit);
-  }
+void RunCore::AwaitExitStatus() noexcept try {
+  if (!account->Forked() && account->Read().outcome == Outcome::kFinished)
+    JudgeByExitStatus(shared_from_this());
+} catch (const std::bad_alloc&) {
+  account->Count(ErrorKind::kLimit);
 }
 
 void RunCore::SayLastWords() const {

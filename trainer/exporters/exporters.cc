@@ -28,8 +28,8 @@ std::string LocalPath(const std::optional<std::string>& given, const char* varia
   std::string path = internal::PlaceSetting(given, variable, /*is_path=*/true);
   if (!internal::IsRemote(path)) return path;
   Log(LogLevel::kWarning,
-      Format("{} or its option begins with '{}//', which is a remote address, so nothing is "
-             "written: give a local or mounted folder",
+      Format("{}, or the option of that name, begins with '{}//'. That is a remote address, so "
+             "nothing is written: give a local or mounted folder",
              variable, Printable(path.substr(0, path.find('/')))));
   return "";
 }

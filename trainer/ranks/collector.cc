@@ -33,7 +33,8 @@ std::vector<std::string> Collector::Values(Store& store) const {
     const std::size_t count = std::min(kKeysPerRequest, keys_.size() - first);
     std::ranges::move(store.Get(std::span(keys_).subspan(first, count)),
                       std::back_inserter(values));
-    if (values.size() != first + count) throw std::runtime_error("the store left keys out");
+    if (values.size() != first + count)
+      throw std::runtime_error("the store did not return one value for each key");
   }
   return values;
 }
@@ -83,7 +84,7 @@ void Collector::Read(Store& store) {
 }
 
 void Collector::Take(int rank, Report report) {
-  if (report.snapshot.identity.rank != rank) throw std::invalid_argument("it is another rank's");
+  if (report.snapshot.identity.rank != rank) throw std::invalid_argument("another rank wrote it");
   Peer& peer = peers_[rank];
   if (peer.earlier && peer.earlier->process != report.process) peer.earlier.reset();
   if (peer.process != report.process) {
@@ -118,8 +119,6 @@ bool Collector::Awaits() const {
 bool Collector::HasHeard() const {
   return std::ranges::any_of(peers_, [](const Peer& peer) { return peer.process.has_value(); });
 }
-
-void Collector::BeginLastWait() { in_last_wait_ = true; }
 
 WorldView Collector::View(bool final) {
   std::vector<int> still_running;

@@ -36,11 +36,7 @@ bool TakeSized(std::string_view& bytes, std::string_view& taken) {
 class SocketClient final : public Store {
  public:
   SocketClient(int descriptor, Duration timeout)
-      : descriptor_(descriptor),
-        timeout_(std::chrono::ceil<std::chrono::milliseconds>(timeout)),
-        owner_(getpid()) {}
-  SocketClient(const SocketClient&) = delete;
-  SocketClient& operator=(const SocketClient&) = delete;
+      : descriptor_(descriptor), timeout_(std::chrono::ceil<std::chrono::milliseconds>(timeout)) {}
   ~SocketClient() override {
     // A loader's forked workers hold the socket too, so closing would not end it.
     if (getpid() == owner_) shutdown(descriptor_.Number(), SHUT_RDWR);
@@ -101,12 +97,12 @@ class SocketClient final : public Store {
   static std::size_t Moved(ssize_t result) {
     if (result > 0) return result;
     if (result < 0 && (errno == EINTR || errno == EAGAIN)) return 0;
-    throw std::runtime_error("the link to the store is closed");
+    throw std::runtime_error("the connection to the store was closed");
   }
 
   internal::Descriptor descriptor_;
   std::chrono::milliseconds timeout_;
-  pid_t owner_;
+  pid_t owner_ = getpid();
   std::string outgoing_;
   std::string incoming_;
   bool unanswered_ = false;
