@@ -82,8 +82,8 @@ const PrefixTotals& PrefixOf(const Job& job, const char* which, const std::strin
   const PrefixTotals* prefix = job.total.Find(name);
   if (prefix != nullptr && HeadlineMeasure(*prefix).Rate(*prefix)) return *prefix;
   throw std::runtime_error(
-      Format("the {} run, '{}', has no rate for the prefix '{}': a rate needs work or steps, and "
-             "--prefix names another",
+      Format("the {} run, '{}', has no rate for the prefix '{}': it has no work or steps there. "
+             "Choose another prefix with --prefix",
              which, job.total.identity.run, name));
 }
 
@@ -153,11 +153,7 @@ std::vector<LineChange> LineChanges(const Comparison& comparison) {
   std::map<std::tuple<TimeSlot, CodeFrame, std::string>, Found> found;
   for (const std::size_t side : {0, 1}) {
     const double work = comparison.measure.Of(sides[side]->sum);
-    for (const CostlyLine& line :
-         Profile({&sides[side]->sum, 1}).Lines([](const ChargedStack& stack) {
-           return stack.IsIn(Category::kStep) || stack.IsIn(Category::kDataWait) ||
-                  stack.IsIn(Category::kOther);
-         })) {
+    for (const CostlyLine& line : Profile({&sides[side]->sum, 1}).Lines(&ChargedStack::IsNet)) {
       CodeFrame at = line.at;
       const bool may_have_moved = at.kind == CodeFrame::kOwn && !is_same_code;
       if (may_have_moved) at.line = 0;
@@ -200,8 +196,8 @@ Comparison Compare(const std::vector<Job>& base, const std::vector<Job>& next, s
     std::string names;
     for (const Measure& of : measures) names += (names.empty() ? "" : ", ") + of.name();
     throw std::runtime_error(
-        Format("the two runs have no rate of {} in common for the prefix '{}'; for --unit, "
-               "the base has {}",
+        Format("the two runs have no rate of {} in common for the prefix '{}'. Choose with --unit: "
+               "the base run has {}",
                unit.empty() ? "any work" : unit, prefix, names));
   }
   out.measure = *measure;

@@ -3,36 +3,27 @@
 #include <algorithm>
 #include <tuple>
 
-#include "account/ledger/limits.h"
-
 namespace steptare::internal {
 namespace {
 
 constexpr std::size_t kListed = 10;
 constexpr std::size_t kMaxReasons = 1000;
 
-Duration Sum(Duration a, Duration b) { return std::min(a + b, kLongestTime); }
-
 }  // namespace
 
 void CompileTally::Add(const TareRecord& record, int attempt, int rank) {
   const TareEvent& event = record.event;
   if (record.pieces > 1) summed_pieces_ += record.pieces;
-  if (event.category != Category::kCompile) return;
+  if (record.pieces > 1 || event.category != Category::kCompile) return;
   const auto open = open_.find(rank);
-  const bool continues = event.continued && record.pieces == 1 && open != open_.end();
-  if (record.pieces > 1) return;
-  if (continues) {
+  if (event.continued && open != open_.end()) {
     TareEvent& whole = open->second.event;
-    whole.duration = Sum(whole.duration, event.duration);
+    whole.duration = std::min(whole.duration + event.duration, kLongestTime);
     if (whole.details == CompileDetails{}) whole.details = event.details;
     return;
   }
   if (open != open_.end()) Close(open->second);
-  Compile& compile = open_[rank];
-  compile.event = event;
-  compile.attempt = attempt;
-  compile.rank = rank;
+  open_[rank] = {event, attempt, rank};
 }
 
 void CompileTally::EndAttempt() {

@@ -9,23 +9,14 @@ bool Job::HasRanks() const {
   return std::ranges::any_of(attempts, [](auto& attempt) { return attempt.world != nullptr; });
 }
 
-Duration Job::Downtime() const {
-  Duration downtime{};
-  for (const AttemptFigures& attempt : attempts) downtime += attempt.downtime;
-  return downtime;
-}
-
-std::int64_t Job::RepeatedSteps() const {
-  std::int64_t steps = 0;
-  for (const AttemptFigures& attempt : attempts) steps += attempt.repeated_steps;
-  return steps;
-}
-
 Goodput Job::Spent() const {
-  Goodput spent{.elapsed = total.wall + Downtime(), .downtime = Downtime()};
+  Goodput spent{.elapsed = total.wall};
   const PrefixTotals* main = MainPrefix(total);
   std::int64_t resumed_at = attempts.back().last().global_step;
   for (const AttemptFigures& attempt : std::views::reverse(attempts)) {
+    spent.elapsed += attempt.downtime;
+    spent.downtime += attempt.downtime;
+    spent.repeated_steps += attempt.repeated_steps;
     const Snapshot& last = attempt.last();
     for (const PrefixTotals& prefix : last.prefixes) {
       spent.startup += prefix.CompileAtStart() + prefix.time[Category::kPrepare] +

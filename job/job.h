@@ -55,6 +55,7 @@ struct Goodput {
   Duration downtime{};
   Duration startup{};  // Outside every phase, preparing, the first compiles and warm-up.
   Duration repeated{};
+  std::int64_t repeated_steps = 0;
 };
 
 // How new the figures of a running job are.
@@ -78,8 +79,6 @@ struct Job {
   std::map<int, std::string> stacks;
 
   bool HasRanks() const;
-  Duration Downtime() const;
-  std::int64_t RepeatedSteps() const;
   Goodput Spent() const;
   // What "now" means: the latest 30 s, less of a young job, and more where steps are long.
   Duration RecentSpan() const;

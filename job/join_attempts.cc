@@ -59,7 +59,6 @@ std::vector<std::optional<Cost>> CostsOf(const std::vector<Snapshot>& attempts) 
 
 Snapshot JoinAttempts(const std::vector<Snapshot>& attempts) {
   Snapshot total = attempts.front();
-  bool merged = total.world != nullptr;
   for (auto attempt = attempts.begin() + 1; attempt != attempts.end(); ++attempt) {
     Snapshot before = std::exchange(total, *attempt);
     for (const PrefixTotals& more : total.prefixes) {
@@ -78,11 +77,10 @@ Snapshot JoinAttempts(const std::vector<Snapshot>& attempts) {
       Quality& joined = total.detectors.try_emplace(backend, quality).first->second;
       joined = std::max(joined, quality);
     }
-    merged = merged || attempt->world != nullptr;
   }
   total.peak_flops_per_second = JoinPeaks(attempts);
   if (attempts.size() > 1) JoinCosts(attempts, total);
-  if (merged) {
+  if (std::ranges::any_of(attempts, [](auto& attempt) { return attempt.world != nullptr; })) {
     // Several ranks have no steady figures, and those of some attempts are not the job's.
     for (PrefixTotals& prefix : total.prefixes) {
       prefix.steady = {};

@@ -2,36 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 #include "base/text/format.h"
 
 namespace steptare::internal {
 namespace {
-
-// The lines that hold the whole loop, as `trainer.fit()` does, and so say nothing: those that are
-// on the stack for much of two stages of a step.
-std::set<CodeFrame> WholeLoops(const std::vector<ChargedStack>& stacks) {
-  std::map<std::string, std::pair<double, std::map<CodeFrame, double>>> by_stage;
-  for (const ChargedStack& stack : stacks) {
-    const std::string& part = stack.slot.part;
-    const bool is_model = part == "forward" || part == "backward" || part == "optimizer";
-    if (!is_model && !stack.IsIn(Category::kDataWait)) continue;
-    auto& [all, lines] = by_stage[part];
-    all += stack.weight.seconds;
-    for (const CodeFrame& frame : stack.frames) {
-      if (frame.HasLine()) lines[frame] += stack.weight.seconds;
-    }
-  }
-  std::set<CodeFrame> once;
-  std::set<CodeFrame> twice;
-  for (const auto& [stage, seconds] : by_stage) {
-    for (const auto& [frame, own] : seconds.second) {
-      if (own >= 0.3 * seconds.first && !once.insert(frame).second) twice.insert(frame);
-    }
-  }
-  return twice;
-}
 
 std::string_view PackageOf(const CodeFrame& frame) {
   return std::string_view(frame.file).substr(0, frame.file.find('/'));
@@ -95,6 +70,23 @@ CostlyLine Described(std::span<const ChargedStack* const> stacks) {
 
 }  // namespace
 
+std::set<CodeFrame> WholeLoops(const StacksByStage& stages) {
+  std::set<CodeFrame> once;
+  std::set<CodeFrame> twice;
+  for (const auto& [stage, stacks] : stages) {
+    double all = 0;
+    std::map<CodeFrame, double> seconds;
+    for (const ChargedStack* stack : stacks) {
+      all += stack->weight.seconds;
+      for (const CodeFrame& frame : stack->frames) seconds[frame] += stack->weight.seconds;
+    }
+    for (const auto& [frame, own] : seconds) {
+      if (frame.HasLine() && own >= 0.3 * all && !once.insert(frame).second) twice.insert(frame);
+    }
+  }
+  return twice;
+}
+
 bool ChargedStack::Has(std::string_view mark) const {
   return std::ranges::count(frames, mark, &CodeFrame::function) > 0;
 }
@@ -122,7 +114,13 @@ Profile::Profile(std::span<const PrefixTotals> prefixes) {
     }
   }
   std::erase_if(stacks_, [](const ChargedStack& stack) { return stack.weight.seconds <= 0; });
-  const std::set<CodeFrame> whole_loops = WholeLoops(stacks_);
+  StacksByStage stages;
+  for (const ChargedStack& stack : stacks_) {
+    const std::string& part = stack.slot.part;
+    const bool is_model = part == "forward" || part == "backward" || part == "optimizer";
+    if (is_model || stack.IsIn(Category::kDataWait)) stages[part].push_back(&stack);
+  }
+  const std::set<CodeFrame> whole_loops = WholeLoops(stages);
   for (ChargedStack& stack : stacks_) stack.charged = ChargedLine(stack.frames, whole_loops);
 }
 
@@ -157,8 +155,7 @@ std::vector<CostlyLine> Profile::Lines(const Filter& meant, bool by_function) co
   for (const ChargedStack& stack : stacks_) {
     if (stack.Line() == nullptr || (meant && !meant(stack))) continue;
     CodeFrame at = *stack.Line();
-    const bool is_joined = by_function && at.function != "<module>";
-    if (is_joined) at.line = 0;
+    if (by_function && at.function != "<module>") at.line = 0;
     groups[{stack.prefix, by_function ? TimeSlot() : stack.slot, at}].push_back(&stack);
   }
   std::vector<CostlyLine> lines;
@@ -191,8 +188,7 @@ std::string DifferingLine(const PrefixTotals& slow, std::span<const PrefixTotals
     std::map<CodeFrame, Price> prices;
     const auto steps = static_cast<double>(std::max<std::int64_t>(prefix.steps, 1));
     for (const CostlyLine& line : Profile({&prefix, 1}).Lines([](const ChargedStack& stack) {
-           return stack.IsIn(Category::kDataWait) || stack.IsIn(Category::kOther) ||
-                  (stack.IsIn(Category::kStep) && stack.slot.part != "communication");
+           return stack.IsNet() && stack.slot.part != "communication";
          })) {
       prices[line.at].seconds += line.seconds / steps;
       prices[line.at].error += line.error / steps;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -21,9 +22,17 @@ struct ChargedStack : CodeStack {
 
   bool Has(std::string_view mark) const;
   bool IsIn(Category category) const { return slot.category == Name(category); }
+  bool IsNet() const {
+    return IsIn(Category::kStep) || IsIn(Category::kDataWait) || IsIn(Category::kOther);
+  }
   // Null for none.
   const CodeFrame* Line() const { return charged < 0 ? nullptr : &frames[charged]; }
 };
+
+// The lines that hold the whole loop, as `trainer.fit()` does, and so say nothing: those that are
+// on the stack for much of two stages of a step.
+using StacksByStage = std::map<std::string, std::vector<const ChargedStack*>>;
+std::set<CodeFrame> WholeLoops(const StacksByStage& stages);
 
 struct Price {
   double seconds = 0;

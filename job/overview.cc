@@ -1,6 +1,6 @@
 #include "job/overview.h"
 
-#include <ranges>
+#include <cmath>
 
 #include "account/snapshot/json_writer.h"
 #include "account/snapshot/summary_keys.h"
@@ -21,16 +21,14 @@ void AddRankKeys(const Job& job, SummaryValues& values) {
     values.emplace("ranks_reporting", world->Reporting());
     values.emplace("ranks_missing", world->Count(RankState::kMissing));
     values.emplace("ranks_dead", world->Count(RankState::kDead));
-    if (world->first_failed) values.emplace("first_failed_rank", *world->first_failed);
     if (world->lagging) {
       values.emplace("lagging_rank", world->lagging->rank);
       values.emplace("lagging_rank_time", Seconds(world->lagging->cost));
     }
-    if (world->lagging_in_data_wait) {
-      values.emplace("lagging_rank_in_data_wait", *world->lagging_in_data_wait);
-    }
-    if (world->lagging_in_compile) {
-      values.emplace("lagging_rank_in_compile", *world->lagging_in_compile);
+    for (const auto& [key, rank] : {std::pair("first_failed_rank", world->first_failed),
+                                    {"lagging_rank_in_data_wait", world->lagging_in_data_wait},
+                                    {"lagging_rank_in_compile", world->lagging_in_compile}}) {
+      if (rank) values.emplace(key, *rank);
     }
   }
   if (const int workers = WorkersSummed(job.total); workers > 1) {
@@ -54,24 +52,21 @@ std::pair<std::string, std::string> StateOf(const Job& job) {
   const std::string step = " at global step " + Count(total.global_step);
   const std::string stall = StallText(total);
   if (total.outcome != Outcome::kRunning) {
-    const WorldView* world = total.world.get();
+    const std::optional<int> first = total.world ? total.world->first_failed : std::nullopt;
     return {std::string(Name(total.outcome)),
-            Format("{}{}: {}.{}{}",
-                   world != nullptr && world->first_failed
-                       ? Format("Rank {} ended first", *world->first_failed)
-                       : "It ended",
+            Format("{}{}: {}.{}{}", first ? Format("Rank {} ended first", *first) : "It ended",
                    step, OutcomeText(total.outcome, total.cause, total.message),
                    stall.empty() ? "" : " ", stall)};
   }
-  const std::string since = Format("The last news is from {},{}.", Date(job.news.heard), step);
+  const std::string since = Format("It was last heard from at {},{}.", Date(job.news.heard), step);
   if (const auto& stopped = job.news.stopped; stopped && (stall.empty() || !job.HasRanks())) {
-    return {"stopped",
-            Format("{} is stopped by a signal{}{}. {}",
-                   job.HasRanks() ? RanksText({stopped->first}).replace(0, 1, "R") : "It",
-                   stopped->second.empty() ? "" : " at ", stopped->second, since)};
+    return {"stopped", Format("{} is stopped by a signal{}{}. {}",
+                              job.HasRanks() ? Format("Rank {}", stopped->first) : "It",
+                              stopped->second.empty() ? "" : " at ", stopped->second, since)};
   }
   if (!stall.empty()) return {"stalled", stall};
-  if (job.news.silent) return {"silent", "Its process is there, and writes nothing. " + since};
+  if (job.news.silent)
+    return {"silent", "Its process is alive, but has stopped writing its log. " + since};
   if (total.compiling) return {"running", Format("Compiling{}.", step)};
   if (!HasSteps(job.attempts.back().last())) return {"running", "No step has ended yet."};
   return {"running",
@@ -86,10 +81,10 @@ std::string Overview::ListedRate() const {
 
 std::string Overview::ProgressText() const {
   if (!total_steps || *total_steps <= 0) return Count(global_step);
+  const double percent =
+      100.0 * static_cast<double>(global_step) / static_cast<double>(*total_steps);
   return Format("{} of {} ({} %)", Count(global_step), Count(*total_steps),
-                Fixed(std::floor(100.0 * static_cast<double>(global_step) /
-                                 static_cast<double>(*total_steps)),
-                      0));
+                Fixed(std::floor(percent), 0));
 }
 
 std::string Overview::FindingText() const {
@@ -167,7 +162,7 @@ std::map<std::string, double> ReportValues(const Job& job) {
     const Goodput spent = job.Spent();
     values.emplace("attempts", job.attempts.size());
     values.emplace("downtime", Seconds(spent.downtime));
-    values.emplace("repeated_steps", job.RepeatedSteps());
+    values.emplace("repeated_steps", spent.repeated_steps);
     values.emplace("repeated_time", Seconds(spent.repeated));
     values.emplace("startup_time", Seconds(spent.startup));
     if (spent.elapsed > Duration::zero())

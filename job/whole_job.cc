@@ -52,18 +52,6 @@ PrefixTotals SumPrefix(Processes members, const std::string& name) {
   return sum;
 }
 
-RankView RankOfProcess(const Snapshot& own) {
-  return {.state = own.finished                      ? RankState::kFinished
-                   : own.outcome == Outcome::kKilled ? RankState::kDead
-                                                     : RankState::kReporting,
-          .compiling = own.compiling,
-          .outcome = own.outcome,
-          .cause = own.cause,
-          .message = own.message,
-          .stalled = own.stalled,
-          .wait = own.wait};
-}
-
 // The job is running while any member is. Else a failure goes before any other end.
 void TakeOutcome(Snapshot& job, const Snapshot& member) {
   const auto weight = [](Outcome of) {
@@ -132,6 +120,19 @@ Process Sum(Processes members) {
 }
 
 }  // namespace
+
+RankView RankOfProcess(const Snapshot& own) {
+  const RankState going =
+      own.outcome == Outcome::kKilled ? RankState::kDead : RankState::kReporting;
+  return {.state = own.finished ? RankState::kFinished : going,
+          .compiling = own.compiling,
+          .outcome = own.outcome,
+          .cause = own.cause,
+          .message = own.message,
+          .end_unix = own.end_unix,
+          .stalled = own.stalled,
+          .wait = own.wait};
+}
 
 int WorkersSummed(const Snapshot& job) {
   const auto found = job.gauges.find(kWorkersSummed);

@@ -32,6 +32,9 @@ Snapshot JobOfWorld(std::shared_ptr<const WorldView> world);
 // Of one rank among several, with its net time marked unless it is known to hold no wait.
 Snapshot OwnShare(Snapshot own);
 
+// What a process's own snapshot says of it.
+RankView RankOfProcess(const Snapshot& own);
+
 // One process, or the merged ranks of one process group.
 struct Process {
   UnixTime start;

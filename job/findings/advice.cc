@@ -4,7 +4,7 @@
 
 #include "base/process/environment.h"
 #include "base/text/format.h"
-#include "base/text/wording.h"
+#include "base/text/text.h"
 #include "job/findings/rules.h"
 
 namespace steptare::internal {
@@ -13,10 +13,6 @@ namespace {
 std::optional<double> NumberOf(const Snapshot& job, const std::string& key) {
   const std::optional<std::uint32_t> number = ParseNumber<std::uint32_t>(SetupOf(job, key));
   return number ? std::optional<double>(*number) : std::nullopt;
-}
-
-double CpuShare(const Snapshot& job, const char* state) {
-  return job.cpu.contains(state) ? Seconds(job.cpu.at(state)) / Seconds(job.wall) : 0;
 }
 
 // A setting, as the framework that drives the loop calls it.
@@ -70,8 +66,8 @@ std::string DataWaitAdvice(const Snapshot& job, const PrefixTotals& prefix,
   const std::string persistent = LoaderSetting(job, "persistent_workers") + "=True";
   if (WaitsAtEachPass(prefix)) {
     return workers > 0 && !has("persistent_workers")
-               ? "Its workers are started anew for each pass: give the loader " + persistent + "."
-               : "A loader does not work ahead across passes, however many workers it has: make "
+               ? "Its workers are restarted for each pass: give the loader " + persistent + "."
+               : "A loader does not prefetch the next pass, however many workers it has: make "
                  "the passes longer, as with a sampler that holds several epochs.";
   }
   if (IsHandOver(job, prefix, loading)) {
@@ -86,9 +82,10 @@ std::string DataWaitAdvice(const Snapshot& job, const PrefixTotals& prefix,
                                           Shortest(job.cores.value_or(0)), Fixed(*free, 1))
                                  : "";
   const bool computes = loading.computing.value_or(0) > 0.5;
-  const std::string cheaper = "do that work once and keep the result, or do it on whole batches";
+  const std::string cheaper =
+      "preprocess the data once and keep the result, or preprocess whole batches";
   if (loading.computing.value_or(1) > 0.5 && free.value_or(1) < 0.5) {
-    return Format("More workers would find no core: {}.{}", cheaper, cores);
+    return Format("More workers would find no core free: {}.{}", cheaper, cores);
   }
   if (!workers) return "Load batches ahead, in other threads or processes." + cores;
   // What one process needs for a batch, over what the rest of a step takes.
@@ -97,11 +94,13 @@ std::string DataWaitAdvice(const Snapshot& job, const PrefixTotals& prefix,
   // While the loop waits, its own core is among the idle ones.
   const double most = computes && free ? std::max(std::round(*free), 1.0) : 64;
   const double wanted = std::clamp(std::ceil(1.2 * making / busy), *workers + 1, *workers + most);
-  return Format("The loader has {0}={1}: try {0}={2}{3}.{4}{5}", num_workers, Shortest(*workers),
-                Shortest(wanted),
-                prefix.passes > 1 && !has("persistent_workers") ? ", with " + persistent : "",
-                computes ? Format(" Loading computes, so better still: {}.", cheaper) : "",
-                loading.computing.has_value() && !computes ? "" : cores);
+  return Format(
+      "The loader has {0}={1}: try {0}={2}{3}.{4}{5}", num_workers, Shortest(*workers),
+      Shortest(wanted),
+      prefix.passes > 1 && !has("persistent_workers") ? ", with " + persistent : "",
+      computes ? Format(" Loading is mostly computation, so it is better still to {}.", cheaper)
+               : "",
+      loading.computing.has_value() && !computes ? "" : cores);
 }
 
 bool IsUnfusedAdam(const Snapshot& job) {
@@ -125,6 +124,9 @@ std::string OptimizerAdvice(const Snapshot& job) {
 
 std::string ContentionAdvice(const Snapshot& job) {
   const std::string cores = job.cores ? Shortest(*job.cores) : "";
+  const auto cpu_share = [&](auto state) {
+    return SecondsUnder(job.cpu, state) / Seconds(job.wall);
+  };
   const std::optional<double> threads = NumberOf(job, "threads");
   if (threads && job.cores && *threads > std::ceil(*job.cores)) {
     const std::string fit = Shortest(std::max(std::floor(*job.cores), 1.0));
@@ -133,10 +135,10 @@ std::string ContentionAdvice(const Snapshot& job) {
         "OMP_NUM_THREADS={}.",
         Shortest(*threads), cores, cores == "1" ? "" : "s", fit, fit);
   }
-  if (CpuShare(job, "throttled") > 0.05)
+  if (cpu_share("throttled") > 0.05)
     return "Its cgroup throttles it at " + cores +
            " cores: raise the CPU limit, or use fewer threads.";
-  if (job.cores && CpuShare(job, "running") > 0.85 * *job.cores)
+  if (job.cores && cpu_share("running") > 0.85 * *job.cores)
     return "Its own threads and workers fill its " + cores +
            " cores: use fewer, or ask for more cores.";
   return Format("Other processes use its cores: give it cores of its own{}.",
@@ -149,11 +151,12 @@ std::int64_t ReductionsPerStep(const PrefixTotals& prefix) {
 
 std::string CommunicationAdvice(const Snapshot& job, const PrefixTotals& prefix) {
   if (ReductionsPerStep(prefix) > 1) {
-    return "Once would do: put all but a step's last batch under no_sync(). Its forward must be "
-           "inside too, since that is where DDP decides.";
+    return "Once a step is enough: run all but the last batch of each step under no_sync(). "
+           "Include the forward pass, since that is where DDP decides whether to reduce.";
   }
   if (job.identity.world_size > 1)
-    return "One rank cannot tell a slow link from a slow rank: see the job's findings.";
+    return "One rank's figures cannot tell a slow network from a slow rank: see the findings of "
+           "the whole job, as in `steptare report`.";
   if (prefix.reductions == 0) return "Call collectives less often, or join small ones into one.";
   return Format(
       "The gradients are reduced no more than once a step already: put more samples into a "
@@ -187,10 +190,8 @@ std::string EvaluationAdvice(const Snapshot& job) {
 }
 
 std::string SkippingAdvice(const Snapshot& job) {
-  const std::string advice =
-      "Save the loader's place with the checkpoint, and let the dataset start there";
-  return advice +
-         InFramework(job, ".", ". ignore_data_skip=True skips nothing, but repeats samples.", ".");
+  return "Save the loader's position with the checkpoint, and let the dataset start there." +
+         InFramework(job, "", " ignore_data_skip=True skips nothing, but repeats samples.", "");
 }
 
 }  // namespace steptare::internal

@@ -4,31 +4,24 @@
 #include <algorithm>
 
 #include "job/findings/hot_code.h"
-#include "steptare/finding.h"
+#include "job/findings/rules.h"
 
 namespace steptare::internal {
 
 // In seconds: less is no finding, whatever its share. What happens once has twice this floor.
 inline constexpr double kFloor = 0.25;
 
-class Bill {
- public:
-  Bill(const Snapshot& job, std::vector<Finding>& out);
-
-  const Snapshot& job() const { return job_; }
-  const Profile& profile() const { return profile_; }
-  double in_phases() const { return in_phases_; }
+struct Bill {
   std::string Share(double seconds) const;
 
   // Gives what it charged: nothing under the floor, or under `least` of the time in phases.
   double Charge(const char* code, const PrefixTotals& prefix, double seconds, double least,
                 std::string text, std::string advice);
 
- private:
-  const Snapshot& job_;
-  std::vector<Finding>& out_;
-  Profile profile_;
-  double in_phases_ = 0;
+  const Snapshot& job;
+  std::vector<Finding>& findings;
+  const Profile profile{job.prefixes};
+  const double in_phases = SecondsInPhases(job);
 };
 
 // The sum over all prefixes, and the one that has most of it.

@@ -83,11 +83,10 @@ std::pair<std::string, std::string> Repetition(const Snapshot& job, double compi
 
 std::string CacheAdvice(const Snapshot& job, double compile) {
   if (job.compile_cache_misses == 0 && job.compile_cache_hits > 0)
-    return "The cache was warm. What is left is paid at each start: run longer, or compile less.";
-  const auto kernels = job.compile_stages.find("building kernels");
-  const bool would_help = job.compile_cache_misses > 0 || (kernels != job.compile_stages.end() &&
-                                                           Seconds(kernels->second) > compile / 4);
-  if (!would_help)
+    return "The cache was warm. The remaining time is paid at each start: run longer, or compile "
+           "less.";
+  const double building = SecondsUnder(job.compile_stages, "building kernels");
+  if (job.compile_cache_misses == 0 && building <= compile / 4)
     return "It is paid at each start: run longer, or do not compile a run this short.";
   if (!SetupOf(job, "compile_cache").empty())
     return "The cache lacked these graphs, and keeps them for the next start.";
@@ -98,7 +97,7 @@ std::string CacheAdvice(const Snapshot& job, double compile) {
 }
 
 void ChargeFirstCompiles(Bill& bill, const PrefixTotals& prefix, double compile) {
-  const Snapshot& job = bill.job();
+  const Snapshot& job = bill.job;
   const PrefixTotals& main = *MainPrefix(job);
   const auto [repeated, once] = Repetition(job, compile);
   std::string text =
@@ -117,7 +116,7 @@ void ChargeFirstCompiles(Bill& bill, const PrefixTotals& prefix, double compile)
 }  // namespace
 
 void ChargeCompiles(Bill& bill) {
-  const Snapshot& job = bill.job();
+  const Snapshot& job = bill.job;
   // Then all of it is for nothing, and is in the price of `slower_than_eager`.
   if (IsSlower(*MainPrefix(job))) return;
   auto [compile, compiled] = SumOver(job, [](auto& of) { return of.time[Category::kCompile]; });
@@ -131,14 +130,14 @@ void ChargeCompiles(Bill& bill) {
                   400);
     compile -= bill.Charge(
         "recompiles", *recompiled, std::min(again, compile), 0.05,
-        Format("Compiling held {} up {} after its first step, for {}.{}", recompiled->name,
+        Format("Compiling interrupted {} {} after its first step, for {}.{}", recompiled->name,
                Count(recompiled->recompiles, "time"), bill.Share(again),
                reason.empty() ? "" : " The latest reason: " + reason),
         StopRecompiling(job, function != nullptr ? function->reason : reason));
   }
   compile -= bill.Charge(
       "cache_miss", *compiled, missed, 0.05,
-      Format("The compiler's cache had been filled, and was missed for {}. What differs: {}.",
+      Format("The compiler could not use what was in its cache, which cost {}. What differs: {}.",
              bill.Share(missed), job.cache_miss_reason),
       job.cache_miss_reason.find("kernels") != std::string::npos
           ? "--compile-cache DIR keeps the kernels and their headers too."
@@ -184,7 +183,7 @@ std::string ComparisonText(const Snapshot& job, const PrefixTotals& prefix) {
   const std::optional<double> even = job.BreakEvenSteps(prefix);
   return Format("Compiled steps are {} times as fast as eager ones ({} to {}){}.",
                 Fixed(speedup, 2), Fixed(low, 2), Fixed(high, 2),
-                even ? Format(", so compiling has paid back at step {}", Count(std::llround(*even)))
+                even ? Format(", so compiling pays back at step {}", Count(std::llround(*even)))
                 : high < 1 ? ", so compiling never pays back"
                            : ", which is no clear difference");
 }
@@ -198,7 +197,7 @@ Finding SlowerThanEager(const Snapshot& job, const PrefixTotals& prefix) {
                      (1 - prefix.against_eager->speedup),
           .text = ComparisonText(job, prefix),
           .advice = job.graph_break_count > 0
-                        ? "Do not compile this model, or mend its graph breaks and measure again."
+                        ? "Do not compile this model, or fix its graph breaks and measure again."
                         : "Do not compile this model, or measure again with larger batches."};
 }
 

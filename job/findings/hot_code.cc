@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/text/format.h"
+#include "job/findings/rules.h"
 
 namespace steptare::internal {
 namespace {
@@ -21,32 +22,26 @@ bool IsOutsideModel(const ChargedStack& stack) {
 
 // What other findings are about is left out.
 bool IsOfUsualStep(const ChargedStack& stack) {
-  return (stack.IsIn(Category::kStep) || stack.IsIn(Category::kOther) ||
-          stack.IsIn(Category::kDataWait)) &&
-         stack.slot.part != "gc" && !stack.Has(kFirstStepMark) && !stack.Has(kAnomalyMark);
+  return stack.IsNet() && stack.slot.part != "gc" && !stack.Has(kFirstStepMark) &&
+         !stack.Has(kAnomalyMark);
 }
 
 // The lines under which the model works too, or several stages of a step.
 std::set<CodeFrame> SharedLines(const std::vector<const ChargedStack*>& stacks,
                                 const Profile::Filter& is_fault) {
   std::map<CodeFrame, std::pair<double, double>> seconds;  // All, and those that are no fault.
-  std::map<std::string, std::pair<double, std::map<CodeFrame, double>>> by_stage;
+  StacksByStage stages;
   for (const ChargedStack* stack : stacks) {
-    auto& [all, lines] =
-        by_stage[IsOutsideModel(*stack) || IsInference(*stack) ? "rest" : stack->slot.part];
-    all += stack->weight.seconds;
+    const bool is_rest = IsOutsideModel(*stack) || IsInference(*stack);
+    stages[is_rest ? "rest" : stack->slot.part].push_back(stack);
     for (const CodeFrame& frame : stack->frames) {
       seconds[frame].first += stack->weight.seconds;
       seconds[frame].second += is_fault(*stack) ? 0 : stack->weight.seconds;
-      lines[frame] += stack->weight.seconds;
     }
   }
-  std::set<CodeFrame> shared;
+  std::set<CodeFrame> shared = WholeLoops(stages);
   for (const auto& [frame, sums] : seconds) {
-    const auto stages = std::ranges::count_if(by_stage, [&](auto& stage) {
-      return stage.second.second[frame] >= 0.3 * stage.second.first;
-    });
-    if (stages > 1 || sums.second > sums.first / 10) shared.insert(frame);
+    if (sums.second > sums.first / 10) shared.insert(frame);
   }
   return shared;
 }
@@ -128,16 +123,13 @@ bool Computes(const ChargedStack& stack) {
 std::vector<HotCode> HotCodeOf(const Profile& profile, const PrefixTotals& prefix,
                                const HotCodeOptions& options) {
   // Without a forward and a backward to tell by, any arithmetic may be the model's.
-  const auto share_of = [&](const char* part) {
-    return prefix.parts.contains(part) ? Seconds(prefix.parts.at(part)) : 0;
-  };
-  const bool knows_model = !options.on_device && share_of("backward") > 0 &&
-                           share_of("forward") >= share_of("backward") / 10;
+  const double backward = SecondsUnder(prefix.parts, "backward");
+  const bool knows_model =
+      !options.on_device && backward > 0 && SecondsUnder(prefix.parts, "forward") >= backward / 10;
   const std::set<CodeFrame> small =
       knows_model ? SmallOperations(profile, prefix.name) : std::set<CodeFrame>();
   const Profile::Filter is_fault = [&](const ChargedStack& stack) {
     const std::string_view doing = DoingOf(stack);
-    if (stack.Line() == nullptr) return false;
     if (doing == kGilMark) return stack.slot.part != "communication";
     if (stack.IsIn(Category::kDataWait) || stack.slot.part == "communication" ||
         (stack.slot.part == "optimizer" && !options.in_optimizer))
@@ -148,9 +140,9 @@ std::vector<HotCode> HotCodeOf(const Profile& profile, const PrefixTotals& prefi
   };
   std::vector<const ChargedStack*> stacks;
   for (const ChargedStack& stack : profile.stacks()) {
-    if (stack.prefix == prefix.name && IsOfUsualStep(stack)) stacks.push_back(&stack);
+    if (stack.prefix == prefix.name && stack.Line() != nullptr && IsOfUsualStep(stack))
+      stacks.push_back(&stack);
   }
-  std::erase_if(stacks, [](const ChargedStack* stack) { return stack->Line() == nullptr; });
   std::set<CodeFrame> shared = SharedLines(stacks, is_fault);
   std::map<CodeFrame, std::set<const ChargedStack*>> pieces;
   for (const ChargedStack* stack : stacks) {
@@ -193,8 +185,8 @@ std::vector<HotCode> HotCodeOf(const Profile& profile, const PrefixTotals& prefi
 }
 
 HotCode Together(const std::vector<HotCode>& pieces) {
-  HotCode all{.where = "in code that is no model's arithmetic, most of all at ",
-              .advice = "No one line has much of it: `steptare lines` lists them."};
+  HotCode all{.where = "in code other than the model's arithmetic, most of all at ",
+              .advice = "The time is spread over many lines: `steptare lines` lists them."};
   for (const HotCode& piece : pieces) {
     all.seconds += piece.seconds;
     all.running += piece.running;

@@ -12,7 +12,7 @@ namespace steptare::internal {
 namespace {
 
 void ChargePreparing(Bill& bill) {
-  const Snapshot& job = bill.job();
+  const Snapshot& job = bill.job;
   auto [seconds, prefix] = SumOver(job, [](auto& of) { return of.time[Category::kPrepare]; });
   seconds -= Seconds(job.profiling);
   if (seconds < 2 * kFloor) return;
@@ -27,7 +27,7 @@ void ChargePreparing(Bill& bill) {
     return;
   }
   const auto prepares = [](const ChargedStack& stack) { return stack.IsIn(Category::kPrepare); };
-  const Price loading = bill.profile().PriceOf([&](const ChargedStack& stack) {
+  const Price loading = bill.profile.PriceOf([&](const ChargedStack& stack) {
     return prepares(stack) && (stack.Has(kLoaderMark) || stack.Has(kWorkerMark));
   });
   const bool skips = job.first_step > 0 && loading.seconds > seconds / 2;
@@ -37,27 +37,24 @@ void ChargePreparing(Bill& bill) {
                       "already. That took {}.",
                       Count(job.first_step), bill.Share(seconds))
              : Format("Preparing took {}.", bill.Share(seconds))) +
-          LinesOf(bill.profile(), prepares),
+          LinesOf(bill.profile, prepares),
       skips ? SkippingAdvice(job)
             : "It is paid at each start: keep its result on disk, or do it once for all ranks.");
 }
 
 }  // namespace
 
-Bill::Bill(const Snapshot& job, std::vector<Finding>& out)
-    : job_(job), out_(out), profile_(job.prefixes), in_phases_(SecondsInPhases(job)) {}
-
 std::string Bill::Share(double seconds) const {
-  return Percent(seconds / in_phases_) + " of the time in phases";
+  return Percent(seconds / in_phases) + " of the time in phases";
 }
 
 double Bill::Charge(const char* code, const PrefixTotals& prefix, double seconds, double least,
                     std::string text, std::string advice) {
-  if (!(seconds >= kFloor && seconds >= least * in_phases_)) return 0;
+  if (!(seconds >= kFloor && seconds >= least * in_phases)) return 0;
   if (prefix.doubts.contains("runtime")) text += " The time of " + prefix.name + " is in doubt.";
-  out_.push_back({code, prefix.name, seconds,
-                  in_phases_ / std::max(in_phases_ - seconds, in_phases_ / 1000), std::move(text),
-                  std::move(advice)});
+  findings.push_back({code, prefix.name, seconds,
+                      in_phases / std::max(in_phases - seconds, in_phases / 1000), std::move(text),
+                      std::move(advice)});
   return seconds;
 }
 
@@ -71,7 +68,7 @@ double SecondsInPhases(const Snapshot& job) {
 void AddPriced(const Snapshot& job, std::vector<Finding>& out) {
   const PrefixTotals* main = MainPrefix(job);
   if (main == nullptr) return;
-  Bill bill(job, out);
+  Bill bill{job, out};
   ChargeCompiles(bill);
   ChargePreparing(bill);
   const auto [saving, saved] =

@@ -6,7 +6,6 @@
 #include "job/findings/bill.h"
 #include "job/findings/compiling.h"
 #include "job/findings/rules.h"
-#include "job/findings/slowing.h"
 
 namespace steptare::internal {
 namespace {
@@ -17,25 +16,21 @@ constexpr double kUsualOptimizer = 0.1;
 // In each step. A tiny model's step is all Python, and that is no fault.
 constexpr double kShortestHotCode = 0.001;
 
-double SecondsOf(const TimeByName& times, const std::string& name) {
-  return times.contains(name) ? Seconds(times.at(name)) : 0;
-}
-
 class NetBill {
  public:
   NetBill(Bill& bill, const PrefixTotals& prefix)
       : bill_(bill),
-        job_(bill.job()),
+        job_(bill.job),
         prefix_(prefix),
         name_(prefix.name),
         net_(Seconds(prefix.Net())),
         on_device_(prefix.device_busy > Duration::zero()),
         rest_(net_),
         idle_(on_device_ ? OnDevice(Seconds(prefix.device_idle)) : net_),
-        left_{{"data_wait", Seconds(prefix.Starved())}, {"gc", SecondsOf(prefix.parts, "gc")}} {
+        left_{{"data_wait", Seconds(prefix.Starved())}, {"gc", SecondsUnder(prefix.parts, "gc")}} {
     for (const char* part : {"communication", "optimizer"}) {
-      left_[part] = on_device_ ? OnDevice(SecondsOf(prefix.device_parts, part))
-                               : SecondsOf(prefix.parts, part);
+      left_[part] = on_device_ ? OnDevice(SecondsUnder(prefix.device_parts, part))
+                               : SecondsUnder(prefix.parts, part);
     }
   }
 
@@ -61,6 +56,8 @@ class NetBill {
   }
 
  private:
+  using Filter = Profile::Filter;
+
   // From the steps that the device has timed to all.
   double OnDevice(double seconds) const {
     return net_ * seconds / Seconds(prefix_.device_busy + prefix_.device_idle);
@@ -68,20 +65,14 @@ class NetBill {
   std::string Share(double seconds) const { return bill_.Share(seconds); }
   std::string Lessened(double price, double whole) const {
     if (price > 0.9 * whole) return "";
-    return on_device_ ? " The price is only what the device lost by it."
-                      : " The price leaves out what warm-up and other causes explain.";
+    return on_device_ ? " The cost counts only the time that this kept the device from training."
+                      : " The cost leaves out what warm-up and other causes explain.";
   }
-  Profile::Filter Own(Profile::Filter meant) const {
-    return [this, meant = std::move(meant)](const ChargedStack& stack) {
-      return stack.prefix == name_ && meant(stack);
-    };
+  Filter Own(const Filter& meant) const {
+    return [=, this](const ChargedStack& stack) { return stack.prefix == name_ && meant(stack); };
   }
-  Price Sampled(Profile::Filter meant) const {
-    return bill_.profile().PriceOf(Own(std::move(meant)));
-  }
-  std::string Lines(Profile::Filter meant) const {
-    return LinesOf(bill_.profile(), Own(std::move(meant)));
-  }
+  Price Sampled(const Filter& meant) const { return bill_.profile.PriceOf(Own(meant)); }
+  std::string Lines(const Filter& meant) const { return LinesOf(bill_.profile, Own(meant)); }
   double Charge(const char* code, double seconds, double least, std::string text,
                 std::string advice) {
     const double charged = bill_.Charge(code, prefix_, std::min(seconds, rest_), least,
@@ -113,12 +104,12 @@ class NetBill {
     const auto is_first = [](const ChargedStack& stack) { return stack.Has(kFirstStepMark); };
     double in_parts = 0;
     for (auto& [part, seconds] : left_) {
-      in_parts += SecondsOf(prefix_.warmup_parts, part);
-      seconds = std::max(seconds - SecondsOf(prefix_.warmup_parts, part), 0.0);
+      in_parts += SecondsUnder(prefix_.warmup_parts, part);
+      seconds = std::max(seconds - SecondsUnder(prefix_.warmup_parts, part), 0.0);
     }
     // Steps that ran eagerly for comparison are among the first, and hide what a usual one is.
     if (warmup < 2 * kFloor || prefix_.trial_steps > 0) return;
-    const bool is_wait = SecondsOf(prefix_.warmup_parts, "data_wait") > warmup / 2;
+    const bool is_wait = SecondsUnder(prefix_.warmup_parts, "data_wait") > warmup / 2;
     const double in_first = Sampled(is_first).seconds;
     const double charged = Charge(
         "warmup", warmup, 0.1,
@@ -156,14 +147,12 @@ class NetBill {
     const double delay = std::min(Seconds(prefix_.cpu_delay) * rest_ / std::max(net_, 1e-9), idle_);
     const double delayed =
         Charge("cpu_contention", delay, 0.2,
-               Format("{} was ready to run and had no core for {}.", name_, Share(delay)),
+               Format("{} waited for a free CPU core for {}.", name_, Share(delay)),
                ContentionAdvice(job_));
-    const auto computes_itself = [](const ChargedStack& stack) {
-      return Computes(stack) && !stack.Has(kWorkerMark);
-    };
-    const double loading = Sampled([&](const ChargedStack& stack) {
-                             return stack.IsIn(Category::kDataWait) && computes_itself(stack);
-                           }).seconds;
+    const double loading =
+        Sampled([](const ChargedStack& stack) {
+          return stack.IsIn(Category::kDataWait) && Computes(stack) && !stack.Has(kWorkerMark);
+        }).seconds;
     const double asleep = Sampled([](const ChargedStack& stack) {
                             return stack.IsIn(Category::kStep) && stack.Has(kWaitMark) &&
                                    stack.slot.part != "communication";
@@ -185,7 +174,7 @@ class NetBill {
       return stack.IsIn(Category::kDataWait) && stack.Has(kGilMark);
     });
     const Price all = Sampled(waits);
-    const auto share = [&](const Profile::Filter& meant) {
+    const auto share = [&](const Filter& meant) {
       const Price some = Sampled([&](auto& stack) { return waits(stack) && meant(stack); });
       return all.samples < kFewestForFinding ? std::nullopt
                                              : std::optional(some.seconds / all.seconds);
@@ -259,8 +248,9 @@ class NetBill {
                Format("The steps of {} take {} times as long in the last quarter of the run as in "
                       "the first.",
                       name_, Fixed(slowing.factor, 1)),
-               "Look for what grows with each step (a list, a graph that is kept; `steptare lines` "
-               "has the costliest code), then for heat and for other jobs on the host.");
+               "Look for something that grows with each step, such as a list or an autograd graph "
+               "that is kept; `steptare lines` shows the costliest code. Then check for "
+               "overheating, and for other jobs on the host.");
     compute_ -= charged;
     return charged;
   }
@@ -269,8 +259,8 @@ class NetBill {
   void Code(double slowdown) {
     double taken = charged_in_code_ + slowdown;
     double room = !on_device_ ? net_
-                              : idle_ + OnDevice(SecondsOf(prefix_.device_parts, "rest") +
-                                                 SecondsOf(prefix_.device_parts, "inference"));
+                              : idle_ + OnDevice(SecondsUnder(prefix_.device_parts, "rest") +
+                                                 SecondsUnder(prefix_.device_parts, "inference"));
     const auto charge = [&](const HotCode& hot, double least) {
       if (hot.samples < kFewestForFinding ||
           hot.seconds < kShortestHotCode * static_cast<double>(prefix_.steps))
@@ -282,7 +272,7 @@ class NetBill {
       const double charged =
           Charge("hot_code", seconds, least,
                  Format("{} spent {} (± {}) {}{}{}", name_, Share(hot.seconds),
-                        Fixed(100 * hot.error / bill_.in_phases(), 1), hot.where,
+                        Fixed(100 * hot.error / bill_.in_phases, 1), hot.where,
                         SetupOf(job_, "jax").empty() || prefix_.parts.contains("forward")
                             ? ""
                             : " JAX may compute meanwhile, so the gain may be less.",
@@ -295,7 +285,7 @@ class NetBill {
       return charged > 0 || seconds < own;
     };
     std::vector<HotCode> lesser;
-    for (const HotCode& hot : HotCodeOf(bill_.profile(), prefix_, {on_device_, !has_optimizer_})) {
+    for (const HotCode& hot : HotCodeOf(bill_.profile, prefix_, {on_device_, !has_optimizer_})) {
       if (!charge(hot, hot.is_inference ? 0.25 : 0.15)) lesser.push_back(hot);
     }
     if (lesser.size() > 1) charge(Together(lesser), 0.3);
@@ -303,7 +293,7 @@ class NetBill {
 
   void DeviceIdle() {
     if (!on_device_) return;
-    const std::vector<CostlyLine> lines = bill_.profile().Lines(Own([](const ChargedStack& stack) {
+    const std::vector<CostlyLine> lines = bill_.profile.Lines(Own([](const ChargedStack& stack) {
       return (stack.slot.part == kRestPart || stack.IsIn(Category::kOther)) &&
              !stack.Has(kFirstStepMark);
     }));
@@ -311,7 +301,7 @@ class NetBill {
         "device_idle", idle_, 0.1,
         Format("The accelerator waited between the steps of {} for {}.{}", name_, Share(idle_),
                lines.empty() ? ""
-                             : Format(" Outside the model, the host is longest at {}.",
+                             : Format(" Outside the model, the host spends most time at {}.",
                                       LineText(lines.front().at))),
         "Read values such as loss.item() less often, log less, and use larger batches.");
   }
@@ -320,7 +310,8 @@ class NetBill {
     const double real = prefix_.work[WorkKind::kTokens];
     const double padded = prefix_.work[WorkKind::kPaddedTokens];
     if (real <= 0 || padded <= real || prefix_.doubts.contains("tokens")) return;
-    const double model = SecondsOf(prefix_.parts, "forward") + SecondsOf(prefix_.parts, "backward");
+    const double model =
+        SecondsUnder(prefix_.parts, "forward") + SecondsUnder(prefix_.parts, "backward");
     Charge(
         "padding",
         (model > 0 && !on_device_ ? std::min(compute_, model) : compute_) * (1 - real / padded),

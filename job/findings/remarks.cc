@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "account/ledger/limits.h"
 #include "base/text/format.h"
 #include "base/text/wording.h"
 
@@ -16,21 +15,13 @@ double Fraction(Duration part, Duration whole) {
   return whole > Duration::zero() ? Seconds(part) / Seconds(whole) : 0;
 }
 
-Duration InAllPrefixes(const Snapshot& total, Category category) {
-  Duration time{};
-  for (const PrefixTotals& prefix : total.prefixes) time += prefix.time[category];
-  return time;
-}
-
-void OnCompiles(const Job& job, Sentences& out) {
-  const Snapshot& total = job.total;
-  const Duration time = InAllPrefixes(total, Category::kCompile);
+// `all` is the sum of the prefixes.
+void OnCompiles(const Job& job, const PrefixTotals& all, Sentences& out) {
+  const Duration time = all.time[Category::kCompile];
   if (time > Duration::zero()) {
     out.push_back(Format("Compiling took {}, {} of the wall time.", ShortTime(time),
-                         Percent(Fraction(time, total.wall))));
+                         Percent(Fraction(time, job.total.wall))));
   }
-  PrefixTotals all;
-  for (const PrefixTotals& prefix : total.prefixes) all += prefix;
   if (const std::string reason = job.compiles.CommonestReason(); all.recompiles > 0) {
     out.push_back(Format("{} cost {}.{}{}", Count(all.recompiles, "recompile"),
                          ShortTime(all.recompile_time),
@@ -42,8 +33,8 @@ void OnNetTime(const PrefixTotals& prefix, Sentences& out) {
   const double other = Fraction(prefix.time[Category::kOther], prefix.Net());
   if (other >= 0.1 && prefix.steps > 0 &&
       prefix.time[Category::kOther] >= std::chrono::milliseconds(250)) {
-    out.push_back(Format("{} spent {} of its net time outside steps and fetches.", prefix.name,
-                         Percent(other)));
+    out.push_back(Format("{} spent {} of its net time neither in a step nor waiting for data.",
+                         prefix.name, Percent(other)));
   }
 }
 
@@ -61,16 +52,16 @@ std::string MemoryHint(const Job& job) {
   }
   if (left > std::max(memory.at("limit") / 10, fall)) return "";
   return Format(
-      "Only {} of its {} of memory were left, so the kernel may have killed it for want of memory.",
+      "Only {} of its {} of memory were left, so the kernel may have killed it for using too much.",
       Bytes(left), Bytes(memory.at("limit")));
 }
 
 void OnAttempts(const Job& job, Sentences& out) {
   if (job.attempts.size() > 1) {
-    out.push_back(Format("The job had {}: it was down for {} and repeated {}.",
-                         Count(std::ssize(job.attempts) - 1, "restart"), ShortTime(job.Downtime()),
-                         Count(job.RepeatedSteps(), "step")));
     const Goodput spent = job.Spent();
+    out.push_back(Format("The job had {}: it was down for {} and repeated {}.",
+                         Count(std::ssize(job.attempts) - 1, "restart"), ShortTime(spent.downtime),
+                         Count(spent.repeated_steps, "step")));
     out.push_back(
         Format("Of the {} that passed, {} made lasting progress. Downtime cost {}, start-up {} and "
                "repeated steps {}.",
@@ -87,8 +78,10 @@ void OnAttempts(const Job& job, Sentences& out) {
   const Snapshot& total = job.total;
   if (total.outcome == Outcome::kRunning) out.emplace_back("The job is still running.");
   if (total.outcome == Outcome::kKilled) {
-    out.push_back("The log has no end, and its writer is gone: it was killed at global step " +
-                  Count(total.global_step) + " or soon after.");
+    out.push_back(
+        "The log stops without an end record, and the process that wrote it is gone: it was killed "
+        "at global step " +
+        Count(total.global_step) + " or soon after.");
     if (const std::string hint = MemoryHint(job); !hint.empty()) out.push_back(hint);
   }
   // On a job's own page the id is its name, and there may be no log.
@@ -122,7 +115,7 @@ void OnRanks(const Job& job, Sentences& out) {
   }
 }
 
-void OnTrust(const Job& job, Sentences& out) {
+void OnTrust(const Job& job, const PrefixTotals& all, Sentences& out) {
   const Snapshot& total = job.total;
   for (const PrefixTotals& prefix : total.prefixes) {
     for (const auto& [name, value] : prefix.scalars) {
@@ -131,7 +124,7 @@ void OnTrust(const Job& job, Sentences& out) {
       }
     }
   }
-  if (total.detectors.empty() && InAllPrefixes(total, Category::kCompile) == Duration::zero()) {
+  if (total.detectors.empty() && all.time[Category::kCompile] == Duration::zero()) {
     out.emplace_back("No compile detector was watching, so any compile counts as net time.");
   }
   for (const auto& [backend, quality] : total.detectors) {
@@ -140,8 +133,10 @@ void OnTrust(const Job& job, Sentences& out) {
                          Name(quality)));
   }
   if (job.compiles.summed_pieces() > 0) {
-    out.push_back("The log has " + Count(job.compiles.summed_pieces(), "piece") +
-                  " of tare only as sums, having met its size limit or a full disk.");
+    out.push_back(
+        "The log reached its size limit or the disk was full, so it has only totals for " +
+        Count(job.compiles.summed_pieces(), "piece") +
+        " of tare, such as compiles and checkpoints.");
   }
   if (const std::int64_t lost = total.errors[ErrorKind::kQueueOverflow]; lost > 0) {
     out.push_back(Count(lost, "event") +
@@ -154,12 +149,13 @@ void OnTrust(const Job& job, Sentences& out) {
 std::vector<std::string> Remarks(const Job& job) {
   Sentences out;
   const Snapshot whole = Folded(job.total);
-  const PrefixTotals* main = MainPrefix(whole);
-  OnCompiles(job, out);
-  if (main != nullptr) OnNetTime(*main, out);
+  PrefixTotals all;
+  for (const PrefixTotals& prefix : job.total.prefixes) all += prefix;
+  OnCompiles(job, all, out);
+  if (const PrefixTotals* main = MainPrefix(whole)) OnNetTime(*main, out);
   OnRanks(job, out);
   OnAttempts(job, out);
-  OnTrust(job, out);
+  OnTrust(job, all, out);
   return out;
 }
 

@@ -15,6 +15,11 @@ void AddUnpriced(const Snapshot& job, std::vector<Finding>& out);
 // Empty if the set-up lacks it.
 std::string SetupOf(const Snapshot& job, const std::string& key);
 
+// Zero for a name that is not there.
+inline double SecondsUnder(const TimeByName& times, const std::string& name) {
+  return times.contains(name) ? Seconds(times.at(name)) : 0;
+}
+
 // What gains and shares are over: all but the net time outside every phase.
 double SecondsInPhases(const Snapshot& job);
 
@@ -22,6 +27,13 @@ double SecondsInPhases(const Snapshot& job);
 std::pair<std::string, std::string> SettingWords(std::string_view name);
 // Those that have no finding yet.
 void AddSettings(const Snapshot& job, std::vector<Finding>& out);
+
+// Steps that take longer as the run goes on (slowing.cc).
+struct Slowing {
+  double factor = 1;
+  double seconds = 0;
+};
+Slowing SlowingOf(const PrefixTotals& prefix);
 
 // What to change (advice.cc).
 struct Loading {

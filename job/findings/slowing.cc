@@ -1,6 +1,7 @@
-#include "job/findings/slowing.h"
-
+// By how much a prefix's steps have slowed from the first quarter to the last, and what that cost.
 #include <algorithm>
+
+#include "job/findings/rules.h"
 
 namespace steptare::internal {
 namespace {

@@ -74,8 +74,8 @@ void OnStalls(const Snapshot& job, std::vector<Finding>& out) {
              {.code = "stall",
               .prefix = job.wait ? job.wait->prefix : job.global_step_prefix,
               .text = text,
-              .advice = "`steptare report` shows the stacks. With abort_after a hung job "
-                        "ends, so that its launcher restarts it."});
+              .advice = "`steptare report` shows the stack traces. Set abort_after to end a hung "
+                        "job, so that its launcher can restart it."});
 }
 
 }  // namespace

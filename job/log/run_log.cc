@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "base/text/format.h"
-#include "base/text/text.h"
 #include "job/log/log_file.h"
 #include "job/log/records.h"
 #include "job/log/run_id_finder.h"

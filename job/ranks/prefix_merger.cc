@@ -194,9 +194,8 @@ MergedPrefix PrefixMerger::Merge(std::span<const Member> members) {
         .latest = &track.latest,
     });
     share.surplus = std::max(aligned.Net() - Total(share.lost) - merged.totals.Net(), Duration{});
-    if (name_ != kNoPrefix) {
-      share.unmatched = std::max(track.ended_tare - track.matched, Duration{});
-    }
+    if (name_ != kNoPrefix)
+      merged.unmatched = std::max(merged.unmatched, track.ended_tare - track.matched);
   }
   const auto divide = [&](auto& sum, auto /*same*/) { sum /= std::ssize(tracks_); };
   Combine(merged.totals, merged.totals, divide, kMeanOfRanks);

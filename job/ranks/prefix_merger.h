@@ -28,13 +28,13 @@ struct Share {
   Duration surplus{};
   Duration data_wait{};
   TimeByCause tare{};
-  Duration unmatched{};
   const Reading* latest = nullptr;  // Until the next Add.
 };
 
 struct MergedPrefix {
   PrefixTotals totals;
   std::vector<Share> shares;  // Of the ranks that have the prefix, lowest first.
+  Duration unmatched{};       // The most tare of any one rank whose steps are not known.
 };
 
 class PrefixMerger {

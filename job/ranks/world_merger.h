@@ -2,21 +2,14 @@
 // and reports from logs. It does no I/O and reads no clock. One thread at a time may use a merger.
 #pragma once
 
-#include <memory>
 #include <span>
 
-#include "steptare/tare_event.h"
-#include "steptare/world_view.h"
+#include "job/ranks/prefix_merger.h"
 
 namespace steptare {
 
 class WorldMerger {
  public:
-  WorldMerger();
-  ~WorldMerger();
-  WorldMerger(WorldMerger&&) noexcept;
-  WorldMerger& operator=(WorldMerger&&) noexcept;
-
   // A rank's later snapshot, and its tare events since the one before. From a log, the last
   // snapshot with all events will do. Ranks may come in any order. Throws std::invalid_argument,
   // and changes nothing, for another run or world size than the first snapshot had.
@@ -35,8 +28,43 @@ class WorldMerger {
   WorldView FinalView(std::span<const int> still_running = {});
 
  private:
-  class State;
-  std::unique_ptr<State> state_;
+  struct Peer {
+    bool heard = false;
+    bool given_up = false;
+    bool finished = false;
+    RankView told;  // What its latest snapshot says.
+    int restarts = 0;
+    std::int64_t first_step = 0;  // Of its first process.
+    std::optional<double> peak_flops_per_second;
+    bool recompile_limit_reached = false;
+    decltype(Snapshot::errors) errors{};
+    AmountByName card_joules;
+    std::map<std::string, decltype(PrefixTotals::doubts)> doubts;  // By prefix.
+
+    RankState State() const {
+      if (!heard) return RankState::kMissing;
+      if (finished) return RankState::kFinished;
+      if (given_up) return RankState::kDead;
+      return restarts > 0 ? RankState::kRestarted : RankState::kReporting;
+    }
+  };
+
+  bool Knows(int rank) const { return rank >= 0 && rank < std::ssize(peers_); }
+  void Admit(const Identity& identity);
+  internal::PrefixMerger* Prefix(const std::string& name);
+  Snapshot JobOf(const std::vector<internal::MergedPrefix>& merged) const;
+  void RaiseCounters(WorldView& view);
+  void Forget();
+
+  std::optional<Snapshot> lowest_;  // The latest of the lowest rank.
+  std::vector<Peer> peers_;
+  std::vector<internal::Member> members_;
+  std::vector<internal::PrefixMerger> prefixes_;
+  std::int64_t round_ = 0;
+  bool ended_ = false;
+  std::vector<PrefixTotals> counters_;
+  TimeByCause mean_lost_{};
+  AmountByName held_;
 };
 
 }  // namespace steptare

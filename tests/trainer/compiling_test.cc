@@ -170,6 +170,11 @@ TEST_F(Compiling, TheTrialGivesTheRatioAndLeavesTheNetRateAsItWas) {
   EXPECT_DOUBLE_EQ(summary["train_gross_samples_per_second"], 1600.0 / (30 + 120 + 100));
 }
 
+TEST_F(Compiling, AStepThatTheRunNeverReachedIsNotSaidToHavePaidBack) {
+  Compare(60, 1, 1.25);
+  EXPECT_THAT(Found("compile").text, HasSubstr("so compiling pays back at step 120."));
+}
+
 TEST_F(Compiling, CompilingThatLosesIsChargedItsStepsAndItsCompiles) {
   const Summary summary = Compare(43, 2, 1);
   EXPECT_DOUBLE_EQ(summary["train_samples_per_second"], 4);

@@ -19,10 +19,7 @@ CommandRuns::CommandRuns(const std::filesystem::path& folder, std::string mark)
       listing_(folder, [this](std::string_view name) { return Fits(name); }),
       runs_(Folders({folder}, [this](auto&, auto&) { return listing_.Now(); }), {},
             [this](const LoggedRun& run) {
-              return std::ranges::any_of(run.attempts, [&](const Attempt& attempt) {
-                return std::ranges::any_of(attempt.logs,
-                                           [&](auto& log) { return IsOurs(log.path); });
-              });
+              return std::ranges::any_of(run.Logs(), [&](auto& log) { return IsOurs(log.path); });
             }),
       routes_(ServiceRoutes(runs_, /*alone_opens=*/true)) {}
 
@@ -54,8 +51,9 @@ void CommandRuns::Follow(const SnapshotSource& source, const Snapshot& own) {
   } else if (own.wall >= kLongestStartUp && own.identity.rank == 0 &&
              !std::exchange(has_warned_, true)) {
     Log(LogLevel::kWarning,
-        Format("no training has been seen in {}, and is still looked for. If it has begun, it "
-               "runs out of sight: on another host, in a container, or with other variables",
+        Format("no training has been seen in {}, and Steptare keeps looking. If training has "
+               "begun, it runs where Steptare cannot see it: on another host, in a container, or "
+               "without the environment variables that `steptare run` sets",
                ShortTime(kLongestStartUp)));
   }
 }

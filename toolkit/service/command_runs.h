@@ -3,6 +3,7 @@
 #pragma once
 
 #include <atomic>
+#include <set>
 
 #include "job/log/reading/folder_listing.h"
 #include "steptare/snapshot_source.h"

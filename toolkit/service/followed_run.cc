@@ -23,9 +23,8 @@ std::shared_ptr<const WorldView> WorldOverAttempts(const Job& job) {
   for (const AttemptFigures& attempt : job.attempts) {
     counters.push_back(
         {.prefixes = attempt.world != nullptr ? attempt.world->counters : attempt.last().prefixes});
-    for (const Cause cause : kCauses)
-      world->mean_lost[cause] +=
-          attempt.world != nullptr ? attempt.world->mean_lost[cause] : Duration{};
+    if (attempt.world == nullptr) continue;
+    for (const Cause cause : kCauses) world->mean_lost[cause] += attempt.world->mean_lost[cause];
   }
   world->counters = JoinAttempts(counters).prefixes;
   return world;
@@ -33,11 +32,9 @@ std::shared_ptr<const WorldView> WorldOverAttempts(const Job& job) {
 
 std::size_t Fingerprint(const LoggedRun& job) {
   std::string text;
-  for (const Attempt& attempt : job.attempts) {
-    for (const LogOutline& log : attempt.logs)
-      text += Format("{} {} {} {};", log.path.native(), log.size, log.earlier_parts.size(),
-                     OwnId(log.header));
-  }
+  for (const LogOutline& log : job.Logs())
+    text += Format("{} {} {} {};", log.path.native(), log.size, log.earlier_parts.size(),
+                   OwnId(log.header));
   return std::hash<std::string>()(text);
 }
 
@@ -45,11 +42,9 @@ std::size_t Fingerprint(const LoggedRun& job) {
 
 std::vector<std::string> PathsOf(const LoggedRun& job) {
   std::vector<std::string> paths;
-  for (const Attempt& attempt : job.attempts) {
-    for (const LogOutline& log : attempt.logs) {
-      paths.push_back(log.path);
-      for (const Extent& part : log.earlier_parts) paths.push_back(part.path);
-    }
+  for (const LogOutline& log : job.Logs()) {
+    paths.push_back(log.path);
+    for (const Extent& part : log.earlier_parts) paths.push_back(part.path);
   }
   return paths;
 }
@@ -134,11 +129,9 @@ bool FollowedRun::ReadOn(const Listener& listener) {
   }
   if (IsFollowing() || now - job_.attempts.back().LastWrite() < kRecentlyEnded) return true;
   std::int64_t bytes = 0;
-  for (const Attempt& attempt : job_.attempts) {
-    for (const LogOutline& log : attempt.logs) {
-      bytes += log.size - log.begin;
-      for (const Extent& part : log.earlier_parts) bytes += part.size - part.begin;
-    }
+  for (const LogOutline& log : job_.Logs()) {
+    bytes += log.size - log.begin;
+    for (const Extent& part : log.earlier_parts) bytes += part.size - part.begin;
   }
   if (bytes > kQuickToRead) kept_ = std::move(follower_);
   follower_.reset();
@@ -146,15 +139,13 @@ bool FollowedRun::ReadOn(const Listener& listener) {
   return true;
 }
 
-std::vector<std::string> FollowedRun::LivePaths() const {
-  std::vector<std::string> paths;
-  if (!IsFollowing() || stale_) return paths;
+void FollowedRun::AddLivePaths(std::set<std::string>& paths) const {
+  if (!IsFollowing() || stale_) return;
   for (const LogOutline& log : job_.attempts.back().logs) {
     if (!log.running) continue;
-    paths.push_back(log.path.native());
-    for (const Extent& part : log.earlier_parts) paths.push_back(part.path.native());
+    paths.insert(log.path.native());
+    for (const Extent& part : log.earlier_parts) paths.insert(part.path.native());
   }
-  return paths;
 }
 
 bool FollowedRun::PutAway() {

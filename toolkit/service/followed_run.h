@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string>
 
 #include "job/overview.h"
@@ -30,7 +31,7 @@ class FollowedRun {
   bool GoesOnWith(const LoggedRun& job);
   // Reads what was appended. False if a log was cut or replaced, so that it must be read afresh.
   bool ReadOn(const Listener& listener);
-  std::vector<std::string> LivePaths() const;
+  void AddLivePaths(std::set<std::string>& paths) const;
   // Keeps only its row and the names of its files, unless it is live, damaged or has just ended.
   bool PutAway();
   std::vector<std::string> Paths() const;

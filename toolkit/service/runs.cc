@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <set>
 
 namespace steptare::internal {
 namespace {
@@ -55,9 +56,7 @@ void Runs::Update(bool afresh) {
   const std::int64_t update = updates_++;
   if (update < next_look_ && !stale) return;
   std::set<std::string> live;
-  for (const auto& [id, run] : recent_) {
-    for (std::string& path : run->LivePaths()) live.insert(std::move(path));
-  }
+  for (const auto& [id, run] : recent_) run->AddLivePaths(live);
   const bool all = stale || update >= next_full_look_;
   // Large folders are listed less often.
   next_look_ = update + std::clamp<std::int64_t>(std::ssize(away_) / 10'000, 2, 10);

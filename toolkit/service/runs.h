@@ -7,7 +7,6 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <set>
 
 #include "toolkit/service/folders.h"
 #include "toolkit/service/followed_run.h"

@@ -63,19 +63,14 @@ WebReply ServicePage(const Runs& runs, const WebRequest& request, const std::str
                               ParseNumber<std::size_t>(request.Value("page")).value_or(0)})};
   }
   if (std::distance(first, end) > 2)
-    return {.status = 400,
-            .body = MessagePage("Too many runs", "Choose two to lay over each other.", "")};
+    return {.status = 400, .body = MessagePage("Too many runs", "Choose two runs to compare.", "")};
   std::vector<Job> chosen;
   for (auto each = first; each != end; ++each) {
     const std::string& id = each->second;
     const auto run = runs.Find(id);
-    if (run == nullptr)
-      return {
-          .status = 404,
-          .body = MessagePage(
-              id,
-              "This run is gone: the folders hold no log of it, or of only one run of that name.",
-              nonce)};
+    const char* gone =
+        "This run is gone: the folders hold no log of it, or several runs have that name.";
+    if (run == nullptr) return {.status = 404, .body = MessagePage(id, gone, nonce)};
     try {
       chosen.push_back(run->Figures());
     } catch (const BadLog& error) {
@@ -95,7 +90,7 @@ UnixTime DayOf(const std::string& text) {
   const auto day = std::chrono::year(static_cast<int>(part(0, 4))) /
                    std::chrono::month(part(5, 2)) / std::chrono::day(part(8, 2));
   if (!day.ok() || part(0, 4) < 1970 || part(0, 4) > 2200)
-    throw std::invalid_argument("'" + text + "' is no day: give one such as 2026-12-31");
+    throw std::invalid_argument("'" + text + "' is not a date: give one such as 2026-12-31");
   return std::chrono::sys_days(day);
 }
 
@@ -103,7 +98,8 @@ UnixTime DayOf(const std::string& text) {
 std::pair<UnixTime, UnixTime> ChosenTime(const WebRequest& request) {
   const std::string days = request.Value("days");
   const int count = days.empty() ? 30 : ParseNumber<std::uint16_t>(days).value_or(0);
-  if (count == 0) throw std::invalid_argument("'" + days + "' is no number of days, such as 30");
+  if (count == 0)
+    throw std::invalid_argument("'" + days + "' is not a number of days: give one such as 30");
   const UnixTime to = request.Value("to").empty()
                           ? UnixTime(std::chrono::system_clock::now())
                           : DayOf(request.Value("to")) + std::chrono::days(1);

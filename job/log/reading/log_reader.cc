@@ -243,7 +243,8 @@ Key KeyOf(const Value& field) {
   if constexpr (std::is_integral_v<Key>) {
     const std::optional<std::uint32_t> number =
         ParseNumber<std::uint32_t>(std::string(field.key()));
-    if (!number || *number > 4096) field.Refuse("under the number of a bucket");
+    if (!number || *number > 4096)
+      field.Refuse("under a key that is a bucket number, from 0 to 4096");
     return *number;
   } else {
     return Key(field.key());
@@ -573,7 +574,8 @@ void LogReader::SkipTornLine(std::string_view line, const std::string& fault) {
                            (!lines_.terminated() || (line.starts_with('{') && !snapshot_.finished));
   const std::string place = lines_.Place();
   if (!may_be_torn || lines_.Next()) throw BadLog(place + ": " + fault);
-  warn_(place + ": skipped the last line, which is torn, as when a job is killed while writing");
+  warn_(place +
+        ": skipped the last line, which is incomplete, as when a job is killed while writing");
 }
 
 }  // namespace steptare::internal

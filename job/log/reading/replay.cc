@@ -19,9 +19,8 @@ Player::Player(Attempt attempt, ReplayOptions options)
   const std::size_t block =
       std::clamp<std::size_t>(kBufferBytes / attempt_.logs.size(), 4096, 1 << 18);
   tracks_.reserve(attempt_.logs.size());
-  for (const LogOutline& log : attempt_.logs)
-    tracks_.push_back({LogReader(log, options_.warn, block)});
-  for (std::size_t log = 0; log < tracks_.size(); ++log) {
+  for (std::size_t log = 0; log < attempt_.logs.size(); ++log) {
+    tracks_.push_back({LogReader(attempt_.logs[log], options_.warn, block)});
     if (attempt_.logs[log].group == std::ssize(groups_)) groups_.push_back({.first = log});
     groups_.back().end = log + 1;
   }

@@ -75,12 +75,13 @@ bool GivesAnotherValue(const Attempt& earlier, const Attempt& later) {
   });
 }
 
+std::int64_t RestartCount(const Attempt& attempt) {
+  std::int64_t most = 0;
+  for (const LogOutline& log : attempt.logs) most = std::max(most, log.header.restart_count);
+  return most;
+}
+
 bool RestartedByScheduler(const Attempt& earlier, const Attempt& later) {
-  const auto restarts = [](const Attempt& attempt) {
-    std::int64_t most = 0;
-    for (const LogOutline& log : attempt.logs) most = std::max(most, log.header.restart_count);
-    return most;
-  };
   const LogHeader& before = earlier.lead().header;
   const LogHeader& after = later.lead().header;
   if (!after.scheduler_job.empty() && before.scheduler_job == after.scheduler_job &&
@@ -91,7 +92,7 @@ bool RestartedByScheduler(const Attempt& earlier, const Attempt& later) {
     return log.header.host == after.host && log.header.parent_pid == after.parent_pid;
   });
   return before.job_id == after.job_id && (!after.job_id.empty() || same_parent) &&
-         restarts(later) > restarts(earlier);
+         RestartCount(later) > RestartCount(earlier);
 }
 
 bool CanBeSource(const LoggedRun& run, const Attempt& attempt) {
@@ -134,8 +135,7 @@ LoggedRun* OnlyOne(const Candidates& runs, const Attempt& attempt) {
 
 LoggedRun* Continued(const Candidates& of_its_name, const Attempt& attempt) {
   const LogHeader& header = attempt.lead().header;
-  const bool restarted = std::ranges::any_of(
-      attempt.logs, [](const LogOutline& log) { return log.header.restart_count > 0; });
+  const bool restarted = RestartCount(attempt) > 0;
   if (!restarted && TrainerOf(attempt).first_step <= 0) return nullptr;
   Candidates runs;
   std::ranges::copy_if(of_its_name, std::back_inserter(runs), [&](const LoggedRun* run) {
@@ -169,10 +169,8 @@ Duration LoggedRun::Wall() const {
 }
 
 bool WasListedAs(const LoggedRun& run, const std::string& id) {
-  return std::ranges::any_of(run.attempts, [&](const Attempt& attempt) {
-    return std::ranges::any_of(attempt.logs, [&](const LogOutline& log) {
-      return id.starts_with(log.header.identity.run) && id == OwnId(log.header);
-    });
+  return std::ranges::any_of(run.Logs(), [&](const LogOutline& log) {
+    return id.starts_with(log.header.identity.run) && id == OwnId(log.header);
   });
 }
 

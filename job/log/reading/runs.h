@@ -1,6 +1,8 @@
 // Sorts attempts into runs, and only on evidence: docs/command.md states the rules.
 #pragma once
 
+#include <ranges>
+
 #include "job/log/reading/attempts.h"
 
 namespace steptare::internal {
@@ -11,6 +13,7 @@ struct LoggedRun {
 
   const std::string& name() const { return attempts.back().lead().header.identity.run; }
   Duration Wall() const;
+  auto Logs() const { return attempts | std::views::transform(&Attempt::logs) | std::views::join; }
 };
 
 // In the order in which their last attempts began.
