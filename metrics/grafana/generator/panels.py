@@ -1,7 +1,7 @@
 """Grafana's JSON for panels and dashboards."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from string import ascii_uppercase
 from typing import Any
 
@@ -207,7 +207,7 @@ def heatmap(title: str, description: str, buckets: str, unit: str) -> Json:
 class Column:
     title: str
     query: str
-    shown: Json = field(default_factory=dict)
+    shown: Json
 
 
 def table(title: str, description: str, key: str, key_shown: Json, columns: Sequence[Column], sort_by: str) -> Json:

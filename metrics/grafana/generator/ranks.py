@@ -11,9 +11,9 @@ MOST_LINES = 8
 def _headline() -> list[tuple[int, Json]]:
     count = shown_as("none", 0)
 
-    def lagging(cause: str) -> str:
+    def lagging(title: str, cause: str, about: str) -> Json:
         series = RUN.series("world_lagging_rank", f'cause="{cause}"')
-        return f"max by (run) ({series})"
+        return stat(title, about, f"max by (run) ({series})", shown_as("prefix:rank ", 0, **levels((0, "orange"))))
 
     absent = RUN.series("world_ranks", 'state=~"missing|dead"')
     panels = [
@@ -36,18 +36,8 @@ def _headline() -> list[tuple[int, Json]]:
             f"sum by (run) {latest(absent, 'run, state')}",
             shown_as("none", 0, **levels((1, "red"))),
         ),
-        stat(
-            "Lags on data",
-            "The rank that waits for data clearly longer than the others.",
-            lagging("data_wait"),
-            shown_as("prefix:rank ", 0, **levels((0, "orange"))),
-        ),
-        stat(
-            "Lags on compiles",
-            "The rank that compiles clearly longer than the others.",
-            lagging("compile"),
-            shown_as("prefix:rank ", 0, **levels((0, "orange"))),
-        ),
+        lagging("Lags on data", "data_wait", "The rank that waits for data clearly longer than the others."),
+        lagging("Lags on compiles", "compile", "The rank that compiles clearly longer than the others."),
         stat(
             "Attempt",
             "How often the job has been started.",
@@ -67,16 +57,12 @@ def _headline() -> list[tuple[int, Json]]:
 def _culprits() -> list[tuple[int, Json]]:
     rank = shown_as("prefix:rank ", 0, **levels((0, "red")))
     slow = RUN.series("world_lagging_rank", 'cause="step"')
+    failed = RUN.series("world_first_failed_rank")
     figures = [
         ("Holds the others up", "The rank that the others wait for, whatever the cause.", slow, rank),
         ("Its cost", "What that rank has cost the job.", RUN.series("world_lagging_seconds"), shown_as("s", 1)),
         ("Stalled", "The ranks whose loop stands still.", RUN.series("world_ranks_stalled"), shown_as("none", 0)),
-        (
-            "Failed first",
-            "The rank that was first to end without finishing.",
-            RUN.series("world_first_failed_rank"),
-            rank,
-        ),
+        ("Failed first", "The rank that was first to end without finishing.", failed, rank),
     ]
     return [(6, stat(title, about, f"max by (run) ({series})", shown)) for title, about, series, shown in figures]
 

@@ -59,15 +59,17 @@ def _headline() -> list[tuple[int, Json]]:
     return [(3, panel) for panel in (net, gross, tare, compile_time, compiles, step, age, state)]
 
 
+def _net_and_gross(work: str, about: str, empty: str = "No data") -> Json:
+    rates = {basis: RUN.job_rate(work, basis) for basis in ("net", "gross")}
+    colours = {basis: COLOURS[basis] for basis in rates}
+    return chart(f"{work.title()} per second", about, rates, PER_SECOND, colours=colours, beneath="net", empty=empty)
+
+
 def _rates() -> list[tuple[int, Json]]:
-    samples = chart(
-        "Samples per second",
+    samples = _net_and_gross(
+        "samples",
         "Net is the speed of training; gross is what a stopwatch sees. A compile takes gross down and leaves net "
         "alone. Net has a gap where the whole window was tare.",
-        {basis: RUN.job_rate("samples", basis) for basis in ("net", "gross")},
-        PER_SECOND,
-        colours={basis: COLOURS[basis] for basis in ("net", "gross")},
-        beneath="net",
     )
     categories = chart(
         "Time by category",
@@ -111,14 +113,8 @@ def _steps() -> list[tuple[int, Json]]:
 
 
 def _work() -> list[tuple[int, Json]]:
-    tokens = chart(
-        "Tokens per second",
-        "Real tokens, without padding, over net and over gross time.",
-        {basis: RUN.job_rate("tokens", basis) for basis in ("net", "gross")},
-        PER_SECOND,
-        colours={basis: COLOURS[basis] for basis in ("net", "gross")},
-        beneath="net",
-        empty="No tokens reported",
+    tokens = _net_and_gross(
+        "tokens", "Real tokens, without padding, over net and over gross time.", "No tokens reported"
     )
 
     def padding_of(view: str) -> str:
