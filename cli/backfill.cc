@@ -5,6 +5,7 @@
 #include <map>
 #include <sstream>
 
+#include "base/process/proc.h"
 #include "base/text/format.h"
 #include "base/text/text.h"
 #include "job/log/reading/replay.h"
@@ -89,11 +90,8 @@ class OpenMetrics {
       const bool counter = family.type == MetricType::kCounter;
       const std::string stem = counter ? name.substr(0, name.rfind("_total")) : name;
       const bool histogram = family.type == MetricType::kHistogram;
-      out_ << "# HELP " << stem << ' ' << Escaped(family.help) << "\n# TYPE " << stem << ' '
-           << (histogram ? "histogram"
-               : counter ? "counter"
-                         : "gauge")
-           << '\n';
+      const char* type = histogram ? "histogram" : counter ? "counter" : "gauge";
+      out_ << Format("# HELP {0} {1}\n# TYPE {0} {2}\n", stem, Escaped(family.help), type);
       for (auto& [labels, points] : family.series) {
         Write(name, labels, histogram, points);
         points = {.latest = points.latest};
@@ -106,8 +104,7 @@ class OpenMetrics {
              const Points& points) {
     const double* value = points.values.data();
     for (const std::int64_t time : points.times) {
-      const std::string stamp =
-          Format("{}.{}", time / 1000, std::to_string(1000 + time % 1000).substr(1));
+      const std::string stamp = Format("{}.{:03}", time / 1000, time % 1000);
       const auto line = [&](const char* ending, const std::string& more, double of) {
         out_ << name << ending << '{' << labels << more << "} " << NumberText(of) << ' ' << stamp
              << '\n';
@@ -155,8 +152,7 @@ double BytesOfReading(const LoggedRun& job) {
       attempt.LastWrite(), /*world=*/false);
   metrics.End();
   double bytes = 0;
-  std::istringstream lines(text.str());
-  for (std::string line; std::getline(lines, line);)
+  for (const std::string_view line : Words(text.view(), '\n'))
     bytes += line.starts_with('#') ? 0 : static_cast<double>(line.size() + 1);
   return bytes * static_cast<double>(attempt.logs.size() + (attempt.logs.size() > 1 ? 1 : 0));
 }
@@ -174,13 +170,11 @@ void WriteBackfill(const LoggedRun& job, const BackfillOptions& options, const W
         std::chrono::round<Duration>(length * std::min(BytesOfReading(job) / excerpt.bytes, 1.0));
     // Snapshots are 3 s apart, so less than that thins nothing.
     if (least > std::max<Duration>(every, std::chrono::seconds(3))) {
-      warn(
-          Format("thinned to about {}, with a sample every {}: --from and --to take a part, "
-                 "and --max-size or --every take more{}",
-                 Bytes(excerpt.bytes), ShortTime(least),
-                 least > std::chrono::minutes(5)
-                     ? ". Prometheus shows gaps between samples over 5 min apart"
-                     : ""));
+      const char* gaps = ". Prometheus shows gaps between samples over 5 min apart";
+      warn(Format(
+          "thinned to about {}, with a sample every {}: --from and --to take a part, "
+          "and --max-size or --every take more{}",
+          Bytes(excerpt.bytes), ShortTime(least), least > std::chrono::minutes(5) ? gaps : ""));
     }
     every = std::max(every, least);
   }
@@ -201,13 +195,12 @@ void WriteBackfill(const LoggedRun& job, const BackfillOptions& options, const W
       metrics.Add(snapshot, time, /*world=*/false);
     };
     const auto on_job = [&](Snapshot snapshot) {
-      if (is_summed && excerpt.Has(offset + snapshot.wall)) {
+      if (!excerpt.Has(offset + snapshot.wall)) return;
+      if (is_summed) {
         world_time = OriginOf(attempt.lead()) - shifts[i] + snapshot.wall;
         metrics.Add(snapshot, world_time, /*world=*/false);
       }
-      if (snapshot.world == nullptr || world_time == UnixTime() ||
-          !excerpt.Has(offset + snapshot.wall))
-        return;
+      if (snapshot.world == nullptr || world_time == UnixTime()) return;
       auto world = std::make_shared<WorldView>(*snapshot.world);
       world->attempt = static_cast<int>(i + 1);
       snapshot.world = std::move(world);

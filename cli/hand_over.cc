@@ -7,12 +7,13 @@
 
 #include <cerrno>
 #include <filesystem>
-#include <sstream>
 #include <stdexcept>
 #include <string>
 #include <system_error>
 #include <vector>
+
 #include "base/process/environment.h"
+#include "base/process/proc.h"
 #include "base/text/format.h"
 
 namespace steptare::internal {
@@ -47,8 +48,8 @@ std::string FindPython(const std::string& command) {
   }
   std::error_code error;
   std::vector folders = {std::filesystem::read_symlink("/proc/self/exe", error).parent_path()};
-  std::istringstream path(Variable("PATH"));
-  for (std::string folder; std::getline(path, folder, ':');) folders.emplace_back(folder);
+  const std::string path = Variable("PATH");
+  for (const std::string_view folder : Words(path, ':')) folders.emplace_back(folder);
   for (const std::filesystem::path& folder : folders) {
     for (const char* name : {"python", "python3"}) {
       if (!folder.empty() && HasPackage(folder / name)) return folder / name;

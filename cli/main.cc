@@ -65,52 +65,45 @@ struct Arguments {
   LoggedRun Chosen() const { return ChooseRun({{paths.begin(), paths.end()}, run, rank}, Say); }
 };
 
+// The help shows `kind` after the option's name.
+template <typename Value>
+CLI::Option* Option(CLI::App* command, const char* name, const char* kind, Value& value,
+                    const std::string& help) {
+  return command->add_option(name, value, help)->type_name(kind);
+}
+
+constexpr const char* kRunHelp = "The run to read, by name or id. By default, the latest";
+
 CLI::App* AddReader(CLI::App& app, const char* name, const char* help, Arguments& arguments) {
   CLI::App* command = app.add_subcommand(name, help);
-  command
-      ->add_option("PATH", arguments.paths,
-                   "Log files or folders. By default, the logs that steptare run keeps")
-      ->type_name("");
-  command
-      ->add_option("--run", arguments.run, "The run to read, by name or id. By default, the latest")
-      ->type_name("NAME");
-  command->add_option("--rank", arguments.rank, "Show this rank alone instead of the whole job")
-      ->type_name("N");
+  Option(command, "PATH", "", arguments.paths,
+         "Log files or folders. By default, the logs that steptare run keeps");
+  Option(command, "--run", "NAME", arguments.run, kRunHelp);
+  Option(command, "--rank", "N", arguments.rank, "Show this rank alone instead of the whole job");
   return command;
 }
 
-void AddCompare(CLI::App& app, Arguments& arguments) {
+CLI::App* AddCompare(CLI::App& app, Arguments& arguments) {
   CLI::App* command = app.add_subcommand("compare", "Say whether a change made training faster");
-  command->add_option("BASE", arguments.base, "The log or folder from before the change")
-      ->required()
-      ->type_name("");
-  command->add_option("NEW", arguments.next, "The log or folder from after it")
-      ->required()
-      ->type_name("");
-  command
-      ->add_option("--fail-below", arguments.fail_below,
-                   "Exit with 1 if NEW runs at less than this share of BASE's rate, such as 0.95")
-      ->type_name("RATIO");
-  command
-      ->add_option("--prefix", arguments.prefix,
-                   "The phase to compare, such as eval. By default, training")
-      ->type_name("NAME");
-  command
-      ->add_option("--unit", arguments.unit,
-                   "What to count, such as samples. By default, tokens if both runs have them")
-      ->type_name("NAME");
-  command->add_option("--base", arguments.more_base, "More runs for BASE")->type_name("PATH");
-  command->add_option("--new", arguments.more_next, "More runs for NEW")->type_name("PATH");
+  Option(command, "BASE", "", arguments.base, "The log or folder from before the change")
+      ->required();
+  Option(command, "NEW", "", arguments.next, "The log or folder from after it")->required();
+  Option(command, "--fail-below", "RATIO", arguments.fail_below,
+         "Exit with 1 if NEW runs at less than this share of BASE's rate, such as 0.95");
+  Option(command, "--prefix", "NAME", arguments.prefix,
+         "The phase to compare, such as eval. By default, training");
+  Option(command, "--unit", "NAME", arguments.unit,
+         "What to count, such as samples. By default, tokens if both runs have them");
+  Option(command, "--base", "PATH", arguments.more_base, "More runs for BASE");
+  Option(command, "--new", "PATH", arguments.more_next, "More runs for NEW");
   CLI::Option* all = command->add_flag("--all", arguments.all,
                                        "Take every run, not only the latest and its repeats");
   command->add_flag("--latest", arguments.latest, "Take only the latest run of each side")
       ->excludes(all);
-  command
-      ->add_option("--run", arguments.run, "The run to read, by name or id. By default, the latest")
-      ->type_name("NAME");
-  command->add_option("--base-run", arguments.base_run, "As --run, but only for BASE")
-      ->type_name("NAME");
+  Option(command, "--run", "NAME", arguments.run, kRunHelp);
+  Option(command, "--base-run", "NAME", arguments.base_run, "As --run, but only for BASE");
   command->add_flag("--json", arguments.json, "Print JSON instead of the table");
+  return command;
 }
 
 void CheckRange(const char* option, std::optional<double> value, double most, const char* example) {
@@ -119,29 +112,26 @@ void CheckRange(const char* option, std::optional<double> value, double most, co
                                      option, Shortest(*value), Shortest(most), example));
 }
 
-Status RunReport(const Arguments& arguments) {
-  if (arguments.json && arguments.html == "-") {
-    throw std::invalid_argument("--json takes standard output: give --html a file");
-  }
+void RunReport(const Arguments& arguments) {
+  if (arguments.json && arguments.html == "-")
+    throw std::invalid_argument("--json already uses standard output: give --html a file");
   const Job job = ReadJob(arguments.Chosen(), Say);
   if (arguments.html) Print(RunPage(job), *arguments.html);
   if (arguments.html != "-") Print(arguments.json ? JsonReport(job) : TextReport(job));
-  return kFine;
 }
 
-Status RunLines(const Arguments& arguments) {
+void RunLines(const Arguments& arguments) {
   if (arguments.json && arguments.folded == "-")
-    throw std::invalid_argument("--json takes standard output: give -o a file");
+    throw std::invalid_argument("--json already uses standard output: give -o a file");
   const Snapshot job = ReadJob(arguments.Chosen(), Say).total;
   const std::string text = LinesText(job, 30, /*start_up=*/true);
   if (text.empty()) {
     Say(std::ranges::all_of(job.prefixes, &std::string::empty, &PrefixTotals::stacks)
-            ? "this run has no lines: only a Python job has them, with \"lines\" in its watch"
-            : "no line of this run has samples enough: let it run for some seconds");
+            ? "no lines of code were sampled: that needs a Python job whose `watch` has \"lines\""
+            : "too few stack samples to rank the lines of code: let the job run for some seconds");
   }
   if (arguments.folded) Print(FoldedStacks(job), *arguments.folded);
   if (arguments.folded != "-") Print(arguments.json ? LinesJson(job) + "\n" : text);
-  return kFine;
 }
 
 // The latest run of one side, and its repeats.
@@ -220,28 +210,27 @@ Excerpt ExcerptOf(const Arguments& arguments, const LoggedRun& job) {
   const auto time = [](double seconds) { return Duration(std::llround(seconds * 1e9)); };
   if (!(arguments.from >= 0 && arguments.from <= Seconds(job.Wall()) &&
         arguments.from < arguments.to.value_or(1e10))) {
-    throw std::invalid_argument("--from must be before --to, and within the run's " +
-                                ShortTime(job.Wall()) + " of wall time");
+    throw std::invalid_argument(
+        Format("--from is {} s, but must be before --to, and within the run's {} of wall time",
+               Shortest(arguments.from), ShortTime(job.Wall())));
   }
   return {time(arguments.from), arguments.to ? time(*arguments.to) : Duration::max(),
           arguments.max_size * 1e6, ShowProgress};
 }
 
-Status RunTrace(const Arguments& arguments) {
+void RunTrace(const Arguments& arguments) {
   const LoggedRun job = arguments.Chosen();
   const Excerpt excerpt = ExcerptOf(arguments, job);
   WriteOutput(arguments.output, [&](std::ostream& out) { WriteTrace(job, excerpt, Say, out); });
-  return kFine;
 }
 
-Status RunBackfill(const Arguments& arguments) {
+void RunBackfill(const Arguments& arguments) {
   CheckRange("--every", arguments.every, 86400, "15");
   BackfillOptions options;
   if (arguments.every) options.every = Duration(std::llround(*arguments.every * 1e9));
   const LoggedRun job = arguments.Chosen();
   options.excerpt = ExcerptOf(arguments, job);
   WriteOutput(arguments.output, [&](std::ostream& out) { WriteBackfill(job, options, Say, out); });
-  return kFine;
 }
 
 std::string KeptRuns() {
@@ -271,62 +260,44 @@ Status Main(int argc, char** argv) {
   CLI::App* report =
       AddReader(app, "report", "Show where a run's time went, and its rates", arguments);
   report->add_flag("--json", arguments.json, "Print the figures as JSON instead of the table");
-  report->add_option("--html", arguments.html, "Also write a page with charts")->type_name("FILE");
+  Option(report, "--html", "FILE", arguments.html, "Also write a page with charts");
   CLI::App* explain = AddReader(app, "explain", "Say why a run is slow, hung or dead", arguments);
   explain->add_flag("--json", arguments.json, "Print JSON");
   CLI::App* lines = AddReader(app, "lines", "Show the costliest lines of code", arguments);
   lines->add_flag("--json", arguments.json, "Print JSON");
-  lines
-      ->add_option("-o,--output", arguments.folded,
-                   "Also write folded stacks, for flame graph tools")
-      ->type_name("FILE");
-  AddCompare(app, arguments);
+  Option(lines, "-o,--output", "FILE", arguments.folded,
+         "Also write folded stacks, for flame graph tools");
+  CLI::App* compare = AddCompare(app, arguments);
   CLI::App* serve =
       app.add_subcommand("serve", "Serve a page and metrics of all runs in some folders");
-  serve
-      ->add_option("DIR", arguments.serve.folders,
-                   "Folders of logs. By default, the one that steptare run keeps")
-      ->type_name("");
-  serve
-      ->add_option("--listen", arguments.serve.listen,
-                   "The address to serve on. By default, " + arguments.serve.listen)
-      ->type_name("ADDR");
-  serve
-      ->add_option("--webhook", arguments.serve.webhook,
-                   "Post a message here when a run hangs, fails or finishes")
-      ->type_name("URL");
+  Option(serve, "DIR", "", arguments.paths,
+         "Folders of logs. By default, the one that steptare run keeps");
+  Option(serve, "--listen", "ADDR", arguments.serve.listen,
+         "The address to serve on. By default, " + arguments.serve.listen);
+  Option(serve, "--webhook", "URL", arguments.serve.webhook,
+         "Post a message here when a run hangs, fails or finishes");
   CLI::App* top = app.add_subcommand("top", "Watch runs in a terminal");
-  top->add_option("DIR|URL", arguments.paths,
-                  "Folders of logs, or the address of a job or of steptare serve")
-      ->type_name("");
+  Option(top, "DIR|URL", "", arguments.paths,
+         "Folders of logs, or the address of a job or of steptare serve");
   top->add_flag("--once", arguments.once, "Print plain text once");
   CLI::App* trace =
       AddReader(app, "trace", "Write a run's timeline, to open in Perfetto", arguments);
   CLI::App* backfill = AddReader(
       app, "backfill", "Write a finished run's metrics, to load into Prometheus", arguments);
-  backfill
-      ->add_option("--every", arguments.every,
-                   "The time between two samples. By default, 15 or less")
-      ->type_name("SECONDS");
+  Option(backfill, "--every", "SECONDS", arguments.every,
+         "The time between two samples. By default, 15 or less, unless --max-size needs more");
+  const CLI::AsNumberWithUnit units(
+      std::map<std::string, double>{{"s", 1}, {"m", 60}, {"min", 60}, {"h", 3600}, {"d", 86400}});
   for (CLI::App* command : {trace, backfill}) {
-    command
-        ->add_option("-o,--output", arguments.output,
-                     "The file to write. By default, standard output")
-        ->type_name("FILE");
-    const CLI::AsNumberWithUnit units(
-        std::map<std::string, double>{{"s", 1}, {"m", 60}, {"min", 60}, {"h", 3600}, {"d", 86400}});
-    command
-        ->add_option("--from", arguments.from,
-                     "Start this far into the run, such as 90, 15min or 2h")
-        ->transform(units)
-        ->option_text("TIME");
-    command->add_option("--to", arguments.to, "Stop this far into the run")
-        ->transform(units)
-        ->option_text("TIME");
-    command
-        ->add_option("--max-size", arguments.max_size,
-                     "Leave out detail to stay near this size. By default, 100")
-        ->type_name("MB");
+    Option(command, "-o,--output", "FILE", arguments.output,
+           "The file to write. By default, standard output");
+    const auto add_time = [&](const char* name, auto& value, const char* help) {
+      command->add_option(name, value, help)->transform(units)->option_text("TIME");
+    };
+    add_time("--from", arguments.from, "Start this far into the run, such as 90, 15min or 2h");
+    add_time("--to", arguments.to, "Stop this far into the run");
+    Option(command, "--max-size", "MB", arguments.max_size,
+           "Leave out detail to stay near this size. By default, 100");
   }
   app.add_subcommand("bench", "Time a model with and without compiling (needs torch)");
   try {
@@ -335,22 +306,21 @@ Status Main(int argc, char** argv) {
     if (error.get_exit_code() == 0) return static_cast<Status>(app.exit(error));
     throw std::invalid_argument(std::string(error.what()) + "; see --help");
   }
-  if (serve->parsed() && arguments.serve.folders.empty())
-    arguments.serve.folders = {DefaultLogFolder()};
-  const bool reads =
-      !app.get_subcommands().empty() && !serve->parsed() && !app.got_subcommand("compare");
-  if (reads && arguments.paths.empty()) arguments.paths = {KeptRuns()};
-  if (report->parsed()) return RunReport(arguments);
-  if (lines->parsed()) return RunLines(arguments);
+  if (app.get_subcommands().empty() || app.got_subcommand("run") || app.got_subcommand("bench")) {
+    std::cerr << app.help();
+    return kBadInput;
+  }
+  if (compare->parsed()) return RunCompare(arguments);
+  if (arguments.paths.empty())
+    arguments.paths = {serve->parsed() ? DefaultLogFolder() : KeptRuns()};
+  if (report->parsed()) RunReport(arguments);
   if (explain->parsed()) Print(Explanation(ReadJob(arguments.Chosen(), Say), arguments.json));
-  if (serve->parsed()) Serve(arguments.serve, Say);
+  if (lines->parsed()) RunLines(arguments);
+  if (serve->parsed()) Serve(arguments.paths, arguments.serve, Say);
   if (top->parsed()) Top(arguments.paths, arguments.once);
-  if (explain->parsed() || serve->parsed() || top->parsed()) return kFine;
-  if (app.got_subcommand("compare")) return RunCompare(arguments);
-  if (trace->parsed()) return RunTrace(arguments);
-  if (backfill->parsed()) return RunBackfill(arguments);
-  std::cerr << app.help();
-  return kBadInput;
+  if (trace->parsed()) RunTrace(arguments);
+  if (backfill->parsed()) RunBackfill(arguments);
+  return kFine;
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <map>
+#include <optional>
 #include <ostream>
 
 #include "account/snapshot/headline.h"
@@ -13,24 +14,30 @@ namespace {
 
 double Microseconds(Duration time) { return static_cast<double>(time.count()) / 1e3; }
 
+constexpr std::size_t kRunTrack = 1;
+
+struct TraceEntry {
+  const char* phase;  // The format's letter: M for a name, C a counter, i an instant, X a slice.
+  std::string name;
+  std::string category;
+  std::optional<Duration> at;
+  std::optional<Duration> length;
+  std::size_t track = kRunTrack;
+};
+
 class ProcessTrace {
  public:
-  ProcessTrace(std::ostream& out, int pid, Duration origin)
-      : out_(out), pid_(pid), origin_(origin) {}
+  ProcessTrace(std::ostream& out, int pid, Duration origin, const std::string& name)
+      : out_(out), pid_(pid), origin_(origin) {
+    Name("process_name", 0, name);
+    Name("thread_name", kRunTrack, "run");
+  }
 
   double bytes() const { return bytes_; }
 
   void Add(const Event& event) {
-    Entry("i", kRunTrack, event.kind)
-        .Add("cat", "event")
-        .Add("ts", Microseconds(origin_ + event.at))
-        .Add("args", [&](JsonObject& args) { args.Add("text", event.text); });
-    Write();
-  }
-
-  void Begin(const std::string& name) {
-    Name("process_name", 0, name, /*first=*/pid_ == 1);
-    Name("thread_name", kRunTrack, "run");
+    Write({"i", event.kind, "event", event.at},
+          [&](JsonObject& args) { args.Add("text", event.text); });
   }
 
   void Add(const TareRecord& record) {
@@ -41,20 +48,16 @@ class ProcessTrace {
     const std::string& detail = event.category ? event.backend : event.nested_prefix;
     // A sum is no one stretch of time, so it is an instant.
     const bool is_sum = record.pieces > 1;
-    JsonObject object = Entry(is_sum ? "i" : "X", track->second,
-                              detail.empty() ? category : category + ": " + detail);
-    object.Add("cat", category).Add("ts", Microseconds(origin_ + event.start));
-    if (!is_sum) object.Add("dur", Microseconds(event.duration));
-    object.Add("args", [&](JsonObject& args) {
+    TraceEntry entry{is_sum ? "i" : "X", category, category, event.start, {}, track->second};
+    if (!detail.empty()) entry.name += ": " + detail;
+    if (!is_sum) entry.length = event.duration;
+    Write(entry, [&](JsonObject& args) {
       args.Add("prefix", event.prefix).Add("step", event.step);
-      args.Add("global_step", event.global_step)
-          .AddIfSet("continued", event.continued)
-          .AddIfSet("function", event.details.function)
-          .AddIfSet("reason", event.details.reason);
+      args.Add("global_step", event.global_step).AddIfSet("continued", event.continued);
+      args.AddIfSet("function", event.details.function).AddIfSet("reason", event.details.reason);
       if (event.details.cache_hit) args.Add("cache_hit", *event.details.cache_hit);
       if (is_sum) args.Add("pieces", record.pieces).Add("seconds", Seconds(event.duration));
     });
-    Write();
   }
 
   void Add(const Snapshot& snapshot) {
@@ -99,52 +102,42 @@ class ProcessTrace {
     for (const PrefixTotals& prefix : last.prefixes) {
       for (const SlowStep& step : prefix.slowest) {
         if (!wanted(step.end)) continue;
-        Entry("i", kRunTrack, "slow step of " + prefix.name)
-            .Add("cat", "step")
-            .Add("ts", Microseconds(origin_ + step.end))
-            .Add("args", [&](JsonObject& args) { AddFields(args, step); });
-        Write();
+        Write({"i", "slow step of " + prefix.name, "step", step.end}, step);
       }
     }
-    JsonObject object = Entry("X", kRunTrack, last.identity.run);
-    object.Add("cat", "run").Add("ts", Microseconds(origin_)).Add("dur", Microseconds(last.wall));
-    object.Add("args", [&](JsonObject& args) {
+    Write({"X", last.identity.run, "run", Duration{}, last.wall}, [&](JsonObject& args) {
       args.Add("first_step", last.first_step).Add("global_step", last.global_step);
-      args.Add("finished", last.finished)
-          .Add("outcome", last.outcome)
-          .AddIfSet("cause", last.cause);
+      args.Add("finished", last.finished).Add("outcome", last.outcome);
+      args.AddIfSet("cause", last.cause);
     });
-    Write();
   }
 
  private:
-  static constexpr std::size_t kRunTrack = 1;
-
-  JsonObject Entry(const char* phase, std::size_t track, const std::string& name) {
+  template <typename Args>
+  void Write(const TraceEntry& entry, const Args& args) {
     line_.clear();
     JsonObject object(line_);
     // Perfetto takes a thread's id to be unique over all processes.
-    object.Add("ph", phase).Add("pid", pid_).Add("tid", pid_ * std::size_t{1000} + track);
-    object.Add("name", name);
-    return object;
-  }
-
-  void Write(bool first = false) {
-    out_ << (first ? "\n" : ",\n") << line_;
+    object.Add("ph", entry.phase)
+        .Add("pid", pid_)
+        .Add("tid", pid_ * std::size_t{1000} + entry.track);
+    object.Add("name", entry.name).AddIfSet("cat", entry.category);
+    if (entry.at) object.Add("ts", Microseconds(origin_ + *entry.at));
+    if (entry.length) object.Add("dur", Microseconds(*entry.length));
+    object.Add("args", args);
+    const bool is_first = pid_ == 1 && bytes_ == 0;
+    out_ << (is_first ? "\n" : ",\n") << line_;
     bytes_ += static_cast<double>(line_.size() + 2);
   }
 
-  void Name(const char* what, std::size_t track, const std::string& name, bool first = false) {
-    Entry("M", track, what).Add("args", [&](JsonObject& args) { args.Add("name", name); });
-    Write(first);
+  void Name(const char* what, std::size_t track, const std::string& name) {
+    Write({.phase = "M", .name = what, .track = track},
+          [&](JsonObject& args) { args.Add("name", name); });
   }
 
   void Counter(const std::string& name, Duration at, double value) {
-    if (!std::isfinite(value)) return;
-    Entry("C", kRunTrack, name)
-        .Add("ts", Microseconds(origin_ + at))
-        .Add("args", [&](JsonObject& args) { args.Add("value", value); });
-    Write();
+    if (std::isfinite(value))
+      Write({"C", name, "", at}, [&](JsonObject& args) { args.Add("value", value); });
   }
 
   std::ostream& out_;
@@ -170,11 +163,10 @@ void WriteTrace(const LoggedRun& job, const Excerpt& excerpt, const Warn& warn, 
   Duration offset{};
   for (std::size_t i = 0; i < job.attempts.size(); offset += job.attempts[i++].lead().wall) {
     for (const LogOutline& log : job.attempts[i].logs) {
-      ProcessTrace trace(out, ++pid, log.header.start - start);
-      trace.Begin(Format("{}{}, rank {}{}", job.name(),
-                         log.group > 0 ? ", worker " + std::to_string(log.group) : "",
-                         log.header.identity.rank,
-                         job.attempts.size() > 1 ? ", attempt " + std::to_string(i + 1) : ""));
+      std::string name = job.name() + (log.group > 0 ? Format(", worker {}", log.group) : "");
+      name += Format(", rank {}", log.header.identity.rank);
+      if (job.attempts.size() > 1) name += Format(", attempt {}", i + 1);
+      ProcessTrace trace(out, ++pid, log.header.start - start, name);
       const auto wanted = [&](Duration at) { return excerpt.Has(offset + at); };
       // Each log has its share of the bytes: a tenth at once, and the rest released evenly.
       const Duration first = std::max(excerpt.from - offset, Duration{});

@@ -27,24 +27,21 @@ std::string RateLine(const Job& job) {
     if (tare[name] > main->gross / 1000)
       causes += Format("{}{} {}", causes.empty() ? "" : ", ", name, ShortTime(tare[name]));
   }
-  return Format(
-      "{} ran at {}{} {}/s net. A stopwatch shows {}{}{}.", main->name, mark,
-      Rounded(*measure.Rate(*main)), measure.name(), mark,
-      Rounded(measure.Rate(*main, Basis::kGross).value_or(0)),
-      causes.empty()
-          ? ", with next to nothing to take off"
-          : Format(", because {} of its time went elsewhere: {}",
-                   Percent(Seconds(main->gross - main->Net()) / Seconds(main->gross)), causes));
+  const std::string share = Percent(Seconds(main->gross - main->Net()) / Seconds(main->gross));
+  const std::string why = causes.empty()
+                              ? ": almost none of its time went elsewhere"
+                              : ", because " + share + " of its time went elsewhere: " + causes;
+  return Format("{} ran at {}{} {}/s net. A stopwatch shows {}{}{}.", main->name, mark,
+                Rounded(*measure.Rate(*main)), measure.name(), mark,
+                Rounded(measure.Rate(*main, Basis::kGross).value_or(0)), why);
 }
 
 std::string CostWords(const Job& job) {
   const std::optional<Cost> cost = CostOf(job.total, Seconds(job.total.wall));
   if (!cost) return "";
   std::string words = "; it cost " + cost->Text();
-  const PrefixTotals* main = MainPrefix(job.total);
-  if (const auto each = main != nullptr ? CostOfMillionTokens(job.total, *main) : std::nullopt)
-    words += Format(", {}{} for a million tokens of {}", main->doubts.contains("tokens") ? "?" : "",
-                    each->Short(), Printable(main->name));
+  if (const std::string each = TokensCostText(job.total); !each.empty())
+    words += Format(", {} of {}", each, Printable(MainPrefix(job.total)->name));
   if (const std::optional<Cost> left = CostLeft(job))
     words += Format(", and {} more to the end", left->Short());
   return words;
@@ -62,6 +59,13 @@ std::string ForShell(const std::string& word) {
 }
 
 }  // namespace
+
+std::string TokensCostText(const Snapshot& job) {
+  const PrefixTotals* main = MainPrefix(job);
+  const std::optional<Cost> each = main != nullptr ? CostOfMillionTokens(job, *main) : std::nullopt;
+  if (!each) return "";
+  return (main->doubts.contains("tokens") ? "?" : "") + each->Short() + " for a million tokens";
+}
 
 std::string Answer(const Job& job) {
   std::string out = Printable(RateLine(job)) + "\n";

@@ -67,12 +67,10 @@ std::vector<Loss> LineCosts(const Comparison& comparison) {
   std::vector<Loss> costs;
   for (const LineChange& line : LineChanges(comparison)) {
     if (costs.size() == kMaxLinesCompared) break;
-    const bool has_moved = !line.base_line.empty() && line.base_line != line.next_line;
-    costs.push_back({line.next_line.empty() ? line.base_line
-                     : has_moved ? Format("{} (was {})", line.next_line,
-                                          line.base_line.substr(0, line.base_line.find(" in ")))
-                                 : line.next_line,
-                     line.base, line.next});
+    std::string name = line.next_line.empty() ? line.base_line : line.next_line;
+    if (!line.base_line.empty() && line.base_line != name)
+      name += Format(" (was {})", line.base_line.substr(0, line.base_line.find(" in ")));
+    costs.push_back({name, line.base, line.next});
   }
   return costs;
 }
@@ -176,9 +174,8 @@ std::vector<std::vector<Row>> ComparisonTables(const Comparison& comparison) {
 std::string VerdictText(const Comparison& comparison) {
   std::string out = Format("net {}/s, new over base: {:.3f}", Printable(comparison.measure.name()),
                            comparison.ratio);
-  if (const auto& interval = comparison.interval) {
-    out += Format(" (95 % interval {} to {})", Fixed(interval->low, 3), Fixed(interval->high, 3));
-  }
+  if (const auto& interval = comparison.interval)
+    out += Format(" (95 % interval {:.3f} to {:.3f})", interval->low, interval->high);
   const std::string verdict = Verdict(comparison);
   out += ": " + verdict + "\n";
   if (verdict == "faster" || verdict == "slower") {
@@ -195,8 +192,8 @@ std::string VerdictText(const Comparison& comparison) {
   if (!comparison.interval) out += "There is no interval, because a run is too short.\n";
   if (comparison.rough) out += "The interval is rough: a run has too few snapshots.\n";
   return out +
-         "With one run a side it cannot know how much runs differ by chance: repeat each three "
-         "times.\n";
+         "With one run on each side, Steptare cannot know how much runs differ by chance: "
+         "repeat each three times.\n";
 }
 
 std::string ComparisonText(const Comparison& comparison) {
@@ -240,14 +237,11 @@ std::string ComparisonJson(const Comparison& comparison) {
   object.Add("change_in_seconds_per_unit", [&](JsonObject& changes) {
     for (const Loss& cost : Costs(comparison)) changes.Add(cost.name, cost.next - cost.base);
   });
-  object.Add("change_in_seconds_per_unit_by_line", [&](JsonObject& changes) {
-    std::map<std::string, double> by_name;
-    for (const Loss& cost : LineCosts(comparison)) by_name[cost.name] += cost.next - cost.base;
-    for (const auto& [name, change] : by_name) changes.Add(name, change);
-  });
-  object.Add("base_rates", base.rates)
-      .Add("new_rates", next.rates)
-      .Add("setup_differences", SetupDifferences(comparison));
+  AmountByName by_line;
+  for (const Loss& cost : LineCosts(comparison)) by_line[cost.name] += cost.next - cost.base;
+  object.Add("change_in_seconds_per_unit_by_line", by_line);
+  object.Add("base_rates", base.rates).Add("new_rates", next.rates);
+  object.Add("setup_differences", SetupDifferences(comparison));
   object.Add("base_unfinished", base.unfinished).Add("new_unfinished", next.unfinished);
   return out + "\n";
 }

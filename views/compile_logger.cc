@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "base/text/format.h"
-#include "base/text/text.h"
+#include "base/text/wording.h"
 #include "steptare/logging.h"
 
 namespace steptare::internal {
@@ -19,17 +19,15 @@ constexpr Duration kLongestHeld = std::chrono::minutes(1);
 constexpr int kMaxLinesPerCall = 50;
 
 std::string Describe(const Snapshot& snapshot, const TareEvent& event) {
-  std::string line = event.backend +
-                     (event.continued ? " compiled for a further " : " compiled for ") +
-                     Fixed(Seconds(event.duration), 3) + " s";
+  std::string line = Format("{} compiled for {}{}", event.backend,
+                            event.continued ? "a further " : "", ExactTime(event.duration));
   if (event.prefix == kNoPrefix) {
     line += " outside every phase";
   } else {
     const bool global = event.prefix == snapshot.global_step_prefix;
     line += Format(" in {} step {}", event.prefix, global ? event.global_step + 1 : event.step);
   }
-  if (snapshot.identity.world_size > 1)
-    line += " on rank " + std::to_string(snapshot.identity.rank);
+  if (snapshot.identity.world_size > 1) line += Format(" on rank {}", snapshot.identity.rank);
   if (!event.details.function.empty()) line += ": " + event.details.function;
   if (event.details.cache_hit.value_or(false)) line += " (from cache)";
   if (!event.details.reason.empty()) line += ", because " + event.details.reason;
@@ -66,8 +64,8 @@ void CompileLogger::Release() {
   for (const std::string& line : held.lines)
     Log(held.count <= kFew ? LogLevel::kInfo : LogLevel::kDebug, line);
   if (held.count <= kFew) return;
-  Log(LogLevel::kInfo, Format("{} compiles took {} s; the level debug lists them. The first: {}",
-                              held.count, Fixed(Seconds(held.time), 3), held.lines.front()));
+  Log(LogLevel::kInfo, Format("{} compiles took {}; the level debug lists them. The first: {}",
+                              held.count, ExactTime(held.time), held.lines.front()));
 }
 
 }  // namespace steptare::internal

@@ -6,11 +6,6 @@
 #include "job/findings/compiling.h"
 
 namespace steptare::internal {
-namespace {
-
-constexpr std::size_t kFunctionsInText = 8;
-
-}  // namespace
 
 std::vector<Row> FunctionRows(const Snapshot& job, std::size_t limit) {
   TimeByName by_stage;
@@ -45,11 +40,10 @@ std::vector<Row> BreakRows(const Snapshot& job) {
 std::vector<std::string> CompileSentences(const Snapshot& job) {
   std::vector<std::string> sentences;
   if (const std::int64_t graphs = job.compile_cache_hits + job.compile_cache_misses; graphs > 0) {
+    const Duration saved = job.compile_time_saved;
     sentences.push_back(Format("{} of {} came from the compiler's cache{}.",
                                Count(job.compile_cache_hits), Count(graphs, "graph"),
-                               job.compile_time_saved > Duration()
-                                   ? ", which saved " + ShortTime(job.compile_time_saved)
-                                   : ""));
+                               saved > Duration() ? ", which saved " + ShortTime(saved) : ""));
   }
   if (!job.cache_miss_reason.empty())
     sentences.push_back(Format("Since the cache was filled: {}.", job.cache_miss_reason));
@@ -65,8 +59,8 @@ std::vector<std::string> CompileSentences(const Snapshot& job) {
 }
 
 std::string CompilingText(const Snapshot& job) {
-  const std::vector<Row> functions = FunctionRows(job, kFunctionsInText);
-  std::string out = functions.empty() ? "" : AlignColumns(functions);
+  constexpr std::size_t kMaxFunctions = 8;
+  std::string out = AlignColumns(FunctionRows(job, kMaxFunctions));
   for (const std::string& sentence : CompileSentences(job)) out += Printable(sentence) + '\n';
   const std::vector<Row> breaks = BreakRows(job);
   for (const Row& row : breaks) {
@@ -77,31 +71,23 @@ std::string CompilingText(const Snapshot& job) {
 }
 
 std::string CompilingJson(const Snapshot& job) {
-  const auto list = [](const auto& items, const auto& fill) {
-    std::string out = "[";
-    for (const auto& item : items) {
-      if (out.size() > 1) out += ',';
-      JsonObject object(out);
-      fill(object, item);
-    }
-    return out + ']';
-  };
-  const std::string functions =
-      list(job.compiled_functions, [](JsonObject& object, const CompiledFunction& function) {
-        AmountByName stages;
-        for (const auto& [stage, time] : function.stages) stages[stage] = Seconds(time);
-        object.Add("name", function.name)
-            .Add("compiles", function.compiles)
-            .Add("seconds", Seconds(function.Time()))
-            .Add("stages", stages)
-            .Add("reason", function.reason)
-            .Add("at_limit", function.at_limit);
-      });
-  const std::string breaks = list(job.graph_breaks, [](JsonObject& object, const GraphBreak& each) {
-    object.Add("where", each.where).Add("reason", each.reason);
-  });
+  std::vector<RawJson> functions;
+  for (const CompiledFunction& function : job.compiled_functions) {
+    AmountByName stages;
+    for (const auto& [stage, time] : function.stages) stages[stage] = Seconds(time);
+    JsonObject(functions.emplace_back().text)
+        .Add("name", function.name)
+        .Add("compiles", function.compiles)
+        .Add("seconds", Seconds(function.Time()))
+        .Add("stages", stages)
+        .Add("reason", function.reason)
+        .Add("at_limit", function.at_limit);
+  }
+  std::vector<RawJson> breaks;
+  for (const GraphBreak& each : job.graph_breaks)
+    JsonObject(breaks.emplace_back().text).Add("where", each.where).Add("reason", each.reason);
   std::string out;
-  JsonObject(out).Add("functions", RawJson{functions}).Add("graph_breaks", RawJson{breaks});
+  JsonObject(out).Add("functions", functions).Add("graph_breaks", breaks);
   return out;
 }
 

@@ -13,24 +13,6 @@ namespace {
 
 constexpr std::size_t kMaxProfileRows = 10;
 
-// The last column is not aligned.
-std::string WithLongColumn(std::vector<Row> rows) {
-  std::vector<std::string> last;
-  for (Row& row : rows) {
-    last.push_back(Printable(row.back()));
-    row.pop_back();
-    if (&row != rows.data()) row.front().insert(0, "  ");
-  }
-  const std::string table = AlignColumns(rows);
-  std::string out;
-  for (std::size_t i = 0, start = 0; i < rows.size(); ++i) {
-    const std::size_t end = table.find('\n', start);
-    out += Format("{}  {}\n", table.substr(start, end - start), last[i]);
-    start = end + 1;
-  }
-  return out;
-}
-
 }  // namespace
 
 std::vector<Row> LineRows(const Snapshot& job, const Profile& profile, bool in_phases,
@@ -82,13 +64,8 @@ std::string LinesText(const Snapshot& job, std::size_t limit, bool start_up) {
   const auto add = [&](const std::string& table) {
     out += (out.empty() || table.empty() ? "" : "\n") + table;
   };
-  for (const bool in_phases : {true, false}) {
-    const std::vector<Row> rows = LineRows(job, profile, in_phases,
-                                           in_phases  ? limit
-                                           : start_up ? limit / 3
-                                                      : 0);
-    if (!rows.empty()) add(WithLongColumn(rows));
-  }
+  add(WithLongColumn(LineRows(job, profile, /*in_phases=*/true, limit), "  "));
+  if (start_up) add(WithLongColumn(LineRows(job, profile, /*in_phases=*/false, limit / 3), "  "));
   for (const std::vector<Row>& table : ProfileTables(job)) add(AlignColumns(table));
   return out;
 }

@@ -5,10 +5,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 #include <utility>
 
 #include "account/snapshot/headline.h"
+#include "base/process/environment.h"
 #include "base/process/standard_error.h"
 #include "base/text/format.h"
 #include "base/text/text.h"
@@ -19,16 +19,8 @@ namespace {
 
 std::string ClockTime(double seconds) {
   const std::int64_t whole = std::llround(std::min(seconds, 1e12));
-  const auto two_digits = [](std::int64_t n) { return (n < 10 ? ":0" : ":") + std::to_string(n); };
-  const std::int64_t minutes = whole / 60;
-  return (minutes < 60 ? std::to_string(minutes)
-                       : std::to_string(minutes / 60) + two_digits(minutes % 60)) +
-         two_digits(whole % 60);
-}
-
-bool IsTerminal() {
-  const char* kind = std::getenv("TERM");
-  return isatty(STDERR_FILENO) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
+  if (whole < 3600) return Format("{}:{:02}", whole / 60, whole % 60);
+  return Format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
 }
 
 }  // namespace
@@ -47,7 +39,7 @@ std::string ProgressLine(const Job& job) {
   return snapshot.compiling ? line + " | compiling" : line;
 }
 
-Progress::Progress() : on_terminal_(IsTerminal()) {}
+Progress::Progress() : on_terminal_(isatty(STDERR_FILENO) != 0 && Variable("TERM") != "dumb") {}
 
 ExporterOptions Progress::options() const {
   using std::chrono::milliseconds;

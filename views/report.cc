@@ -22,24 +22,13 @@ std::string Cause(const CompileDetails& details) {
   return text;
 }
 
-// Aligned but for the last column, which is long and goes on a line of its own.
+// The function and the reason go on a line of their own, with no heading.
 std::string CompilesText(std::vector<Row> rows) {
-  std::vector<std::string> causes;
-  for (Row& row : rows) {
-    causes.push_back(Printable(ValidUtf8(row.back(), 240)));
-    row.pop_back();
-  }
-  rows.front().front() = "costliest compiles";
-  for (std::size_t i = 1; i < rows.size(); ++i) rows[i].front().insert(0, "  ");
-  const std::string table = AlignColumns(rows);
-  std::string out;
-  for (std::size_t i = 0, start = 0; i < rows.size(); ++i) {
-    const std::size_t end = table.find('\n', start) + 1;
-    out += table.substr(start, end - start);
-    if (i > 0 && !causes[i].empty()) out += "      " + causes[i] + "\n";
-    start = end;
-  }
-  return out;
+  if (rows.empty()) return "";
+  for (Row& row : rows) row.back() = ValidUtf8(row.back(), 240);
+  rows[0].front() = "costliest compiles";
+  rows[0].back() = "";
+  return WithLongColumn(std::move(rows), "\n      ");
 }
 
 std::string Apart(const std::string& text) { return text.empty() ? text : "\n" + text; }
@@ -107,12 +96,10 @@ std::vector<std::pair<std::string, std::string>> Stacks(const Job& job) {
   std::map<std::string_view, std::vector<int>> by_place;
   for (const auto& [rank, text] : job.stacks)
     by_place[std::string_view(text).substr(0, text.find('\n'))].push_back(rank);
-  std::vector<std::vector<int>> groups;
-  groups.reserve(by_place.size());
-  for (auto& [place, ranks] : by_place) groups.push_back(std::move(ranks));
-  std::ranges::stable_sort(groups, {}, &std::vector<int>::size);
+  std::multimap<std::size_t, std::vector<int>> by_size;
+  for (const auto& [place, ranks] : by_place) by_size.emplace(ranks.size(), ranks);
   std::vector<std::pair<std::string, std::string>> stacks;
-  for (const std::vector<int>& ranks : groups) {
+  for (const auto& [size, ranks] : by_size) {
     if (stacks.size() == kMaxShown) break;
     stacks.emplace_back("the latest stall" + (job.HasRanks() ? " of " + RanksText(ranks) : ""),
                         job.stacks.at(ranks.front()));
@@ -133,20 +120,13 @@ std::string AccountText(const Job& job) {
 
 std::string TextReport(const Job& job) {
   std::string out = AccountText(job);
-  if (const std::vector<Row> rows = AttemptRows(job); !rows.empty()) {
-    out += "\n" + AlignColumns(rows);
-  }
-  if (const std::vector<Row> rows = CompileRows(job); !rows.empty()) {
-    out += "\n" + CompilesText(rows);
-  }
-  out += Apart(CompilingText(job.total));
-  if (const std::vector<Row> rows = SlowestRows(job); !rows.empty())
-    out += "\n" + AlignColumns(rows);
+  out += Apart(AlignColumns(AttemptRows(job))) + Apart(CompilesText(CompileRows(job)));
+  out += Apart(CompilingText(job.total)) + Apart(AlignColumns(SlowestRows(job)));
   out += Apart(LinesText(Folded(job.total), 10, /*start_up=*/true));
   for (const auto& [ranks, text] : Stacks(job))
     out += Format("\n{}\n{}", ranks, PrintableLines(text));
   const std::vector<Finding> findings = FindingsButDoubts(job.total);
-  if (!findings.empty()) out += "\n" + FindingsText(findings, findings.size());
+  out += Apart(FindingsText(findings, findings.size()));
   const std::vector<std::string> remarks = Remarks(job);
   if (!remarks.empty()) out += "\nnotes\n";
   for (const std::string& remark : remarks) out += "  - " + Printable(remark) + "\n";
@@ -169,7 +149,7 @@ std::string Explanation(const Job& job, bool json) {
     const std::string findings = FindingsText(run.findings, run.findings.size());
     return Format("run {}: {}. {}\n{}{}", Printable(run.name), run.state, Printable(run.detail),
                   findings.empty() && run.rate
-                      ? "No findings: nothing that Steptare can price holds this run up.\n"
+                      ? "No findings: Steptare found nothing that slows this run down.\n"
                       : findings,
                   Apart(LinesText(Folded(job.total), 9, /*start_up=*/true)) +
                       Apart(CompilingText(job.total)));

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "account/snapshot/headline.h"
+#include "base/process/proc.h"
 #include "base/text/format.h"
 #include "base/text/wording.h"
 #include "job/endings.h"
@@ -14,7 +15,7 @@
 namespace steptare {
 namespace {
 
-using internal::Percent, internal::ExactTime;
+using internal::Count, internal::ExactTime, internal::Percent;
 
 // In a cell, what follows it goes into the column of shares. No name has one.
 constexpr char kAside = '\0';
@@ -47,12 +48,10 @@ std::vector<Row> Block(const Snapshot& snapshot, const std::vector<const PrefixT
     if (any) rows.push_back(std::move(row));
   };
   const auto timed = [&](const PrefixTotals& of, Duration time) {
-    return ExactTime(time) +
-           (with_shares && of.gross > Duration::zero() && time > Duration::zero()
-                ? Format("{}{}", kAside, Percent(Seconds(time) / Seconds(of.gross)))
-                : "");
+    if (!with_shares || std::min(of.gross, time) <= Duration::zero()) return ExactTime(time);
+    return ExactTime(time) + kAside + Percent(Seconds(time) / Seconds(of.gross));
   };
-  const auto add_category = [&](const std::string& lead, Category category) {
+  const auto add_category = [&](const char* lead, Category category) {
     add(lead + std::string(Name(category)), [&](auto& p) { return timed(p, p.time[category]); });
   };
   const auto add_rates = [&](const std::string& unit, const auto& rate) {
@@ -88,10 +87,8 @@ std::vector<Row> Block(const Snapshot& snapshot, const std::vector<const PrefixT
     if (category == Category::kStep) add_parts("      ", &PrefixTotals::Parts);
   }
   add("steady time", [](auto& p) { return p.steady_steps > 0 ? ExactTime(p.steady) : ""; });
-  add("compiles", [](auto& p) { return Rounded(static_cast<double>(p.Compiles())); });
-  add("steps", [](auto& p) {
-    return Marked(Rounded(static_cast<double>(p.steps)), p.doubts.contains("steps"));
-  });
+  add("compiles", [](auto& p) { return Count(p.Compiles()); });
+  add("steps", [](auto& p) { return Marked(Count(p.steps), p.doubts.contains("steps")); });
   for (const int percent : {50, 99}) {
     add("  step time, p" + std::to_string(percent), [&](auto& p) {
       const std::optional<Duration> time = p.StepTime(percent / 100.0);
@@ -160,14 +157,13 @@ std::string Notes(const Snapshot& snapshot) {
     }
     out += "\n";
   }
-  note_time("not yet assigned: ", snapshot.pending);
+  note_time("time not yet assigned to a category: ", snapshot.pending);
   note_time("compiled in the background, not subtracted: ", snapshot.background_compile);
   note_time("compile reported too late to subtract: ", snapshot.late_compile);
-  if (snapshot.recompile_limit_reached) {
+  if (snapshot.recompile_limit_reached)
     out += "the recompile limit was reached: some code runs uncompiled\n";
-  }
   if (const int workers = internal::WorkersSummed(snapshot); workers > 1) {
-    out += internal::Count(workers) +
+    out += Count(workers) +
            " workers were not in lockstep: their steps and work are summed, over the time in which "
            "any of them ran\n";
   }
@@ -224,6 +220,20 @@ std::string AlignColumns(const std::vector<Row>& rows) {
     }
     out.erase(out.find_last_not_of(' ') + 1) += '\n';
   }
+  return out;
+}
+
+std::string WithLongColumn(std::vector<Row> rows, const char* lead) {
+  Row last;
+  for (Row& row : rows) {
+    last.push_back(row.back().empty() ? "" : lead + Printable(row.back()));
+    row.pop_back();
+    if (&row != rows.data()) row.front().insert(0, "  ");
+  }
+  const std::string table = AlignColumns(rows);
+  std::string out;
+  for (std::size_t i = 0; const std::string_view line : internal::Words(table, '\n'))
+    out += Format("{}{}\n", line, last[i++]);
   return out;
 }
 

@@ -12,6 +12,9 @@ using Row = std::vector<std::string>;
 
 // Aligns the first column left and the others right. Cells are made printable.
 std::string AlignColumns(const std::vector<Row>& rows);
+// The same, with the rows below the heading indented. The last column is long, and is not aligned:
+// each cell of it that has any text follows `lead`.
+std::string WithLongColumn(std::vector<Row> rows, const char* lead);
 
 // Gross time, each part of the tare, net and steady time and the rates, one column per prefix.
 struct AccountTable {

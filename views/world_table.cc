@@ -68,7 +68,8 @@ std::string RanksTable(const WorldView& world) {
     out += Format("lags in compile time: rank {}\n", *world.lagging_in_compile);
   }
   if (world.unmatched_tare > Duration::zero()) {
-    out += "tare of unknown steps, not subtracted: up to " + ExactTime(world.unmatched_tare) + "\n";
+    out += "tare not matched to a step, so not subtracted: up to " +
+           ExactTime(world.unmatched_tare) + "\n";
   }
   return out + LostTime(world);
 }

@@ -28,8 +28,8 @@ std::vector<std::filesystem::path> FoldersOf(const std::vector<std::string>& nam
   return folders;
 }
 
-void Serve(const ServeOptions& options, const Warn& say) {
-  const std::vector<std::filesystem::path> folders = FoldersOf(options.folders);
+void Serve(const std::vector<std::string>& places, const ServeOptions& options, const Warn& say) {
+  const std::vector<std::filesystem::path> folders = FoldersOf(places);
   const ListenAddress address = ParseListenAddress(PlaceSetting(options.listen, "", false));
   const std::optional<BasicAuth> auth = AuthSetting();
   // Nothing is held that a sudden end would lose.
@@ -59,7 +59,7 @@ void Serve(const ServeOptions& options, const Warn& say) {
   say("serving http://" + server->address().Text() + "/");
   for (const std::filesystem::path& folder : folders) {
     if (std::error_code error; !std::filesystem::exists(folder, error))
-      say(folder.string() + " is not there yet, and is waited for");
+      say(folder.string() + " is not there yet: its runs will show once it is");
   }
   runs.Update();
   reading.set_value();

@@ -9,13 +9,13 @@
 namespace steptare::internal {
 
 struct ServeOptions {
-  std::vector<std::string> folders;
   std::string listen = "127.0.0.1:19470";
   std::optional<std::string> webhook;
 };
 
-// Until SIGINT or SIGTERM. Throws std::exception for bad options.
-void Serve(const ServeOptions& options, const Warn& say);
+// Serves the runs in the folders `places` until SIGINT or SIGTERM. Throws std::exception for bad
+// options.
+void Serve(const std::vector<std::string>& places, const ServeOptions& options, const Warn& say);
 
 // As typed. Throws std::invalid_argument for what is no folder.
 std::vector<std::filesystem::path> FoldersOf(const std::vector<std::string>& names);

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <iostream>
-#include <sstream>
 
 #include "base/process/environment.h"
+#include "base/process/proc.h"
 #include "base/text/format.h"
 #include "cli/service/remote_runs.h"
 #include "cli/service/serve.h"
@@ -41,13 +41,6 @@ Source SourceOf(const std::vector<std::string>& places) {
     for (const auto& run : runs->Overviews()) listed.push_back(*run);
     return listed;
   };
-}
-
-std::vector<std::string> Lines(const std::string& text) {
-  std::vector<std::string> lines;
-  std::istringstream stream(text);
-  for (std::string line; std::getline(stream, line);) lines.push_back(line);
-  return lines;
 }
 
 std::vector<const Overview*> Sorted(const std::vector<Overview>& runs, const char* by,
@@ -103,25 +96,25 @@ class Screen {
         std::max<std::ptrdiff_t>(static_cast<std::ptrdiff_t>(height - height / 3) - 3, 1);
     const std::ptrdiff_t first = place / room * room;
     const auto shown = std::span(sorted).subspan(first, std::min(room, std::ssize(sorted) - first));
-    const std::vector<std::string> table =
-        Lines(RunsTable(shown, std::max<std::size_t>(width / 3, 24)));
-    lines.push_back({table[0], "4"});
+    const std::string text = RunsTable(shown, std::max<std::size_t>(width / 3, 24));
+    const std::vector<std::string_view> table = Words(text, '\n');
+    lines.push_back({std::string(table[0]), "4"});
     for (std::ptrdiff_t i = 0; i < std::ssize(shown); ++i) {
       const std::string& state = shown[i]->state;
-      lines.push_back({table[i + 1], first + i == place    ? "7"
-                                     : state == "running"  ? "32"
-                                     : state == "finished" ? "0"
-                                                           : "31"});
+      const char* colour = state == "running" ? "32" : state == "finished" ? "0" : "31";
+      lines.push_back({std::string(table[i + 1]), first + i == place ? "7" : colour});
     }
-    if (!sorted.empty()) {
-      for (std::string line : Lines(Format("\n{}\n{}", Printable(sorted[place]->detail),
-                                           FindingsText(sorted[place]->findings)))) {
-        for (std::size_t end = 0;
-             line.size() > width && (end = line.rfind(' ', width)) != line.npos && end > 8;
-             line.replace(0, end, "    "))
-          lines.push_back({line.substr(0, end), "0"});
-        lines.push_back({line, "0"});
-      }
+    const std::string details = sorted.empty()
+                                    ? ""
+                                    : Format("\n{}\n{}", Printable(sorted[place]->detail),
+                                             FindingsText(sorted[place]->findings));
+    for (const std::string_view whole : Words(details, '\n')) {
+      std::string line(whole);
+      for (std::size_t end = 0;
+           line.size() > width && (end = line.rfind(' ', width)) != line.npos && end > 8;
+           line.replace(0, end, "    "))
+        lines.push_back({line.substr(0, end), "0"});
+      lines.push_back({line, "0"});
     }
     Terminal::Show(lines);
   }

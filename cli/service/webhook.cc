@@ -115,7 +115,7 @@ void Webhook::Work(const std::stop_token& stop) {
       post.tries += 1;
       if (post.tries == 1 || post.tries == kMaxTries) {
         warn_(Format("the webhook failed ({}), and {}", fault.what(),
-                     post.tries == 1 ? "is tried again" : "a message is given up"));
+                     post.tries == 1 ? "will be tried again" : "one message is dropped"));
       }
       post.due = now + std::chrono::seconds(1 << post.tries);
     }

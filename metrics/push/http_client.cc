@@ -42,7 +42,7 @@ struct Curl {
       if (void* opened = dlopen(name, RTLD_NOW | RTLD_LOCAL)) return opened;
       if (const char* error = dlerror(); why.empty() && error != nullptr) why = error;
     }
-    fault = "pushing needs libcurl (the package libcurl4 or libcurl): " + why;
+    fault = "this needs libcurl (the package libcurl4 or libcurl): " + why;
     return nullptr;
   }
 

@@ -12,15 +12,6 @@
 #include "metrics/server/web_server.h"
 
 namespace steptare {
-namespace {
-
-void Check(const BasicAuth& auth) {
-  if (auth.user.empty() || auth.password.empty() || auth.user.find(':') != std::string::npos) {
-    throw std::invalid_argument("basic auth needs a user with no colon in it, and a password");
-  }
-}
-
-}  // namespace
 
 struct PrometheusServer::State {
   pid_t process = getpid();
@@ -35,10 +26,14 @@ struct PrometheusServer::State {
 PrometheusServer::PrometheusServer(const SnapshotSource& source, std::string_view address,
                                    const ServerOptions& options) {
   internal::ListenAddress wanted = internal::ParseListenAddress(address);
-  if (options.auth) Check(*options.auth);
+  const std::optional<BasicAuth>& auth = options.auth;
+  if (auth &&
+      (auth->user.empty() || auth->password.empty() || auth->user.find(':') != std::string::npos))
+    throw std::invalid_argument("basic auth needs a user with no colon in it, and a password");
   try {
     if (wanted.port != 0) wanted.port += std::min(source.identity().local_rank, 65536);
-    if (wanted.port > 65535) throw std::runtime_error("with the local rank added, that is no port");
+    if (wanted.port > 65535)
+      throw std::runtime_error("the port plus the local rank is above 65535");
     auto state = std::make_unique<State>();
     const auto job = state->job = std::make_shared<internal::JobPage>(source);
     internal::Site site{

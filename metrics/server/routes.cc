@@ -3,22 +3,17 @@
 #include <random>
 
 #include "base/process/environment.h"
+#include "base/text/format.h"
 
 namespace steptare::internal {
-namespace {
-
-std::string Nonce() {
-  std::random_device source;
-  return std::to_string(source()) + std::to_string(source()) + std::to_string(source());
-}
-
-}  // namespace
 
 Routes RoutesOf(Site site) {
   return [site = std::move(site)](const WebRequest& request) -> WebReply {
     if (request.path == "/api/runs") return {.type = "application/json", .body = site.runs()};
     if (request.path == "/") {
-      WebReply reply = site.page(request, Nonce());
+      std::random_device random;
+      const std::string nonce = Format("{}{}{}", random(), random(), random());
+      WebReply reply = site.page(request, nonce);
       reply.type = "text/html; charset=utf-8";
       return reply;
     }

@@ -50,12 +50,10 @@ bool OpensAll() { return TextSetting({}, kAuthVariable) == "none"; }
 
 WebReply ClosedRoute(const WebRequest& request) {
   if (request.path != "/") return {.status = 403, .body = std::string(kOnlyMetrics) + "\n"};
-  return {
-      .type = "text/html; charset=utf-8",
-      .body =
-          std::string(
-              "<!doctype html><html lang=\"en\"><title>Steptare</title><h1>Steptare</h1><p>Here ") +
-          kOnlyMetrics + ".</p><p><a href=\"metrics\">/metrics</a></p></html>\n"};
+  const std::string head = R"(<!doctype html><html lang="en"><title>Steptare</title>)";
+  return {.type = "text/html; charset=utf-8",
+          .body = head + "<h1>Steptare</h1><p>Here " + kOnlyMetrics +
+                  ".</p><p><a href=\"metrics\">/metrics</a></p></html>\n"};
 }
 
 }  // namespace

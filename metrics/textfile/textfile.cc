@@ -22,15 +22,10 @@ constexpr std::size_t kMaxRunBytes = 160;
 std::string FileNamePart(std::string_view name) {
   constexpr std::string_view kPlain =
       "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_.";
-  constexpr std::string_view kHex = "0123456789ABCDEF";
   std::string part;
-  for (const char character : name) {
-    if (kPlain.find(character) != std::string_view::npos) {
-      part += character;
-    } else {
-      const auto byte = static_cast<unsigned char>(character);
-      part += {'%', kHex[byte / 16], kHex[byte % 16]};
-    }
+  for (const char each : name) {
+    const bool is_plain = kPlain.find(each) != std::string_view::npos;
+    part += is_plain ? std::string(1, each) : Format("%{:02X}", static_cast<unsigned char>(each));
   }
   return ValidUtf8(part, kMaxRunBytes);
 }

@@ -43,6 +43,13 @@ def test_a_report_opens_with_the_rate_the_outcome_and_the_top_finding_with_their
     assert (finding["device_hours"], finding["cost"]) == (4, 10)
 
 
+def test_the_cost_of_tokens_that_are_in_doubt_is_marked_on_the_page_as_in_the_text(logs, command):
+    path = logs.write(an_hour(logs), STEPTARE_PRICE_PER_HOUR=2.5, SLURM_GPUS_ON_NODE=8)
+    path.write_text(path.read_text().replace('"name":"train",', '"name":"train","doubts":{"tokens":"a guess"},'))
+    assert ", ?20.0 for a million tokens of train" in command("report", path).stdout
+    assert "so far; ?20.0 for a million tokens" in command("report", path, "--html", "-").stdout
+
+
 def test_train_is_the_first_column_whichever_phase_came_first(logs, command):
     logs.write(logs.script().open("eval").steps(1, 1).do("close").open("train").steps(1, 1))
     assert ["train", "eval"] in [line.split() for line in command("report", logs.folder).stdout.splitlines()]

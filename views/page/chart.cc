@@ -15,33 +15,25 @@ constexpr double kHeight = 200;
 constexpr double kTop = 12;
 constexpr double kBottom = kHeight - 24;
 
-// Across, all is in percent, so that a chart fits any width with its text at one size.
-std::string Across(const char* name, double value) {
-  return Format(" {}=\"{}%\"", name, Fixed(value, 2));
-}
-
-std::string At(const char* name, double value) {
-  return Format(" {}=\"{}\"", name, Fixed(value, 1));
-}
-
 std::string Tip(const std::string& tooltip) {
   return tooltip.empty() ? "/>" : "><title>" + Html(tooltip) + "</title></rect>";
 }
 
+// Across, all is in percent, so that a chart fits any width with its text at one size.
 std::string Box(double left, double top, double right, double bottom, const std::string& style,
                 const std::string& tooltip = "") {
-  return Format("<rect class=\"{}\"{}{}{}{}{}", style, Across("x", left), At("y", top),
-                Across("width", std::max(right - left, 0.0)),
-                At("height", std::max(bottom - top, 0.0)), Tip(tooltip));
+  return Format(R"(<rect class="{}" x="{:.2f}%" y="{:.1f}" width="{:.2f}%" height="{:.1f}"{})",
+                style, left, top, std::max(right - left, 0.0), std::max(bottom - top, 0.0),
+                Tip(tooltip));
 }
 
 std::string Label(double x, double y, const char* style, const std::string& text) {
-  return Format("<text{}{} class=\"{}\">{}</text>", Across("x", x), At("y", y), style, Html(text));
+  return Format(R"(<text x="{:.2f}%" y="{:.1f}" class="{}">{}</text>)", x, y, style, Html(text));
 }
 
 std::string Open(const std::string& title) {
-  return Format("<svg class=\"chart\" role=\"img\" aria-label=\"{}\"{}>", Html(title),
-                At("height", kHeight));
+  return Format(R"(<svg class="chart" role="img" aria-label="{}" height="{:.1f}">)", Html(title),
+                kHeight);
 }
 
 // 1, 2 or 5 times a power of ten, and at least `least`.
@@ -54,11 +46,10 @@ double RoundStep(double least) {
 }
 
 std::string Compact(double value) {
-  for (const auto& [unit, name] : {std::pair(1e15, "P"), std::pair(1e12, "T"), std::pair(1e9, "G"),
-                                   std::pair(1e6, "M"), std::pair(1e3, "k")}) {
-    if (std::abs(value) >= unit && std::abs(value) < 1e3 * unit) {
+  for (const auto& [unit, name] :
+       {std::pair(1e15, "P"), {1e12, "T"}, {1e9, "G"}, {1e6, "M"}, {1e3, "k"}}) {
+    if (std::abs(value) >= unit && std::abs(value) < 1e3 * unit)
       return Rounded(value / unit) + name;
-    }
   }
   return Rounded(value);
 }
@@ -132,8 +123,8 @@ class Plot {
     for (const ChartMark& mark : chart_.marks) {
       if (mark.at < chart_.from) continue;
       const double top = mark.style == "restart" || mark.style == "stall" ? kTop : kBottom - 12;
-      out += Format("<rect class=\"{}\"{}{}{}{}{}", mark.style, Across("x", X(mark.at)),
-                    At("y", top), At("width", 2.5), At("height", kBottom - top), Tip(mark.tooltip));
+      out += Format(R"(<rect class="{}" x="{:.2f}%" y="{:.1f}" width="2.5" height="{:.1f}"{})",
+                    mark.style, X(mark.at), top, kBottom - top, Tip(mark.tooltip));
     }
     return out + "</svg>";
   }
@@ -203,9 +194,8 @@ class Plot {
         const double middle = (span.start + span.end) / 2;
         const auto at = std::ranges::lower_bound(series.spans, middle, {}, &Span::end);
         if (at == series.spans.end() || at->start > middle) continue;
-        const double value = at->value;
-        if (shares && value == 0) continue;
-        text += Format(", {} {}", series.name, shares ? Percent(value) : Rounded(value));
+        if (shares && at->value == 0) continue;
+        text += Format(", {} {}", series.name, shares ? Percent(at->value) : Rounded(at->value));
       }
       out += Box(X(span.start), kTop, X(span.end), kBottom, "hover", text);
     }

@@ -25,15 +25,6 @@ constexpr std::size_t kOtherPhases = kParts.size();
 constexpr std::size_t kOutsidePhases = kParts.size() + 1;
 constexpr std::size_t kStalled = kParts.size() + 2;
 
-std::string PartStyle(std::size_t part) {
-  if (part < kParts.size()) return std::string(Name(kParts[part]));
-  return part == kOtherPhases ? "phases" : part == kStalled ? "stalled" : "none";
-}
-std::string PartName(std::size_t part) {
-  if (part < kParts.size()) return PartStyle(part);
-  return part == kOtherPhases ? "other phases" : part == kStalled ? "stalled" : "outside phases";
-}
-
 std::vector<double> PartsOf(const Snapshot& snapshot, const PrefixTotals* main) {
   std::vector<double> parts(kStalled + 1);
   for (const PrefixTotals& prefix : snapshot.prefixes) {
@@ -71,7 +62,7 @@ std::vector<Row> ResourceRows(const Snapshot& total) {
       text += ", throttled";
     rows.push_back({"device " + device, text});
   }
-  return rows.size() > 1 ? rows : std::vector<Row>();
+  return rows;
 }
 
 }  // namespace
@@ -202,7 +193,11 @@ std::string Charts::Shares(TimeChart chart, bool has_outside, const Amounts& of)
 
 std::string Charts::Time() const {
   TimeChart chart = NewChart("Where the time went", TimeChart::Kind::kShares);
-  for (std::size_t i = 0; i <= kStalled; ++i) chart.series.push_back({PartName(i), PartStyle(i)});
+  for (const Category part : kParts)
+    chart.series.push_back({std::string(Name(part)), std::string(Name(part))});
+  chart.series.insert(
+      chart.series.end(),
+      {{"other phases", "phases"}, {"outside phases", "none"}, {"stalled", "stalled"}});
   return Shares(std::move(chart), /*has_outside=*/true,
                 [&](const Snapshot& reading) { return PartsOf(reading, main_); });
 }
@@ -319,7 +314,7 @@ std::string Charts::Scalars() const {
       }
     }
   }
-  return out + (rest.size() > 1 ? Section("More scalars", Table(rest), /*folded=*/true) : "");
+  return out + Section("More scalars", Table(rest), /*folded=*/true);
 }
 
 }  // namespace steptare::internal

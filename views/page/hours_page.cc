@@ -29,11 +29,10 @@ std::string HoursTable(const Hours& all, std::span<const Hours> sums, bool with_
   for (Row& row : rows) {
     if (!with_names) row.erase(row.begin() + 1);
   }
-  return Table(rows) + (sums.size() <= kMaxRows
-                            ? ""
-                            : Format("<p class=\"facts\">These are the largest {} of {}. "
-                                     "<code>/api/hours</code> has all.</p>",
-                                     kMaxRows, Count(std::ssize(sums))));
+  if (sums.size() <= kMaxRows) return Table(rows);
+  return Format(R"({}<p class="facts">These are the largest {} of {}. )"
+                "<code>/api/hours</code> has all.</p>",
+                Table(rows), kMaxRows, Count(std::ssize(sums)));
 }
 
 }  // namespace
@@ -65,10 +64,9 @@ std::string HoursPage(const std::vector<Hours>& sums, UnixTime from, UnixTime to
       FormatTime(from, "%Y-%m-%d"), FormatTime(to - Duration(1), "%Y-%m-%d"));
   if (sums.empty()) return Document("Device-hours", out + "<p>No run in this time.</p>", nonce);
   if (all.unknown_runs > 0) {
-    out += Format(
-        "<p class=\"alarm\">The logs of {} do not say what they held, so their hours are left "
-        "out.</p>",
-        Count(all.unknown_runs, "run"));
+    out += Format(R"(<p class="alarm">The logs of {} do not say which devices they used, )"
+                  "so their hours are left out.</p>",
+                  Count(all.unknown_runs, "run"));
   }
   return Document("Device-hours",
                   out + Section("By user", HoursTable(all, users, /*with_names=*/false)) +

@@ -2,8 +2,9 @@
 
 #include <cctype>
 
+#include "base/process/proc.h"
 #include "base/text/format.h"
-#include "base/text/wording.h"
+#include "base/text/text.h"
 #include "steptare/version.h"
 
 namespace steptare::internal {
@@ -17,11 +18,8 @@ namespace {
 std::string UrlEncoded(std::string_view text) {
   std::string out;
   for (const unsigned char c : text) {
-    if (c < 128 && (std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.')) {
-      out += static_cast<char>(c);
-    } else {
-      out += {'%', "0123456789ABCDEF"[c >> 4], "0123456789ABCDEF"[c & 15]};
-    }
+    const bool is_plain = c < 128 && (std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.');
+    out += is_plain ? std::string(1, static_cast<char>(c)) : Format("%{:02X}", c);
   }
   return out;
 }
@@ -47,10 +45,7 @@ std::string WithCode(std::string_view text) {
 
 std::string Preformatted(std::string_view text, const char* style) {
   std::string out = Format(R"(<pre tabindex="0" class="{}">)", style);
-  for (std::size_t end = 0; !text.empty(); text.remove_prefix(std::min(end + 1, text.size()))) {
-    end = std::min(text.find('\n'), text.size());
-    out += Html(text.substr(0, end)) + '\n';
-  }
+  for (const std::string_view line : Words(text, '\n')) out += Html(line) + '\n';
   return out + "</pre>";
 }
 
@@ -71,8 +66,8 @@ std::string Section(const std::string& title, const std::string& html, bool fold
 }
 
 std::string Table(const std::vector<Row>& rows, const char* style) {
-  if (rows.empty()) return "";
-  std::string out = std::string(R"(<div class="scroll"><table class=")") + style + "\">";
+  if (rows.size() < 2) return "";
+  std::string out = Format(R"(<div class="scroll"><table class="{}">)", style);
   for (const Row& row : rows) {
     const std::string tag = &row == rows.data() ? "th>" : "td>";
     out += "<tr>";

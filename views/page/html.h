@@ -24,6 +24,7 @@ std::string Href(const Query& query);
 
 // Empty without `html`. A folded one opens at a click.
 std::string Section(const std::string& title, const std::string& html, bool folded = false);
+// Empty without a row below the heading.
 std::string Table(const std::vector<Row>& rows, const char* style = "");
 std::string Key(const std::string& style, const std::string& text);
 std::string Legend(const std::string& keys);

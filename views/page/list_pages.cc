@@ -45,7 +45,8 @@ std::string Verdict(const std::array<Job, 2>& jobs) try {
                         Preformatted(VerdictText(comparison), "wrap"))) +
          Section("Side by side", tables);
 } catch (const std::runtime_error& error) {
-  return Section("Verdict", Format("<p>There is none: {}.</p>", Html(error.what())));
+  return Section("Verdict",
+                 Format("<p>These runs cannot be compared: {}.</p>", Html(error.what())));
 }
 
 }  // namespace
@@ -63,7 +64,7 @@ std::string ListPage(std::vector<const Overview*> runs, const ListOptions& optio
       "<header><h1>Runs</h1><p class=\"facts\">" + facts +
       R"( · <a href="?view=hours">device-hours</a></p></header><div class="tools"><input type="search" name="q" form="search" aria-label="Search" placeholder="Search names, users, outcomes, failures and findings" value=")" +
       Html(options.search) +
-      R"("><button form="chosen">Lay two over each other</button></div><p class="facts" id="ticks" role="status"></p><form id="search">)" +
+      R"("><button form="chosen">Compare two runs</button></div><p class="facts" id="ticks" role="status"></p><form id="search">)" +
       (options.sort.empty()
            ? ""
            : R"(<input type="hidden" name="sort" value=")" + Html(options.sort) + "\">") +

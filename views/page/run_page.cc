@@ -7,6 +7,7 @@
 #include "job/findings/rules.h"
 #include "job/whole_job.h"
 #include "steptare/world_table.h"
+#include "views/answer.h"
 #include "views/compiles_text.h"
 #include "views/page/charts.h"
 #include "views/page/flame.h"
@@ -31,14 +32,12 @@ std::string Header(const Job& job, const Overview& run, const PageOptions& optio
   if (job.attempts.size() > 1) facts += " · " + Count(std::ssize(job.attempts), "attempt");
   if (run.id != run.name) facts += " · " + run.id;
   const bool is_well = (run.state == "running" || run.state == "finished") && !run.diverged;
-  const auto address = total.setup.find(kJobsPage);
-  const std::string elsewhere =
-      address == total.setup.end() || options.nonce.empty() || options.is_listed
-          ? ""
-          : Format(
-                "<p class=\"alarm\">These are the figures of one rank. The whole job is at "
-                "<a href=\"http://{0}/\">{0}</a>.</p>",
-                Html(address->second));
+  std::string elsewhere;
+  if (total.setup.contains(kJobsPage) && !options.nonce.empty() && !options.is_listed) {
+    elsewhere = Format(R"(<p class="alarm">These are the figures of one rank. The whole job is at )"
+                       R"(<a href="http://{0}/">{0}</a>.</p>)",
+                       Html(total.setup.find(kJobsPage)->second));
+  }
   return Format(
       R"(<header>{}<h1>{}</h1>{}<p class="facts">{}</p>{}<p id="detail" class="{} {}">{}</p></header>)",
       options.is_listed ? kLinkToAllRuns : "", Html(run.name), Badge(run.state, run.IsLive()),
@@ -59,7 +58,7 @@ std::string Cards(const Job& job, const Overview& run) {
   if (run.IsLive() && run.rate) {
     card("now", "Net rate now", run.is_now ? mark + Rounded(*run.rate) : "unknown",
          run.is_now ? Format("{}; {} gross", unit, Rounded(run.gross_rate.value_or(0)))
-                    : "no training step is known of late");
+                    : "no recent training step is known");
   }
   if (run.IsLive()) {
     const std::string bar =
@@ -90,12 +89,11 @@ std::string Cards(const Job& job, const Overview& run) {
   card("compile", "Compile time", ShortTime(compile), Count(compiles, "compile"));
   card("wall", "Wall time", ShortTime(total.wall), "to global step " + Count(total.global_step));
   if (const std::optional<Cost> cost = CostOf(total, Seconds(total.wall))) {
-    const PrefixTotals* main = MainPrefix(total);
-    const std::optional<Cost> each = main ? CostOfMillionTokens(total, *main) : std::nullopt;
+    const std::string each = TokensCostText(total);
     const std::optional<Cost> left = CostLeft(job);
     card("cost", cost->money ? "Cost" : "Device-hours", cost->Short(),
          Format("so far{}{}", left ? Format("; {} more to the end", left->Short()) : "",
-                each ? Format("; {} for a million tokens", each->Short()) : ""));
+                each.empty() ? "" : "; " + each));
   }
   return R"(<div class="cards" id="cards">)" + out + "</div>";
 }
@@ -111,10 +109,9 @@ std::string FindingsSection(const Overview& run) {
         Html(finding.code), finding.seconds > 0 ? " cost " + PriceText(finding) : "",
         WithCode(finding.text), WithCode(finding.advice));
   }
-  return Section("Findings",
-                 out.empty() && run.rate
-                     ? "<p class=\"facts\">Nothing that Steptare can price holds this run up.</p>"
-                     : out);
+  if (out.empty() && run.rate)
+    out = R"(<p class="facts">Steptare found nothing that slows this run down.</p>)";
+  return Section("Findings", out);
 }
 
 std::string Ranges(const std::string& id, const PageOptions& options) {
@@ -163,15 +160,13 @@ std::string RanksSection(const WorldView* world) {
         Format("<span class=\"{}\" title=\"{}\">{}</span>", RankStyle(*world, number), Html(tip),
                many ? "" : Format("{}<small>{}</small>", name, own.empty() ? "-" : own));
   }
-  return Section(
-      "Ranks", Format("{}<div class=\"ranks{}\">{}</div>{}{}",
-                      Legend(Key("usual", "as the others") + Key("odd", "slow, hung or failed") +
-                             Key("waits", "waits for it") + Key("absent", "gone")),
-                      many ? " many" : "", cells,
-                      many ? ""
-                           : "<p class=\"facts\">Each time is that of a step, without the wait for "
-                             "collectives.</p>",
-                      Preformatted(RanksTable(*world), "wrap")));
+  std::string html = Legend(Key("usual", "as the others") + Key("odd", "slow, hung or failed") +
+                            Key("waits", "waits for it") + Key("absent", "gone"));
+  html += Format(R"(<div class="ranks{}">{}</div>)", many ? " many" : "", cells);
+  if (!many)
+    html +=
+        R"(<p class="facts">Each time is that of a step, without the wait for collectives.</p>)";
+  return Section("Ranks", html + Preformatted(RanksTable(*world), "wrap"));
 }
 
 }  // namespace
@@ -202,7 +197,7 @@ std::string RunPage(const Job& figures, const PageOptions& options) {
          Section("Attempts", Table(AttemptRows(job)));
   std::vector<Row> setup = {{"key", "value"}};
   for (const auto& [key, value] : job.total.setup) setup.push_back({key, value});
-  if (setup.size() > 1) out += Section("Set-up", Table(setup, "prose"), /*folded=*/true);
+  out += Section("Set-up", Table(setup, "prose"), /*folded=*/true);
   out += Section("The account", Preformatted(AccountText(figures)));
   return Document(run.name + (options.nonce.empty() ? "" : ": " + run.state), out, options.nonce);
 }
