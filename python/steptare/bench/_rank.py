@@ -21,7 +21,7 @@ from ._arguments import Arguments, native, parse, plan
 from ._errors import CaseError, InputsError, ModelError, one_line
 from ._models import Model
 from ._source import Kind, Source
-from ._steps import inference_step, training_step
+from ._steps import make_step
 from ._trees import leaves, moved
 
 
@@ -64,7 +64,7 @@ def run_rank(arguments: Arguments) -> None:
         remarks: list[str] = []
         with run.time("prepare"):
             model = prepare(arguments, job, device, run, remarks)
-            step = training_step(model, arguments.optimizer) if job.training else inference_step(model)
+            step = make_step(model, job.training, arguments.optimizer)
         optimised = job.mode != "eager" or arguments.model.kind is not Kind.TORCHSCRIPT
         try:
             with torch.set_grad_enabled(job.training), torch.jit.optimized_execution(optimised):  # type: ignore[attr-defined]
@@ -103,7 +103,7 @@ def prepare(arguments: Arguments, job: Job, device: torch.device, run: steptare.
         with run.compiling("aoti"):
             model = _models.from_package(source, arguments.input, job.batch_size, device)
     if job.training and not any(parameter.requires_grad for parameter in model.module.parameters()):
-        raise CaseError("it has no parameter to train: give --task inference")
+        raise CaseError("the model has no parameter to train: give --task inference")
     # A frozen module has no such attribute.
     if hasattr(model.module, "training"):
         model.module.train(job.training)
@@ -131,11 +131,12 @@ def prepare(arguments: Arguments, job: Job, device: torch.device, run: steptare.
 
 def to_torchscript(model: Model, run: steptare.Run, remarks: list[str]) -> torch.nn.Module:
     scripted: Any
-    with run.compiling("torchscript"), warnings.catch_warnings(action="ignore"):
+    with run.compiling("torchscript"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         try:
             scripted = torch.jit.script(model.module)
         except Exception as error:
-            remarks.append(native.printable(f"it was traced, since it cannot be scripted: {one_line(error)}"))
+            remarks.append(native.printable(f"the model was traced, since torch.jit.script failed: {one_line(error)}"))
             inputs = {"example_kwarg_inputs": model.kwargs} if model.kwargs else {"example_inputs": model.args}
             scripted = torch.jit.trace(  # type: ignore[no-untyped-call]
                 model.module, strict=False, check_trace=False, **inputs
@@ -147,10 +148,7 @@ def main() -> int:
     try:
         run_rank(parse(sys.argv[1:]))
     except Exception as error:
-        if isinstance(error, CaseError):
-            cause, traced = error.cause, error.__cause__
-        else:
-            cause, traced = "case", error
+        cause, traced = (error.cause, error.__cause__) if isinstance(error, CaseError) else ("case", error)
         native.fail(cause, one_line(error), "".join(traceback.format_exception(traced)) if traced else "")
         return 1
     return 0

@@ -14,13 +14,10 @@ from ._trees import leaves
 _LEARNING_RATE = 1e-6
 
 
-def inference_step(model: Model) -> Callable[[], object]:
+def make_step(model: Model, training: bool, optimizer_name: str) -> Callable[[], object]:
     module, args, kwargs = model.module, model.args, model.kwargs
-    return lambda: module(*args, **kwargs)
-
-
-def training_step(model: Model, optimizer_name: str) -> Callable[[], object]:
-    module, args, kwargs = model.module, model.args, model.kwargs
+    if not training:
+        return lambda: module(*args, **kwargs)
     parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
     optimizer = (torch.optim.SGD if optimizer_name == "sgd" else torch.optim.AdamW)(parameters, lr=_LEARNING_RATE)
 
@@ -40,7 +37,7 @@ def loss_of(output: object) -> torch.Tensor:
     try:
         own: int | None = native.own_loss([(tensor is named, tensor.dim() == 0) for tensor in tensors])
     except RuntimeError as error:
-        raise CaseError(f"{error}: it is of type {type(output).__name__}") from None
+        raise CaseError(f"{error} (its type is {type(output).__name__})") from None
     if own is None:
         return functools.reduce(torch.add, (tensor.square().mean() for tensor in tensors))
     return tensors[own].mean() if tensors[own].dim() else tensors[own]

@@ -4,10 +4,13 @@ import signal
 import subprocess
 import sys
 import time
+import warnings
 
 import psutil
 import pytest
+import steptare
 import torch
+from steptare.bench import _models, _rank
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
 
@@ -36,6 +39,14 @@ def test_a_factory_runs_in_every_mode_and_its_logs_compare(bench, program, tmp_p
     compare = ["cli/steptare", "compare", eager["log_dir"], compiled[1]["log_dir"], "--fail-below"]
     assert program(*compare, 0.0001).returncode == 0
     assert program(*compare, 10000).returncode == 1
+
+
+def test_a_module_is_scripted_with_the_warnings_module_of_python_3_10(monkeypatch):
+    newer = warnings.catch_warnings
+    model = _models.Model(torch.nn.ReLU(), (torch.ones(1),), {}, 1)
+    with steptare.Run("scripting", watch=[]) as run, monkeypatch.context() as patch:
+        patch.setattr(warnings, "catch_warnings", lambda *, record=False: newer(record=record))
+        assert isinstance(_rank.to_torchscript(model, run, []), torch.jit.ScriptModule)
 
 
 def test_a_recompile_while_timing_is_named_and_is_no_steady_step(bench, factory):
