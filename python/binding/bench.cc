@@ -29,38 +29,38 @@ struct Benchmark {
 std::string Text(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 nb::bytes Bytes(const std::filesystem::path& path) { return nb::bytes(path.c_str()); }
 
-Duration FromSeconds(double seconds) {
-  return std::chrono::round<Duration>(std::chrono::duration<double>(seconds));
-}
-
 template <typename Enum, std::size_t kCount>
 std::vector<Enum> FromNames(const Names& names, const std::array<Enum, kCount>& values) {
   std::vector<Enum> chosen;
   for (const std::string& name : names) {
     const auto* found = std::ranges::find(values, name, [](Enum value) { return Name(value); });
-    if (found == values.end()) throw std::invalid_argument("'" + name + "' is no mode or task");
+    if (found == values.end())
+      throw std::invalid_argument("'" + name + "' is not a mode or a task");
     chosen.push_back(*found);
   }
   return chosen;
 }
 
-void Plan(Benchmark* self, const nb::str& name, const Names& modes, const Names& tasks,
-          const std::vector<std::int64_t>& batch_sizes, const std::vector<int>& world_sizes,
-          std::optional<int> threads, std::int64_t warmup_steps, std::int64_t min_steps,
-          double seconds, double timeout, const nb::bytes& log_dir, bool progress,
-          const std::string& kind, const Names& kind_modes, bool trains) {
-  const BenchOptions options{.name = Utf8(name),
-                             .modes = FromNames(modes, kBenchModes),
-                             .tasks = FromNames(tasks, kBenchTasks),
-                             .batch_sizes = batch_sizes,
-                             .world_sizes = world_sizes,
-                             .threads = threads,
-                             .warmup_steps = warmup_steps,
-                             .min_steps = min_steps,
-                             .min_time = FromSeconds(seconds),
-                             .timeout = FromSeconds(timeout),
-                             .log_dir = Text(log_dir),
-                             .progress = progress};
+// `given` is the parsed command line: Arguments in bench/_arguments.py.
+void Plan(Benchmark* self, nb::handle given, const nb::bytes& log_dir, const std::string& kind,
+          const Names& kind_modes, bool trains) {
+  const auto time = [&](const char* name) {
+    const std::chrono::duration<double> seconds(nb::cast<double>(given.attr(name)));
+    return std::chrono::round<Duration>(seconds);
+  };
+  const BenchOptions options{
+      .name = Utf8(given.attr("model").attr("name")),
+      .modes = FromNames(nb::cast<Names>(given.attr("mode")), kBenchModes),
+      .tasks = FromNames(nb::cast<Names>(given.attr("task")), kBenchTasks),
+      .batch_sizes = nb::cast<std::vector<std::int64_t>>(given.attr("batch_size")),
+      .world_sizes = nb::cast<std::vector<int>>(given.attr("world_size")),
+      .threads = nb::cast<std::optional<int>>(given.attr("threads")),
+      .warmup_steps = nb::cast<std::int64_t>(given.attr("warmup")),
+      .min_steps = nb::cast<std::int64_t>(given.attr("steps")),
+      .min_time = time("seconds"),
+      .timeout = time("timeout"),
+      .log_dir = Text(log_dir),
+      .progress = !nb::cast<bool>(given.attr("quiet"))};
   auto cases = internal::PlanCases(options, {kind, FromNames(kind_modes, kBenchModes), trains});
   new (self) Benchmark{options, std::move(cases)};
 }
@@ -137,9 +137,7 @@ void BindBench(nb::module_& module) {
     return internal::OwnLoss(outputs);
   });
   nb::class_<Benchmark>(bench, "Benchmark")
-      .def("__init__", Plan, "name"_a, "modes"_a, "tasks"_a, "batch_sizes"_a, "world_sizes"_a,
-           "threads"_a.none(), "warmup_steps"_a, "min_steps"_a, "seconds"_a, "timeout"_a,
-           "log_dir"_a, "progress"_a, "kind"_a, "kind_modes"_a, "trains"_a)
+      .def("__init__", Plan, "arguments"_a, "log_dir"_a, "kind"_a, "kind_modes"_a, "trains"_a)
       .def("run", RunCases)
       .def("job", DescribeJob)
       .def("measure", Measure, "run"_a, "step"_a, "largest"_a, "device"_a.none(),

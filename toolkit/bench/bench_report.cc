@@ -2,15 +2,17 @@
 
 #include <algorithm>
 #include <ostream>
+#include <ranges>
 #include <set>
 
+#include "base/text/format.h"
 #include "base/text/wording.h"
 #include "views/table.h"
 
 namespace steptare {
 namespace {
 
-constexpr std::size_t kRecompilesShown = 3;
+constexpr int kRecompilesShown = 3;
 
 using internal::Count;
 
@@ -63,26 +65,21 @@ std::string Remarks(const BenchResult& result) {
   };
   if (result.failure) add("FAILED: " + result.failure->message);
   for (const std::string& warning : result.warnings) add(warning);
-  const std::size_t shown = std::min(result.recompiles.size(), kRecompilesShown);
-  for (std::size_t i = 0; i < shown; ++i) {
-    const Recompile& recompile = result.recompiles[i];
-    const std::string& reason = recompile.details.reason;
-    add("rank " + std::to_string(recompile.rank) + " recompiled for " +
-        CompileCell(recompile.duration) + " s in timed step " + Count(recompile.step) +
-        (reason.empty() ? "" : ": " + reason.substr(0, reason.find('\n'))));
+  for (const auto& [rank, step, duration, details] :
+       result.recompiles | std::views::take(kRecompilesShown)) {
+    const std::string& reason = details.reason;
+    add(Format("rank {} recompiled for {} s in timed step {}{}", rank, CompileCell(duration),
+               Count(step), reason.empty() ? "" : ": " + reason.substr(0, reason.find('\n'))));
   }
-  if (shown < result.recompiles.size()) {
-    add(std::to_string(result.recompiles.size() - shown) + " more recompiles are in the JSON");
-  }
+  const auto hidden = std::ssize(result.recompiles) - kRecompilesShown;
+  if (hidden > 0) add(Format("{} more recompiles are in the JSON", hidden));
   return text;
 }
 
 }  // namespace
 
 int BenchReport::ExitStatus() const {
-  if (std::ranges::none_of(results, [](auto& result) { return result.failure.has_value(); })) {
-    return 0;
-  }
+  if (std::ranges::none_of(results, [](auto& one) { return one.failure.has_value(); })) return 0;
   const auto bad_input = [](const BenchResult& result) {
     return result.failure && result.failure->cause != BenchFailure::Cause::kCase;
   };

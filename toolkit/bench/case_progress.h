@@ -5,9 +5,9 @@
 
 #include <cstddef>
 #include <iostream>
-#include <sstream>
 #include <string>
 
+#include "base/process/proc.h"
 #include "base/text/text.h"
 #include "steptare/bench_report.h"
 
@@ -37,8 +37,8 @@ class CaseProgress {
     std::string text = lead_ + Name(result.bench_case) + ": ";
     if (result.failure) {
       text += "failed\n";
-      std::istringstream details(result.failure->details);
-      for (std::string line; std::getline(details, line);) text += "    " + Printable(line) + "\n";
+      for (const auto line : Words(result.failure->details, '\n'))
+        text += "    " + Printable(line) + "\n";
     } else if (result.steady) {
       text += Rounded(Seconds(result.steady->median) * 1e3) + " ms a step\n";
     } else {

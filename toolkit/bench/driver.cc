@@ -8,10 +8,12 @@
 #include <deque>
 #include <fstream>
 #include <iterator>
+#include <set>
 #include <stdexcept>
 #include <system_error>
 #include <thread>
 
+#include "base/text/format.h"
 #include "base/text/text.h"
 #include "toolkit/bench/case_progress.h"
 #include "toolkit/bench/figures.h"
@@ -96,7 +98,7 @@ BenchFailure FirstFailure(const std::vector<RankJob>& jobs) {
     std::optional<RankOutcome> outcome = job.ReadOutcome();
     if (auto* failure = outcome ? std::get_if<BenchFailure>(&*outcome) : nullptr) {
       if (jobs.size() > 1 && failure->cause == BenchFailure::Cause::kCase) {
-        failure->message = "rank " + std::to_string(job.rank) + ": " + failure->message;
+        failure->message = Format("rank {}: {}", job.rank, failure->message);
       }
       failures.emplace(fs::last_write_time(job.OutcomePath()), *failure);
     }
@@ -104,78 +106,70 @@ BenchFailure FirstFailure(const std::vector<RankJob>& jobs) {
   return failures.begin()->second;
 }
 
-class CaseRunner {
- public:
-  CaseRunner(const BenchCase& bench_case, std::size_t index, const BenchOptions& options,
-             const Launch& launch, CaseProgress& progress)
-      : case_(bench_case), index_(index), options_(options), launch_(launch), progress_(progress) {}
-
+struct CaseRunner {
   BenchResult Run() {
-    const bool compiles = case_.mode != BenchMode::kEager;
+    const bool compiles = bench_case.mode != BenchMode::kEager;
     std::vector<RankResult> cold;
     std::vector<RankResult> warm;
     std::optional<BenchFailure> failure =
         RunRanks(compiles ? "cold compile" : "timing", /*timed=*/!compiles, cold);
     if (compiles && !failure) failure = RunRanks("warm compile and timing", /*timed=*/true, warm);
-    if (failure) return {.bench_case = case_, .failure = failure};
-    BenchResult result = Combine(case_, cold, warm);
-    result.log_dir = LogFolder(options_, case_);
+    if (failure) return {.bench_case = bench_case, .failure = failure};
+    BenchResult result = Combine(bench_case, cold, warm);
+    result.log_dir = LogFolder(options, bench_case);
     return result;
   }
 
- private:
   std::optional<BenchFailure> RunRanks(const std::string& stage, bool timed,
                                        std::vector<RankResult>& results) {
-    progress_.Begin(Name(case_) + ": " + stage);
-    const fs::path folder = scratch_.Make(timed ? "timed" : "cold");
+    progress.Begin(Name(bench_case) + ": " + stage);
+    const fs::path folder = scratch.Make(timed ? "timed" : "cold");
+    const fs::path cache = scratch.Make("cache");
     std::vector<RankJob> jobs;
     std::deque<ChildProcess> ranks;
-    for (int rank = 0; rank < case_.world_size; ++rank) {
-      const RankJob& job =
-          jobs.emplace_back(RankJob{launch_.benchmark, index_, rank, timed, folder});
-      ranks.emplace_back(launch_.command,
-                         RankVariables(job, case_.world_size, options_, scratch_.Make("cache")),
+    for (int rank = 0; rank < bench_case.world_size; ++rank) {
+      const RankJob& job = jobs.emplace_back(RankJob{launch.benchmark, index, rank, timed, folder});
+      ranks.emplace_back(launch.command, RankVariables(job, bench_case.world_size, options, cache),
                          job.OutputPath());
     }
     const auto start = std::chrono::steady_clock::now();
-    std::vector<std::optional<RankResult>> done(jobs.size());
-    while (!std::ranges::all_of(done, [](auto& result) { return result.has_value(); })) {
+    results.resize(jobs.size());
+    for (std::set<int> ended; ended.size() < jobs.size();) {
       std::this_thread::sleep_for(kPollInterval);
-      launch_.check_interrupt();
+      launch.check_interrupt();
       const Duration elapsed = std::chrono::steady_clock::now() - start;
-      progress_.Tick(elapsed);
+      progress.Tick(elapsed);
       bool failed = false;
       for (const RankJob& job : jobs) {
         const std::optional<std::string> ending = ranks[job.rank].Ending();
-        if (!ending || done[job.rank]) continue;
+        if (!ending || !ended.insert(job.rank).second) continue;
         std::optional<RankOutcome> outcome = job.ReadOutcome();
         if (!outcome) {
-          return BenchFailure{.message = "rank " + std::to_string(job.rank) + " " + *ending,
+          return BenchFailure{.message = Format("rank {} {}", job.rank, *ending),
                               .details = OutputTail(job)};
         }
         if (auto* result = std::get_if<RankResult>(&*outcome)) {
-          done[job.rank] = std::move(*result);
+          results[job.rank] = std::move(*result);
         } else {
           failed = true;
         }
       }
       if (failed) return FirstFailure(jobs);
-      if (elapsed > options_.timeout) {
-        return BenchFailure{.message = "it was stopped at the timeout of " +
-                                       Rounded(Seconds(options_.timeout)) + " s, in " + stage,
+      if (elapsed > options.timeout) {
+        return BenchFailure{.message = Format("the {} took longer than the timeout of {} s", stage,
+                                              Rounded(Seconds(options.timeout))),
                             .details = OutputTail(jobs.front())};
       }
     }
-    for (std::optional<RankResult>& result : done) results.push_back(std::move(*result));
     return std::nullopt;
   }
 
-  const BenchCase case_;
-  const std::size_t index_;
-  const BenchOptions& options_;
-  const Launch& launch_;
-  CaseProgress& progress_;
-  const ScratchFolder scratch_;
+  const BenchCase& bench_case;
+  const std::size_t index;
+  const BenchOptions& options;
+  const Launch& launch;
+  CaseProgress& progress;
+  const ScratchFolder scratch;
 };
 
 void MakeLogDir(const fs::path& folder) {
@@ -204,7 +198,7 @@ BenchReport RunCases(const std::vector<BenchCase>& cases, const BenchOptions& op
   for (std::size_t i = 0; i < cases.size(); ++i) {
     CaseProgress progress(options.progress, i + 1, cases.size());
     const BenchResult& result =
-        report.results.emplace_back(CaseRunner(cases[i], i, options, launch, progress).Run());
+        report.results.emplace_back(CaseRunner{cases[i], i, options, launch, progress}.Run());
     progress.End(result);
     if (i == 0 && result.failure && result.failure->cause == BenchFailure::Cause::kModel) {
       throw std::invalid_argument(result.failure->message);

@@ -5,6 +5,8 @@
 #include <map>
 #include <numeric>
 
+#include "base/text/format.h"
+
 namespace steptare::internal {
 namespace {
 
@@ -69,12 +71,12 @@ void AddWarnings(const RankResult& rank, BenchResult& result) {
   for (const std::string& text : rank.setup.warnings) warn(text);
   for (const auto& [backend, quality] : rank.detectors) {
     if (quality == Quality::kExact || backend != DetectorOf(result.bench_case.mode)) continue;
-    warn("the " + backend + " detector is " + std::string(Name(quality)) +
-         ", so compiles may be counted as steps");
+    warn(Format("the {} detector is {}, so compiles may be counted as steps", backend,
+                Name(quality)));
   }
   if (!rank.settled) {
-    warn("it was still compiling after " + std::to_string(kMaxCompilingWarmupSteps) +
-         " warm-up steps with a compile");
+    warn(Format("the model was still compiling when warm-up gave up, after {} steps that compiled",
+                kMaxCompilingWarmupSteps));
   }
   if (rank.recompile_limit_reached) {
     warn("torch's recompile limit was reached, so part of the module may have run eagerly");
@@ -140,19 +142,15 @@ BenchResult Combine(const BenchCase& bench_case, const std::vector<RankResult>& 
   for (const auto& [step, duration] : tare) net -= duration;
   if (net > Duration::zero()) result.samples_per_second = samples / Seconds(net);
 
-  std::vector<Duration> slowest;
-  Duration slowest_sum = Duration::min();
+  std::map<Duration, std::vector<Duration>> by_sum;  // Each rank's steady steps.
   for (const RankResult& rank : ranks) {
     std::vector<Duration> steady;
     for (std::int64_t i = 0; i < std::ssize(rank.steps); ++i) {
       if (!tare.contains(i + 1)) steady.push_back(rank.steps[i]);
     }
-    const Duration sum = std::accumulate(steady.begin(), steady.end(), Duration::zero());
-    if (sum > slowest_sum) {
-      slowest_sum = sum;
-      slowest = std::move(steady);
-    }
+    by_sum.emplace(std::accumulate(steady.begin(), steady.end(), Duration::zero()), steady);
   }
+  const std::vector<Duration>& slowest = by_sum.rbegin()->second;
   if (!slowest.empty()) result.steady = Quantiles(slowest);
   return result;
 }

@@ -1,13 +1,14 @@
 #include "toolkit/bench/job.h"
 
 #include <cstdlib>
-#include <fstream>
 #include <locale>
 #include <sstream>
 #include <stdexcept>
 
 #include "account/snapshot/wire.h"
+#include "base/process/proc.h"
 #include "base/process/replace_file.h"
+#include "base/text/format.h"
 #include "base/text/text.h"
 
 namespace steptare {
@@ -28,11 +29,7 @@ static auto Parts(RankResult& of) {
                   of.gross, of.recompiles, of.peak_memory.host_bytes, of.peak_memory.device_bytes);
 }
 
-namespace {
-
 constexpr const char* kVariable = "STEPTARE_BENCH_JOB";
-
-}  // namespace
 
 std::optional<RankJob> RankJob::FromEnvironment() {
   const char* text = std::getenv(kVariable);
@@ -51,15 +48,8 @@ std::optional<RankJob> RankJob::FromEnvironment() {
 }
 
 Variables RankJob::ToEnvironment() const {
-  return {{kVariable, std::to_string(benchmark) + " " + std::to_string(case_index) + " " +
-                          std::to_string(rank) + (timed ? " 1 " : " 0 ") + folder.string()}};
-}
-
-std::filesystem::path RankJob::OutputPath() const {
-  return folder / (std::to_string(rank) + ".txt");
-}
-std::filesystem::path RankJob::OutcomePath() const {
-  return folder / (std::to_string(rank) + ".outcome");
+  return {
+      {kVariable, Format("{} {} {} {:d} {}", benchmark, case_index, rank, timed, folder.string())}};
 }
 
 void RankJob::WriteOutcome(const RankOutcome& outcome) const {
@@ -70,11 +60,9 @@ void RankJob::WriteOutcome(const RankOutcome& outcome) const {
 }
 
 std::optional<RankOutcome> RankJob::ReadOutcome() const {
-  const std::ifstream in(OutcomePath());
-  if (!in) return std::nullopt;
-  std::ostringstream text;
-  text << in.rdbuf();
-  std::string_view bytes = text.view();
+  const std::string text = TextOfFile(OutcomePath(), /*max_bytes=*/std::string::npos);
+  if (text.empty()) return std::nullopt;
+  std::string_view bytes = text;
   bool failed = false;
   Take(bytes, failed);
   RankOutcome outcome = failed ? RankOutcome(BenchFailure{}) : RankResult{};

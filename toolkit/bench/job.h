@@ -31,8 +31,8 @@ struct RankJob {
 
   // For c10d's FileStore: the ranks meet without a port.
   std::filesystem::path StorePath() const { return folder / "store"; }
-  std::filesystem::path OutputPath() const;
-  std::filesystem::path OutcomePath() const;
+  std::filesystem::path OutputPath() const { return folder / (std::to_string(rank) + ".txt"); }
+  std::filesystem::path OutcomePath() const { return OutputPath().replace_extension("outcome"); }
 
   // Written aside and renamed. Throws if it cannot be.
   void WriteOutcome(const RankOutcome& outcome) const;

@@ -3,6 +3,7 @@
 #include <ATen/DeviceAccelerator.h>
 #include <ATen/Parallel.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
+#include <c10/util/StringUtil.h>
 #include <torch/csrc/inductor/aoti_package/model_package_loader.h>
 #include <torch/csrc/jit/python/update_graph_executor_opt.h>
 #include <torch/nn/modules/embedding.h>
@@ -53,7 +54,7 @@ void AddOnce(std::vector<ModuleParts::Entry>& entries, std::unordered_set<const 
   if (!tensor.defined() || !seen.insert(tensor.unsafeGetTensorImpl()).second) return;
   if (!tensor.is_cpu() && !tensor.is_meta()) {
     throw UnusableModel("'" + name + "' is on " + tensor.device().str() +
-                        ": the module must arrive on the CPU or on meta, so that it is sharded "
+                        ": return the module on the CPU or on meta, so that it is sharded "
                         "before it moves and the device never holds two copies");
   }
   entries.push_back({name, tensor});
@@ -119,12 +120,12 @@ c10::Device ChooseDevice(const std::string& wanted, int rank, int world_size) {
   if (wanted == "auto" && count == 0) return c10::kCPU;
   const std::string present = count > 0 ? c10::DeviceTypeName(*type, /*lower_case=*/true) : "";
   if (wanted != "auto" && (count == 0 || wanted != present)) {
-    throw UnusableModel("the device '" + wanted + "' is not here: use cpu" +
+    throw UnusableModel("the device '" + wanted + "' is not available: use cpu" +
                         (count > 0 ? " or " + present : ""));
   }
   if (world_size > count) {
-    throw std::runtime_error(std::to_string(world_size) + " ranks need as many " + present +
-                             " devices, and there are " + std::to_string(count));
+    throw std::runtime_error(c10::str(world_size, " ranks need one ", present,
+                                      " device each, but there are only ", count));
   }
   const auto index = static_cast<c10::DeviceIndex>(rank);
   at::accelerator::setDeviceIndex(index);
@@ -199,7 +200,7 @@ std::function<void()> MakeStep(const Subject& subject, bool training,
   for (const ModuleParts::Entry& entry : subject.parts.parameters) {
     if (entry.tensor.requires_grad()) parameters.push_back(entry.tensor);
   }
-  if (parameters.empty()) throw std::runtime_error("it has no parameter to train");
+  if (parameters.empty()) throw std::runtime_error("the model has no parameter to train");
   std::shared_ptr<torch::optim::Optimizer> optimizer;
   if (how.optimizer == ModuleBenchOptions::Optimizer::kSgd) {
     optimizer = std::make_shared<torch::optim::SGD>(parameters, kLearningRate);
@@ -231,7 +232,7 @@ void RunRank(const ModelFactory<Model>& factory, const RankJob& job, const Bench
   const Placement placement{job.rank, world_size, device, bench_case.task == BenchTask::kTraining,
                             group};
   if (Reduce(placement, 1, c10d::ReduceOp::SUM) != world_size) {
-    throw std::runtime_error("the ranks' backend failed its self-test");
+    throw std::runtime_error("the ranks' backend got a test all-reduce wrong");
   }
 
   Run run({.name = internal::RunName(options, bench_case), .fence = false});
@@ -279,15 +280,12 @@ BenchFailure Describe(const std::exception& error) {
           line, line == text ? "" : text};
 }
 
-int NextBenchmark() {
-  static std::atomic<int> count{0};
-  return count++;
-}
+std::atomic<int> next_benchmark{0};
 
 template <typename Model>
 BenchReport Benchmark(const ModelFactory<Model>& factory, const internal::ModelKind& kind,
                       BenchOptions& options, const ModuleBenchOptions& how) {
-  const int benchmark = NextBenchmark();
+  const int benchmark = next_benchmark++;
   if (!factory) throw std::invalid_argument("the factory is empty");
   if (options.batch_sizes.empty()) options.batch_sizes = {kDefaultBatchSize};
   const std::vector<BenchCase> cases = internal::PlanCases(options, kind);

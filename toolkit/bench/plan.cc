@@ -3,14 +3,15 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "base/text/format.h"
 #include "toolkit/bench/measure.h"
 
 namespace steptare {
 
 std::string Name(const BenchCase& bench_case) {
-  std::string name = std::string(Name(bench_case.mode)) + "-" + std::string(Name(bench_case.task));
-  if (bench_case.batch_size) name += "-b" + std::to_string(*bench_case.batch_size);
-  return name + "-w" + std::to_string(bench_case.world_size);
+  const auto& [mode, task, batch_size, world_size] = bench_case;
+  const std::string batch = batch_size ? Format("-b{}", *batch_size) : "";
+  return Format("{}-{}{}-w{}", Name(mode), Name(task), batch, world_size);
 }
 
 namespace internal {
@@ -21,10 +22,8 @@ constexpr int kMaxThreads = 4096;
 constexpr std::int64_t kMaxBatchSize = std::int64_t{1} << 40;
 
 void CheckRange(const std::string& what, std::int64_t value, std::int64_t most) {
-  if (value < 1 || value > most) {
-    throw std::invalid_argument(what + " is " + std::to_string(value) + ": it must be from 1 to " +
-                                std::to_string(most));
-  }
+  if (value >= 1 && value <= most) return;
+  throw std::invalid_argument(Format("{} is {}: it must be from 1 to {}", what, value, most));
 }
 
 void Check(const BenchOptions& options, const ModelKind& kind) {
@@ -39,16 +38,16 @@ void Check(const BenchOptions& options, const ModelKind& kind) {
   }
   if (options.timeout <= options.min_time) {
     throw std::invalid_argument(
-        "the timeout is no longer than the time to measure for, so no case could end: raise it");
+        Format("the timeout is {:g} s, and measuring alone takes {:g} s: raise the timeout",
+               Seconds(options.timeout), Seconds(options.min_time)));
   }
   for (BenchMode mode : options.modes) {
     if (std::ranges::count(kind.modes, mode) > 0) continue;
     std::string usable;
-    for (BenchMode other : kind.modes) {
-      usable += (usable.empty() ? "" : " or ") + std::string(Name(other));
-    }
-    throw std::invalid_argument("the mode " + std::string(Name(mode)) + " does not apply to " +
-                                kind.description + ": use " + usable);
+    for (BenchMode own : kind.modes)
+      usable += Format("{}{}", usable.empty() ? "" : " or ", Name(own));
+    throw std::invalid_argument(
+        Format("the mode {} does not apply to {}: use {}", Name(mode), kind.description, usable));
   }
   if (!kind.trains && std::ranges::count(options.tasks, BenchTask::kTraining) > 0) {
     throw std::invalid_argument(kind.description +
@@ -89,7 +88,8 @@ std::vector<BenchCase> PlanCases(const BenchOptions& options, const ModelKind& k
 
 std::optional<std::size_t> OwnLoss(const std::vector<Output>& outputs) {
   if (outputs.empty())
-    throw std::runtime_error("its output holds no tensor with a gradient to train on");
+    throw std::runtime_error(
+        "the model cannot be trained: no tensor in its output requires a gradient");
   for (const auto sign : {&Output::named_loss, &Output::scalar}) {
     const auto found = std::ranges::find_if(outputs, sign);
     if (found != outputs.end()) return found - outputs.begin();

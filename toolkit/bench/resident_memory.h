@@ -6,7 +6,8 @@
 
 #include <cstdint>
 #include <fstream>
-#include <string>
+
+#include "base/process/proc.h"
 
 namespace steptare::internal {
 
@@ -20,10 +21,7 @@ inline void ResetPeakResidentBytes() {
 }
 
 inline std::int64_t PeakResidentBytes() {
-  std::ifstream status("/proc/self/status");
-  for (std::string line; std::getline(status, line);) {
-    if (line.starts_with("VmHWM:")) return std::stoll(line.substr(6)) * 1024;
-  }
+  if (const auto kib = NumberAfter(TextOfFile("/proc/self/status"), "VmHWM:")) return *kib * 1024;
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
   return usage.ru_maxrss * 1024;

@@ -72,9 +72,8 @@ class GraphWalk {
       };
       if (node->kind() == c10::prim::GetAttr) {
         if (const IndexedModule* parent = In(held, node->input())) {
-          if (const IndexedModule* child = Child(*parent, node->s(c10::attr::name))) {
-            held[node->output()] = child;
-          }
+          // By name, since TorchScript finds an attribute's slot by a linear search.
+          held[node->output()] = index_.Find(Join(parent->name, node->s(c10::attr::name)));
         }
       } else if (node->kind() == c10::prim::CallMethod) {
         // The code of a script class, which is no module, counts for its caller.
@@ -99,11 +98,6 @@ class GraphWalk {
     if (const auto* code = jit::tryToGraphFunction(function)) {
       Walk(*code->graph(), owner, arguments);
     }
-  }
-
-  // By name, since TorchScript finds an attribute's slot by a linear search.
-  const IndexedModule* Child(const IndexedModule& parent, const std::string& name) const {
-    return index_.Find(Join(parent.name, name));
   }
 
   const ModuleIndex& index_;
@@ -204,6 +198,7 @@ Pass CensusPass(const std::function<void(Census)>& deliver) {
 template <typename Model>
 ModuleIndex RunPasses(const Model& model, const std::vector<Pass>& passes,
                       const PrepareOptions& options) {
+  const Scope booked = options.run ? options.run->Time(Category::kPrepare) : Scope();
   ModuleIndex index(model);
   std::vector<const Pass*> visitors;
   for (const Pass& pass : passes) {
@@ -221,14 +216,6 @@ ModuleIndex RunPasses(const Model& model, const std::vector<Pass>& passes,
     if (pass.apply) pass.apply(index);
   }
   return index;
-}
-
-template <typename Model>
-ModuleIndex RunBooked(const Model& model, const std::vector<Pass>& passes,
-                      const PrepareOptions& options) {
-  if (!options.run) return RunPasses(model, passes, options);
-  const auto scope = options.run->Time(Category::kPrepare);
-  return RunPasses(model, passes, options);
 }
 
 }  // namespace
@@ -348,12 +335,12 @@ void ModuleIndex::ForEachNode(const std::function<void(const GraphNode&)>& visit
 
 ModuleIndex Prepare(torch::nn::Module& model, const std::vector<Pass>& passes,
                     const PrepareOptions& options) {
-  return RunBooked(model, passes, options);
+  return RunPasses(model, passes, options);
 }
 
 ModuleIndex Prepare(jit::Module& model, const std::vector<Pass>& passes,
                     const PrepareOptions& options) {
-  return RunBooked(model, passes, options);
+  return RunPasses(model, passes, options);
 }
 
 Pass Freeze(std::string pattern) {
@@ -369,7 +356,7 @@ Pass Freeze(std::string pattern) {
 Pass Cast(std::string pattern, at::ScalarType type) {
   if (!at::isFloatingType(type)) {
     throw std::invalid_argument(std::string("Cast: ") + c10::toString(type) +
-                                " is no floating-point type; give one such as at::kBFloat16");
+                                " is not a floating-point type; give one such as at::kBFloat16");
   }
   return ForSelected({"Cast", std::move(pattern), true}, [type](at::Tensor& tensor) {
     if (tensor.scalar_type() == type) return;

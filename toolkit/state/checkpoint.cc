@@ -173,18 +173,18 @@ void Checkpointer::Save(StateDict state, const std::filesystem::path& path) {
   if (path.empty()) throw std::invalid_argument("the checkpoint's path is empty; name a file");
   const Scope booked = Booked(run_);
   Collect();
-  auto copy = std::make_shared<internal::DeferredState>(std::move(state), staging_);
-  write_ = std::make_unique<internal::BackgroundWrite>([copy,
-                                                        path = std::filesystem::absolute(path)] {
+  auto write = [take = internal::DeferredState(std::move(state), staging_),
+                path = std::filesystem::absolute(path)] {
     try {
       // Taken, so that the buffers are free by the time the next save sees this one end.
-      const StateDict taken = std::move(*copy).Take();
+      const StateDict taken = take();
       internal::ReplaceFile(path, [&](std::ostream& file) { Write(taken, file); },
                             {.durable = true, .errors_name_the_file = false});
     } catch (const std::exception& error) {
       throw CheckpointError("cannot write the checkpoint " + path.string() + ": " + Cause(error));
     }
-  });
+  };
+  write_ = std::make_unique<internal::BackgroundWrite>(std::move(write));
 }
 
 void Checkpointer::Wait() {
@@ -212,7 +212,7 @@ StateDict LoadCheckpoint(const std::filesystem::path& path) {
         "data", "", "", std::nullopt, std::nullopt, at::Device(at::kCPU), zip)));
   } catch (const c10::Error& error) {
     const std::string cause = Cause(error);
-    throw CheckpointError(preface + "it is damaged or is no checkpoint (" +
+    throw CheckpointError(preface + "it is damaged or is not a checkpoint (" +
                           cause.substr(0, std::min(cause.find(". "), cause.find('\n'))) + ")");
   } catch (const std::exception& error) {
     throw CheckpointError(preface + error.what());

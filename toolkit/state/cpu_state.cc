@@ -20,10 +20,6 @@ template <typename... Parts>
   throw std::invalid_argument(c10::str(parts...));
 }
 
-std::vector<at::Tensor> CopyWith(Staging* staging, const std::vector<at::Tensor>& tensors) {
-  return staging ? staging->Copy(tensors) : Staging().Copy(tensors);
-}
-
 at::Tensor* TensorIn(StateDict::Value& value) {
   auto* shard = std::get_if<Shard>(&value);
   return shard ? &shard->data : std::get_if<at::Tensor>(&value);
@@ -58,16 +54,10 @@ ReplicaAndIndices Locate(const DistributedTensor& tensor) {
   return place;
 }
 
-// The shards, with their data still where it is.
-std::vector<Shard> Describe(const std::vector<DistributedTensor>& tensors) {
-  std::vector<ReplicaAndIndices> places = ShardReplicaAndIndices(tensors);
-  std::vector<Shard> shards;
-  shards.reserve(tensors.size());
-  for (size_t i = 0; i < tensors.size(); ++i) {
-    shards.push_back({tensors[i].local, std::move(places[i].offsets), tensors[i].global_shape,
-                      places[i].replica});
-  }
-  return shards;
+// The shard, with its data still where it is.
+Shard Describe(const DistributedTensor& tensor) {
+  ReplicaAndIndices place = Locate(tensor);
+  return {tensor.local, std::move(place.offsets), tensor.global_shape, place.replica};
 }
 
 bool Overlap(const Shard& a, const Shard& b) {
@@ -162,34 +152,33 @@ std::vector<ReplicaAndIndices> ShardReplicaAndIndices(
 }
 
 std::vector<Shard> LocalShards(const std::vector<DistributedTensor>& tensors, Staging* staging) {
-  std::vector<Shard> shards = Describe(tensors);
-  std::vector<at::Tensor> locals;
-  locals.reserve(shards.size());
-  for (const Shard& shard : shards) locals.push_back(shard.data);
-  std::vector<at::Tensor> copies = CopyWith(staging, locals);
+  std::vector<Shard> shards(tensors.size());
+  std::vector<at::Tensor> locals(tensors.size());
+  std::ranges::transform(tensors, shards.begin(), Describe);
+  std::ranges::transform(tensors, locals.begin(), &DistributedTensor::local);
+  std::vector<at::Tensor> copies = staging ? staging->Copy(locals) : Staging().Copy(locals);
   for (size_t i = 0; i < shards.size(); ++i) shards[i].data = std::move(copies[i]);
   return shards;
 }
 
-internal::DeferredState::DeferredState(StateDict state, Staging& staging)
-    : state_(std::move(state)) {
-  sources_.reserve(state_.size());
-  state_.ForEachLeaf([&](const std::string& name, StateDict::Value& value) {
-    if (const auto* distributed = std::get_if<DistributedTensor>(&value)) {
-      try {
-        value = std::move(Describe({*distributed}).front());
-      } catch (const std::invalid_argument& error) {
-        Refuse("'", name, "': ", error.what());
-      }
+std::function<StateDict()> internal::DeferredState(StateDict state, Staging& staging) {
+  std::vector<at::Tensor> sources;
+  sources.reserve(state.size());
+  state.ForEachLeaf([&](const std::string& name, StateDict::Value& value) {
+    try {
+      if (const auto* spread = std::get_if<DistributedTensor>(&value)) value = Describe(*spread);
+    } catch (const std::invalid_argument& error) {
+      Refuse("'", name, "': ", error.what());
     }
-    if (at::Tensor* tensor = TensorIn(value)) sources_.push_back(std::move(*tensor));
+    if (at::Tensor* tensor = TensorIn(value)) sources.push_back(std::move(*tensor));
   });
+  std::function<std::vector<at::Tensor>()> make_copies;
   try {
-    copies_ = staging.Fill(sources_);
+    make_copies = staging.Fill(sources);
   } catch (const std::invalid_argument&) {
     // The staging knows no names.
-    auto next = sources_.begin();
-    state_.ForEachLeaf([&](const std::string& name, StateDict::Value& value) {
+    auto next = sources.begin();
+    state.ForEachLeaf([&](const std::string& name, StateDict::Value& value) {
       if (TensorIn(value) == nullptr) return;
       const at::Tensor& tensor = *next++;
       if (!tensor.defined() || tensor.is_meta())
@@ -197,21 +186,21 @@ internal::DeferredState::DeferredState(StateDict state, Staging& staging)
     });
     throw;
   }
-}
-
-StateDict internal::DeferredState::Take() && {
-  sources_.clear();
-  std::vector<at::Tensor> copies = std::exchange(copies_, nullptr)();
-  auto next = copies.begin();
-  state_.ForEachLeaf([&](const std::string& /*name*/, StateDict::Value& value) {
-    if (at::Tensor* tensor = TensorIn(value)) *tensor = std::move(*next++);
-  });
-  return std::move(state_);
+  return [state = std::move(state), sources = std::move(sources),
+          make_copies = std::move(make_copies)]() mutable {
+    sources.clear();
+    std::vector<at::Tensor> copies = std::exchange(make_copies, nullptr)();
+    auto next = copies.begin();
+    state.ForEachLeaf([&](const std::string& /*name*/, StateDict::Value& value) {
+      if (at::Tensor* tensor = TensorIn(value)) *tensor = std::move(*next++);
+    });
+    return std::move(state);
+  };
 }
 
 StateDict ShardedCpuStateDict(StateDict state, Staging* staging) {
   Staging own;
-  return internal::DeferredState(std::move(state), staging ? *staging : own).Take();
+  return internal::DeferredState(std::move(state), staging ? *staging : own)();
 }
 
 StateDict Assemble(const std::vector<StateDict>& ranks) {

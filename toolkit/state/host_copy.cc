@@ -39,21 +39,17 @@ void Stream(char* to, const char* from, size_t bytes) {
 
 bool HostCopy::HasThreadPool() { return getpid() == kLoadedIn; }
 
-void HostCopy::Reserve(size_t ranges) {
-  ranges_.reserve(ranges);
-  ends_.reserve(ranges);
-}
-
 void HostCopy::Add(void* to, const void* from, size_t bytes) {
   if (bytes == 0) return;
-  ranges_.push_back({static_cast<char*>(to), static_cast<const char*>(from)});
-  ends_.push_back(this->bytes() + bytes);
+  ranges_.push_back(
+      {static_cast<char*>(to), static_cast<const char*>(from), this->bytes() + bytes});
 }
 
 void HostCopy::Run(size_t begin, size_t end) const {
-  for (size_t i = std::ranges::upper_bound(ends_, begin) - ends_.begin(); begin < end; ++i) {
-    const size_t skipped = begin - (i == 0 ? 0 : ends_[i - 1]);
-    const size_t count = std::min(end, ends_[i]) - begin;
+  const auto first = std::ranges::upper_bound(ranges_, begin, {}, &Range::end);
+  for (size_t i = first - ranges_.begin(); begin < end; ++i) {
+    const size_t skipped = begin - (i == 0 ? 0 : ranges_[i - 1].end);
+    const size_t count = std::min(end, ranges_[i].end) - begin;
     // The processor cannot guess where the next range lies.
     if (i + 1 < ranges_.size()) __builtin_prefetch(ranges_[i + 1].from);
     Stream(ranges_[i].to + skipped, ranges_[i].from + skipped, count);

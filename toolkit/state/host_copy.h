@@ -11,9 +11,9 @@ class HostCopy {
   // False in the child of a fork, where OpenMP may wait for good for threads that stayed behind.
   static bool HasThreadPool();
 
-  void Reserve(size_t ranges);
+  void Reserve(size_t ranges) { ranges_.reserve(ranges); }
   void Add(void* to, const void* from, size_t bytes);
-  size_t bytes() const { return ends_.empty() ? 0 : ends_.back(); }
+  size_t bytes() const { return ranges_.empty() ? 0 : ranges_.back().end; }
 
   // Copies bytes [begin, end) of all ranges laid end to end. Threads may run disjoint parts.
   void Run(size_t begin, size_t end) const;
@@ -22,9 +22,9 @@ class HostCopy {
   struct Range {
     char* to;
     const char* from;
+    size_t end;  // The bytes of this range and of all before it.
   };
   std::vector<Range> ranges_;
-  std::vector<size_t> ends_;
 };
 
 }  // namespace steptare

@@ -11,10 +11,10 @@ def choose_device(wanted: str, rank: int, world_size: int) -> torch.device:
     if wanted == "cpu" or (wanted == "auto" and found is None):
         return torch.device("cpu")
     if found is None or wanted not in ("auto", found.type):
-        others = f" or {found.type}, of which rank N takes device N" if found else ""
-        raise ModelError(f"the device '{wanted}' is not here: use cpu{others}")
+        others = f" or {found.type}, with no number, since rank N takes device N" if found else ""
+        raise ModelError(f"the device '{wanted}' is not available: use cpu{others}")
     if world_size > (count := torch.accelerator.device_count()):
-        raise CaseError(f"{world_size} ranks need as many {found.type} devices, and there are {count}")
+        raise CaseError(f"{world_size} ranks need one {found.type} device each, but there are only {count}")
     torch.accelerator.set_device_index(rank)
     return torch.device(found.type, rank)
 

@@ -76,25 +76,25 @@ def parse(argv: list[str]) -> Arguments:
     modes = _one_of("eager", "torchscript", "compile", "aoti")
     add_list("--mode", modes, "M", "eager, torchscript, compile or aoti (default: all that apply)")
     add_list("--task", _one_of("inference", "training"), "T", "inference or training (default: all that apply)")
-    add_list("--batch-size", _count, "N", f"for each rank (default: the factory's own, or {native.BATCH_SIZE})")
+    add_list("--batch-size", _count, "N", f"samples for each rank (default: the factory's own, or {native.BATCH_SIZE})")
     add_list("--world-size", _count, "N", "the number of processes (default: 1, which is unsharded)")
     add(
         "--sharding",
         type=_explained(lambda text: find_function(text) if ".py" in text else _one_of(*_SHARDINGS)(text)),
         default="replicated",
-        help="replicated (the default), fully_sharded, or file.py:function",
+        help="how the ranks share the model: replicated (the default), fully_sharded, or file.py:function",
     )
-    add("--backend", default="inductor", help="of torch.compile (default: %(default)s)")
-    add("--compile-mode", metavar="MODE", help="of torch.compile, such as max-autotune")
+    add("--backend", default="inductor", help="the backend of torch.compile (default: %(default)s)")
+    add("--compile-mode", metavar="MODE", help="the mode of torch.compile, such as max-autotune")
     add("--optimizer", choices=["sgd", "adamw"], default="sgd", help="for training (default: %(default)s)")
     add("--device", default="auto", help="cpu, or a kind such as cuda (default: the accelerator, if there is one)")
     count, seconds = _explained(_count), _explained(_seconds)
-    add("--threads", type=count, metavar="N", help="for each rank (default: an equal share of the cores)")
+    add("--threads", type=count, metavar="N", help="CPU threads for each rank (default: an equal share of the cores)")
     for option, convert, default, metavar, help in [
-        ("--warmup", count, native.WARMUP_STEPS, "N", "steps in a row without a compile that end warm-up"),
-        ("--steps", count, native.STEPS, "N", "the least number of timed steps"),
-        ("--seconds", seconds, native.SECONDS, "S", "the least time of the timed steps"),
-        ("--timeout", seconds, native.TIMEOUT, "S", "after which a case's processes are stopped"),
+        ("--warmup", count, native.WARMUP_STEPS, "N", "warm-up ends after N steps in a row without a compile"),
+        ("--steps", count, native.STEPS, "N", "time at least N steps"),
+        ("--seconds", seconds, native.SECONDS, "S", "time steps for at least S seconds"),
+        ("--timeout", seconds, native.TIMEOUT, "S", "stop a case's processes after S seconds"),
     ]:
         add(option, type=convert, default=default, metavar=metavar, help=f"{help} (default: {default:g})")
     add(
@@ -117,29 +117,14 @@ def plan(arguments: Arguments) -> Any:
         if not arguments.input:
             raise ValueError(f"{kind.value} needs the shape of each input, as in --input Bx3x224x224:float32")
         if arguments.batch_size and not any(None in shape.sizes for shape in arguments.input):
-            raise ValueError("--batch-size would change no input: write B for the batch, as in --input Bx3x224x224")
+            raise ValueError("--batch-size has no effect here: write B for the batch, as in --input Bx3x224x224")
     description, modes = kind.value, _MODES[kind]
     if arguments.sharding == "fully_sharded":
         if kind is not Kind.FACTORY:
             raise ValueError(f"torch cannot fully shard {kind.value}: use replicated, or a file.py:factory")
         description, modes = "a fully sharded module", ["eager", "compile"]
-    return native.Benchmark(
-        name=arguments.model.name,
-        modes=arguments.mode,
-        tasks=arguments.task,
-        batch_sizes=arguments.batch_size,
-        world_sizes=arguments.world_size,
-        threads=arguments.threads,
-        warmup_steps=arguments.warmup,
-        min_steps=arguments.steps,
-        seconds=arguments.seconds,
-        timeout=arguments.timeout,
-        log_dir=os.fsencode(arguments.log_dir),
-        progress=not arguments.quiet,
-        kind=description,
-        kind_modes=modes,
-        trains=kind is not Kind.PACKAGE,
-    )
+    log_dir = os.fsencode(arguments.log_dir)
+    return native.Benchmark(arguments, log_dir, description, modes, trains=kind is not Kind.PACKAGE)
 
 
 def _explained(convert: Callable[[str], object]) -> Callable[[str], object]:
@@ -157,7 +142,7 @@ def _explained(convert: Callable[[str], object]) -> Callable[[str], object]:
 def _one_of(*choices: str) -> Callable[[str], str]:
     def chosen(text: str) -> str:
         if text not in choices:
-            raise ValueError(f"'{text}' is none of {', '.join(choices)}")
+            raise ValueError(f"'{text}' is not one of {', '.join(choices)}")
         return text
 
     return chosen
@@ -165,7 +150,7 @@ def _one_of(*choices: str) -> Callable[[str], str]:
 
 def _count(text: str) -> int:
     if not (text.isascii() and text.isdigit() and len(text) <= 9 and int(text) > 0):
-        raise ValueError(f"'{text}' is no whole number from 1 to 999999999")
+        raise ValueError(f"'{text}' is not a whole number from 1 to 999999999")
     return int(text)
 
 
@@ -175,4 +160,4 @@ def _seconds(text: str) -> float:
             return float(text)
     except ValueError:
         pass
-    raise ValueError(f"'{text}' is no number of seconds from 0 to 1e9")
+    raise ValueError(f"'{text}' is not a number of seconds from 0 to 1e9")

@@ -78,7 +78,7 @@ def from_torchscript(source: Source, shapes: list[InputShape], batch_size: int |
     except Exception as error:
         raise ModelError(f"cannot load '{source.path}': {one_line(error)}") from error
     if not module._c._has_method("forward"):
-        raise ModelError(f"'{source.path}' has no forward method: call the one that it has from a file.py:factory")
+        raise ModelError(f"'{source.path}' has no forward method: wrap it in a module, in a file.py:factory")
     return _with_inputs(module, shapes, batch_size)
 
 
@@ -113,7 +113,7 @@ def _check_arrival(module: torch.nn.Module) -> None:
     for name, tensor in itertools.chain(module.named_parameters(), module.named_buffers()):
         if tensor.device.type not in ("cpu", "meta"):
             raise ModelError(
-                f"'{name}' is on {tensor.device}: the module must arrive on the CPU or on meta, "
+                f"'{name}' is on {tensor.device}: return the module on the CPU or on meta, "
                 "so that it is sharded before it moves and the device never holds two copies"
             )
 

@@ -45,7 +45,7 @@ def parse_shape(text: str) -> InputShape:
         dtype = _parse_type(rest[0]) if rest else "float32"
         return InputShape(_parse_sizes(sizes), dtype, _parse_values(rest[1] if len(rest) > 1 else None, dtype))
     except ValueError as error:
-        raise ValueError(f"{text[:100]!r} is no input shape: {error}") from None
+        raise ValueError(f"{text[:100]!r} is not an input shape: {error}") from None
 
 
 def _parse_sizes(text: str) -> tuple[int | None, ...]:
@@ -58,7 +58,7 @@ def _parse_sizes(text: str) -> tuple[int | None, ...]:
         elif re.fullmatch("[0-9]{1,18}", word):
             sizes.append(int(word))
         else:
-            found = f"{word[:30]!r} is no size" if word else "a size is missing"
+            found = f"{word[:30]!r} is not a size" if word else "a size is missing"
             raise ValueError(f"{found}; give whole numbers or B for the batch, as in Bx3x224x224")
     if len(sizes) > _MAX_DIMENSIONS:
         raise ValueError(f"it has {len(sizes)} dimensions, and torch takes at most {_MAX_DIMENSIONS}")
@@ -71,7 +71,7 @@ def _parse_type(text: str) -> str:
     name = text.removeprefix("torch.")
     name = _ALIASES.get(name, name)
     if name not in _FLOATS and name not in _INTEGERS:
-        raise ValueError(f"{text[:30]!r} is no type; give one of {', '.join([*_FLOATS, *_INTEGERS])}")
+        raise ValueError(f"{text[:30]!r} is not a type; give one of {', '.join([*_FLOATS, *_INTEGERS])}")
     return name
 
 
@@ -84,10 +84,10 @@ def _parse_values(text: str | None, dtype: str) -> range | None:
         return range(2)
     match = re.fullmatch(r"(-?[0-9]{1,19})\.\.(-?[0-9]{1,19})", text)
     if not match:
-        raise ValueError(f"{text[:50]!r} is no range; give LOW..HIGH, as in 0..1000, where HIGH is left out")
+        raise ValueError(f"{text[:50]!r} is not a range; give LOW..HIGH, as in 0..1000 for the values 0 to 999")
     low, high = int(match[1]), int(match[2])
     if low >= high:
-        raise ValueError(f"the range {text} is empty, since HIGH is left out")
+        raise ValueError(f"the range {text} is empty: HIGH is excluded, so it must be above LOW")
     lowest, highest = _INTEGERS[dtype]
     if low < lowest or high > highest:
         raise ValueError(f"{dtype} cannot hold {text}; stay within {lowest}..{highest}")

@@ -46,7 +46,7 @@ def find_model(text: str) -> Source:
     except (zipfile.BadZipFile, NotImplementedError, OSError, ValueError):
         with path.open("rb") as file:
             start = file.read(2)
-        fault = {b"": "is empty", b"PK": "is cut short or damaged"}.get(start, "is no archive of torch's")
+        fault = {b"": "is empty", b"PK": "is cut short or damaged"}.get(start, "is not a zip archive from torch")
         raise ValueError(f"'{text}' {fault}: {_KINDS}") from None
     if any("aotinductor" in member.parts[:-1] for member in members):
         return Source(Kind.PACKAGE, path)

@@ -84,7 +84,7 @@ class Checkpointer:
         again tries again.
         """
         if not os.fspath(path):
-            raise ValueError("the checkpoint's path is empty")
+            raise ValueError("the checkpoint's path is empty; name a file, or a folder for format='distributed'")
         if "://" in os.fspath(path):
             raise ValueError(f"{os.fspath(path)!r} is a URL; give a path on a mounted file system")
         target = Path(path).absolute()
@@ -152,7 +152,7 @@ def load(path: str | os.PathLike[str], *, weights_only: bool = True) -> Any:
     """
     try:
         if Path(path).is_dir():
-            raise ValueError("it is a folder; torch.distributed.checkpoint.load reads the format 'distributed'")
+            raise ValueError("it is a folder; read a distributed checkpoint with torch.distributed.checkpoint.load")
         return _torch_format.read(Path(path), weights_only)
     except Exception as cause:
         faults.pass_on(cause)

@@ -59,6 +59,6 @@ def read(path: Path, weights_only: bool) -> Any:
                         while entry.CRC and record.read(1 << 20):
                             pass
         except (zipfile.BadZipFile, EOFError) as error:
-            raise ValueError(f"it is damaged or is no checkpoint ({error})") from error
+            raise ValueError(f"it is damaged or is not a checkpoint ({error})") from error
         file.seek(0)
         return _decode(torch.load(file, map_location="cpu", weights_only=weights_only))

@@ -25,10 +25,10 @@ def test_a_shape_reads_as_written(text, shape):
     [
         ("", "a size is missing"),
         ("8x", "a size is missing"),
-        ("8x-1", "'-1' is no size"),
-        ("8x٣", "is no size"),
-        ("8x1_0", "'1_0' is no size"),
-        ("8:float33", "'float33' is no type; give one of float32"),
+        ("8x-1", "'-1' is not a size"),
+        ("8x٣", "is not a size"),
+        ("8x1_0", "'1_0' is not a size"),
+        ("8:float33", "'float33' is not a type; give one of float32"),
         ("8:float32:0..1", "only integers take a range"),
         ("8:int64:1000", "give LOW..HIGH"),
         ("8:int64:3..3", "is empty"),
@@ -36,11 +36,11 @@ def test_a_shape_reads_as_written(text, shape):
         ("8:int64:0..2:3", "more than the three parts"),
         ("x".join(["1"] * 65), "65 dimensions"),
         ("99999999x99999999", "no memory holds"),
-        pytest.param("9" * 10_000, "is no size", id="long"),
+        pytest.param("9" * 10_000, "is not a size", id="long"),
     ],
 )
 def test_a_bad_shape_is_refused_with_the_cause(text, cause):
-    with pytest.raises(ValueError, match="is no input shape") as error:
+    with pytest.raises(ValueError, match="is not an input shape") as error:
         parse_shape(text)
     assert cause in str(error.value)
 
@@ -59,7 +59,7 @@ def test_any_text_is_refused_in_one_short_line_or_gives_a_tensor_and_reads_back(
             shape = parse_shape(text)
         except ValueError as error:
             message = str(error)
-            assert "is no input shape: " in message and message.isprintable() and len(message) < 500, text
+            assert "is not an input shape: " in message and message.isprintable() and len(message) < 500, text
             continue
         accepted += 1
         assert parse_shape(str(shape)) == shape, text

@@ -214,7 +214,7 @@ TEST(FreezeTest, APatternThatSelectsNothingNamesNearMatchesAndChangesNothing) {
   EXPECT_THAT(preparing(Freeze("activation")), Refuses("selects no parameter"));
   EXPECT_THAT(preparing(Freeze("")), Refuses("selects no parameter"));
   EXPECT_THAT(preparing(Cast("*.count", at::kHalf)), Refuses("selects no floating-point tensor"));
-  EXPECT_THAT([] { Cast("*", at::kInt); }, Refuses("Int is no floating-point type"));
+  EXPECT_THAT([] { Cast("*", at::kInt); }, Refuses("Int is not a floating-point type"));
   EXPECT_TRUE(net.head->weight.requires_grad());
 }
 
