@@ -49,9 +49,9 @@ internal::Rows RowsOf(const DlTensor& tensor) {
   return {tensor.data, count, static_cast<std::size_t>(elements) / count * (tensor.bits / 8)};
 }
 
-std::int64_t BeginCallAsRead(Lane& self, nb::object model, std::int64_t number, nb::handle input,
-                             unsigned traits, double samples, double other_axis, double tokens,
-                             nb::handle more, nb::handle frame, bool holds_again) {
+void BeginCallAsRead(Lane& self, nb::object model, std::int64_t number, nb::handle input,
+                     unsigned traits, double samples, double other_axis, double tokens,
+                     nb::handle more, nb::handle frame, bool holds_again) {
   const Lane::Reading reading{std::move(model), number, traits, samples, other_axis, tokens};
   const Lane::Asked asked = std::exchange(self.asked, {});
   const auto* const position = std::find(asked.values, asked.values + asked.count, input.ptr());
@@ -60,8 +60,8 @@ std::int64_t BeginCallAsRead(Lane& self, nb::object model, std::int64_t number, 
         asked.signature, Weak(asked.values[0]), static_cast<std::size_t>(position - asked.values),
         reading};
   }
-  return self.BeginCall(reading, input.is_none() ? nullptr : input.ptr(), frame.ptr(),
-                        LoadOf(samples, tokens, more));
+  self.BeginCall(reading, input.is_none() ? nullptr : input.ptr(), frame.ptr(),
+                 LoadOf(samples, tokens, more));
 }
 
 }  // namespace
@@ -114,8 +114,8 @@ std::int64_t Lane::NumberOf(PyObject* tensor, const char* data, std::int64_t row
   return inputs_;
 }
 
-std::int64_t Lane::BeginCall(const Reading& reading, PyObject* input, PyObject* frame,
-                             internal::Load load) {
+void Lane::BeginCall(const Reading& reading, PyObject* input, PyObject* frame,
+                     internal::Load load) {
   ModelCall call{.model = reading.number,
                  .traits = reading.traits,
                  .load = std::move(load),
@@ -134,20 +134,19 @@ std::int64_t Lane::BeginCall(const Reading& reading, PyObject* input, PyObject* 
   if (!call.Is(ModelCall::kTrained | ModelCall::kGradients))
     call.site = SiteOf(frame != nullptr ? frame : reinterpret_cast<PyObject*>(PyEval_GetFrame()));
   Open(reading, loop.BeginCall(std::move(call)));
-  return open.number;
 }
 
 bool Lane::BeginUsualCall(const Reading& reading, PyObject* input) {
   Weak weak(input);
-  const std::int64_t number =
-      loop.UsualCall(reading.number, reading.traits, reading.samples, reading.tokens, *this);
+  const std::int64_t number = loop.UsualCall(reading.number, reading.traits, reading.samples,
+                                             reading.tokens, input_source_);
   if (number == 0) return false;
   usual_input_ = std::move(weak);
   Open(reading, number);
   return true;
 }
 
-std::int64_t Lane::Number() noexcept try {
+std::int64_t Lane::NumberOfUsualInput() noexcept try {
   const nb::error_scope passing;
   const nb::object input = nb::borrow(usual_input_.Get());
   const std::optional<DlTensor> tensor = Describe(input.ptr());
@@ -165,7 +164,7 @@ void Lane::Open(const Reading& reading, std::int64_t number) {
   inside = kCall;
 }
 
-bool Lane::EndCall(bool may_have_gradients) {
+void Lane::EndCall(bool may_have_gradients) {
   inside = kNothing;
   open.end = torch_state.nodes_made();
   const bool recorded =
@@ -175,7 +174,6 @@ bool Lane::EndCall(bool may_have_gradients) {
     latest = std::move(open);
   }
   if (!recorded || !loop.UsualReturn()) loop.EndCall(recorded);
-  return recorded;
 }
 
 void Lane::EndUpdate(std::int64_t optimizer, int count) {

@@ -31,7 +31,7 @@ class Weak {
   nb::object reference_;
 };
 
-struct Lane : internal::InferredLoop::InputSource {
+struct Lane {
   // Only the outermost of these is reported.
   enum Inside : int { kNothing, kCall, kBackward, kOther };
   // A call, as Python has read it.
@@ -69,14 +69,13 @@ struct Lane : internal::InferredLoop::InputSource {
   static Lane* Here();
 
   Lane(nb::object run, bool is_first);
-  virtual ~Lane() = default;
+  Lane(const Lane&) = delete;
+  ~Lane() { loop.Forget(input_source_); }
   // False unless the call goes on with a streak.
   bool BeginUsualCall(const Reading& reading, PyObject* input);
   // `input` may be null, and `frame` is that of the caller.
-  std::int64_t BeginCall(const Reading& reading, PyObject* input, PyObject* frame,
-                         internal::Load load);
-  // Gives whether it recorded gradients.
-  bool EndCall(bool may_have_gradients);
+  void BeginCall(const Reading& reading, PyObject* input, PyObject* frame, internal::Load load);
+  void EndCall(bool may_have_gradients);
   void EndUpdate(std::int64_t optimizer, int count);
   nb::list& Calls();
 
@@ -108,7 +107,7 @@ struct Lane : internal::InferredLoop::InputSource {
 
  private:
   void Open(const Reading& reading, std::int64_t number);
-  std::int64_t Number() noexcept override;
+  std::int64_t NumberOfUsualInput() noexcept;
   // Equal for the very same batch.
   std::int64_t NumberOf(PyObject* tensor, const char* data, std::int64_t rows);
 
@@ -117,6 +116,7 @@ struct Lane : internal::InferredLoop::InputSource {
   std::int64_t inputs_ = 0;
   Weak usual_input_;
   std::int64_t usual_samples_ = 0;
+  const internal::InferredLoop::InputSource input_source_ = [this] { return NumberOfUsualInput(); };
 };
 
 // Of torch's libraries, once FindTorch has been called.

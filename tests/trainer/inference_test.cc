@@ -194,6 +194,18 @@ TEST(Inference, ACompileThatNoStepFollowsIsNoRecompile) {
   EXPECT_EQ(job.run.Snapshot().Find("train")->recompiles, 1);
 }
 
+TEST(Inference, AStreakMayOutliveTheSourceOfItsInput) {
+  Recording job("optimizer");
+  job.Play("call backward update", 10);
+  InferredLoop& loop = Inference::Of(job.run).first();
+  auto source = std::make_unique<InferredLoop::InputSource>([] { return 99; });
+  ASSERT_NE(loop.UsualCall(1, ModelCall::kTrained | ModelCall::kGradients, 4, 0, *source), 0);
+  loop.Forget(*source);
+  source.reset();
+  job.Play("1 backward update");
+  EXPECT_EQ(job.Of("train"), Figures(11, 44, 33));
+}
+
 TEST(Inference, InAnyOrderOfEventsTimeAddsUpAndNoCounterFalls) {
   for (unsigned seed = 0; seed < 100; ++seed) {
     std::mt19937 random(seed);

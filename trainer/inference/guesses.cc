@@ -14,9 +14,8 @@ std::string Remedy(const std::string& figure, bool is_training) {
                   is_training ? "give --" + figure + "-per-step, or " : "", figure);
   }
   if (figure == "steps") return "put each step in `with steptare.current_run().step():`";
-  return "put what is no training in `with steptare.current_run().phase(\"eval\"):`, or each step "
-         "in "
-         "`with steptare.current_run().step():`";
+  return "put everything but training in `with steptare.current_run().phase(\"eval\"):`, "
+         "or each step in `with steptare.current_run().step():`";
 }
 
 }  // namespace

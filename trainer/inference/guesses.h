@@ -18,8 +18,8 @@ struct Guess {
 
 namespace guess {
 
-inline constexpr Guess kNoSamples{
-    "samples", "the size of some batches could not be told, and they are left out"};
+inline constexpr Guess kNoSamples{"samples",
+                                  "the size of some batches is unknown, so they are not counted"};
 inline constexpr Guess kAxis{"samples",
                              "it is a guess which axis of the model's input holds the samples"};
 inline constexpr Guess kSeveralInputs{
@@ -33,7 +33,7 @@ inline constexpr Guess kBatchAgain{
     "a batch was trained on several times in a row, and the guess is that it counts once"};
 inline constexpr Guess kUnseenInput{
     "samples",
-    "no model's call could be seen, and the guess is that each step has the loader's one batch"};
+    "no model call was seen, and the guess is that each step reuses the one batch that was loaded"};
 inline constexpr Guess kUnusedLoader{
     "samples",
     "some of a loader's batches seem to reach no model, and the guess is that they do not count"};
@@ -46,13 +46,13 @@ inline constexpr Guess kIntegers{"tokens",
                                  "it is a guess that the model's integer input is tokens"};
 inline constexpr Guess kMoreThanStated{
     "samples",
-    "more samples were counted before the script gave its own number than it gave in all"};
+    "the script's own count of samples is lower than what Steptare had counted without it"};
 inline constexpr Guess kNoUpdate{
-    "steps", "no update could be seen, and the guess is that each backward is a step"};
+    "steps", "no weight update was seen, and the guess is that each backward pass is a step"};
 inline constexpr Guess kNeverUpdated{
-    "steps", "there were backward passes and no update could be seen, so the steps are left out"};
+    "steps", "there were backward passes but no weight update was seen, so no steps are counted"};
 inline constexpr Guess kOtherThreads{
-    "steps", "more threads train than could be followed, and the others are left out", true};
+    "steps", "more threads train than Steptare can follow, so some are not counted", true};
 inline constexpr Guess kTurns{"steps",
                               "the optimisers update in no fixed order, and the guess is that a "
                               "step ends when one comes again"};
@@ -64,14 +64,14 @@ inline constexpr Guess kPauses{"runtime",
                                "on, and the guess is that these are training"};
 inline constexpr Guess kBesideEvaluation{
     "runtime",
-    "much time passed just before or after evaluations, and the guess is that it is no training"};
+    "much time passed just before or after evaluations, and the guess is that it is not training"};
 inline constexpr Guess kUnclear{
     "runtime",
-    "calls without gradients may or may not feed the updates, and the guess is that they do"};
+    "the model ran without gradients, and the guess is that this is training, such as a rollout"};
 inline constexpr Guess kMistaken{
-    "runtime", "what some calls without gradients are for showed only after they had been booked"};
+    "runtime", "some model calls without gradients seem miscounted, as training or as evaluation"};
 inline constexpr Guess kBesideTraining{
-    "runtime", "another thread trained meanwhile, and the guess is that the time is training's"};
+    "runtime", "another thread trained meanwhile, and the guess is that this time is training"};
 
 }  // namespace guess
 

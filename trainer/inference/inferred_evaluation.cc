@@ -38,6 +38,12 @@ bool InferredLoop::Evaluates(const ModelCall& call) {
          std::ranges::none_of(batches_.passes(), is_in_question);
 }
 
+bool InferredLoop::HasBatchToEvaluate() {
+  if (!evaluation_.open || !evaluation_.open->in_step) return false;
+  const Pass* const pass = batches_.Find(evaluation_.open->pass);
+  return pass != nullptr && !pass->ended && pass->role == Pass::Role::kEvaluates;
+}
+
 // A call without gradients that stays where it is.
 void InferredLoop::Follow(const ModelCall& call) {
   const Pass* pass = evaluation_.open ? batches_.Find(evaluation_.open->pass) : nullptr;
@@ -67,25 +73,19 @@ void InferredLoop::Evaluate(const ModelCall& call) {
   Counted counted;
   const BatchCounter::Origin origin = batches_.Evaluate(call, last_use_, counted);
   const bool in_step = origin.pass == nullptr && evaluation_.open && evaluation_.open->in_step;
-  const Pass* pass = in_step ? batches_.Find(evaluation_.open->pass) : nullptr;
-  const bool is_the_loaders =
-      pass != nullptr && !pass->ended && pass->role == Pass::Role::kEvaluates;
+  const bool is_the_loaders = in_step && HasBatchToEvaluate();
   const bool held = is_the_loaders ? held_.is_on : Holds(call, origin.pass);
   if (held || (origin.pass == nullptr && !is_the_loaders && !InStatedEvaluation()))
     purposes_.See(call, StepsSoFar(), held);
   if (in_step && (is_the_loaders || held == held_.is_on)) {
     // A loader's batch may go through the model many times, and any batch through many models.
-    const bool is_the_same = call.input != 0 && evaluation_.open->counted.inputs == counted.inputs;
-    if (is_the_loaders || call.model != evaluation_.open->counted.model ||
-        call.Is(ModelCall::kDerived))
-      return;
-    if (is_the_same && evaluation_.open->counted.from_loader) return;
+    const Counted& last = evaluation_.open->counted;
+    if (is_the_loaders || call.model != last.model || call.Is(ModelCall::kDerived)) return;
+    if (call.input != 0 && last.inputs == counted.inputs && last.from_loader) return;
   }
-  const double length = counted.load[WorkKind::kTokens] / std::max(counted.load.samples(), 1.0);
-  if (origin.pass == nullptr && evaluation_.open && evaluation_.open->length > 0 &&
-      (length == evaluation_.open->length + 1 || (length == 1 && evaluation_.open->length > 1))) {
+  const double length = counted.load.length();
+  if (origin.pass == nullptr && evaluation_.open && IsNextToken(evaluation_.open->length, length))
     counted.guesses.insert(counted.guesses.end(), {&guess::kSampling, &guess::kSampledTokens});
-  }
   BeginAsideStep(prefix, origin.pass, origin.fetched.value_or(call.began), std::move(counted),
                  held);
   evaluation_.open->length = length;
@@ -159,17 +159,16 @@ Pass::Role InferredLoop::RoleOf(const Pass& pass, bool for_good) const {
 void InferredLoop::BeginAsideStep(int prefix, Pass* pass, Time at, Counted counted, bool held) {
   const std::int64_t id = pass == nullptr ? 0 : pass->id;
   if (evaluation_.open) {
-    const Time gap = at - evaluation_.open->until;
-    const bool is_near =
-        gap <= std::max(kLongestGap, 20 * std::max(evaluation_.open->step_time,
-                                                   evaluation_.open->until - timeline_.decided()));
-    const bool same_pass = id != 0 && evaluation_.open->pass == id;
-    const bool goes_on = evaluation_.open->prefix == prefix && held == held_.is_on &&
-                         (same_pass || (is_near && (id != 0 || evaluation_.open->pass == 0)));
+    const Aside& open = *evaluation_.open;
+    const Time gap = at - open.until;
+    const Time step_time = std::max(open.step_time, open.until - timeline_.decided());
+    const bool is_near = gap <= std::max(kLongestGap, 20 * step_time);
+    const bool same_pass = id != 0 && open.pass == id;
+    const bool goes_on = open.prefix == prefix && held == held_.is_on &&
+                         (same_pass || (is_near && (id != 0 || open.pass == 0)));
     if (goes_on && id == 0 && evaluation_.between_calls == 0)
       evaluation_.between_calls = std::max<Time>(gap, 0);
-    if (goes_on)
-      EndAsideStep(same_pass ? std::max(at, evaluation_.open->until) : evaluation_.open->until);
+    if (goes_on) EndAsideStep(same_pass ? std::max(at, open.until) : open.until);
     if (!goes_on) EndAside();
   }
   if (!evaluation_.open) {
@@ -200,7 +199,7 @@ void InferredLoop::EndAsideStep(Time at) {
                           (pass.role == Pass::Role::kEvaluates && evaluation_.open->pass != 0);
     if (feeds_it) times.wait += std::exchange(pass.wait, 0);
   }
-  evaluation_.open->step_time = times.step + times.wait;
+  evaluation_.open->step_time = times.total();
   Counted& counted = evaluation_.open->counted;
   if (!counted.load.Has(WorkKind::kSamples)) counted.guesses.push_back(&guess::kNoSamples);
   BookAside({evaluation_.open->prefix, times, /*in_next_step=*/true, std::exchange(counted, {})});

@@ -1,7 +1,6 @@
 // Calls without gradients whose purpose is open. They are followed as an evaluation is, but nothing
 // of them is booked until a backward shows what they were for.
 #include <algorithm>
-#include <tuple>
 #include <utility>
 
 #include "trainer/inference/inferred_loop.h"
@@ -42,7 +41,7 @@ bool InferredLoop::Holds(const ModelCall& call, const Pass* pass) {
 void InferredLoop::BookAside(AsideTime time) {
   if (held_.is_on && held_.times.size() == kMaxHeld) {
     AsideTime& last = held_.times.back();
-    last.times = {last.times.step + time.times.step, last.times.wait + time.times.wait};
+    last.times += time.times;
     if (time.counted && !last.counted) last.counted.emplace();
     if (time.counted) last.counted->load.Add(time.counted->load);
     return;
@@ -57,7 +56,7 @@ void InferredLoop::BookAside(AsideTime time) {
   if (!time.counted) return;
   StepRef step{time.prefix, account_.ledger().Steps(time.prefix), /*inferred=*/true};
   if (!timeline_.StatesSteps(time.prefix))
-    timeline_.Book([&](Ledger& ledger, PieceSink&) { step = ledger.CountStep(time.prefix); });
+    account_.Infer([&](Ledger& ledger, PieceSink&) { step = ledger.CountStep(time.prefix); });
   AddWork(step, *time.counted);
 }
 
@@ -66,6 +65,7 @@ bool InferredLoop::JudgeHeld(const BatchCounter::Origin& origin) {
   // One that reached no call tells nothing, unless none can be seen.
   if (origin.rows == 0 && training_.round.calls > 0) return false;
   const Pass* const pass = batches_.Find(held_.pass);
+  const bool took_batch = pass != nullptr && !pass->ended && origin.pass == nullptr;
   const Counted& trained = batches_.trained();
   const Purposes::Verdict verdict =
       purposes_.Judge({.steps = StepsSoFar(),
@@ -74,9 +74,7 @@ bool InferredLoop::JudgeHeld(const BatchCounter::Origin& origin) {
                        .from_loader = (trained.from_loader || trained.same_batch) &&
                                       !std::exchange(held_.loader_was_made, false),
                        .fetched = origin.fetched,
-                       .took_batch = pass != nullptr && !pass->ended && origin.pass == nullptr
-                                         ? std::optional(held_.site)
-                                         : std::nullopt});
+                       .took_batch = took_batch ? std::optional(held_.site) : std::nullopt});
   baseline_.mistaken += verdict.mistaken;
   if (std::exchange(evaluation_.is_alone, false) && verdict.any_feeds)
     baseline_.mistaken += kLongestHoldAlone;
@@ -103,9 +101,8 @@ void InferredLoop::Settle() {
   std::erase_if(held_.times, [&](AsideTime& time) {
     time.is_followed = true;
     if (!Feeds(time)) return false;
-    training_.open = {training_.open.step + time.times.step, training_.open.wait + time.times.wait};
-    if (purposes_.Known(time.site) == Purpose::kUnclear)
-      baseline_.unclear += time.times.step + time.times.wait;
+    training_.open += time.times;
+    if (purposes_.Known(time.site) == Purpose::kUnclear) baseline_.unclear += time.times.total();
     return true;
   });
   Release([&](const AsideTime& time) { return purposes_.Known(time.site) == Purpose::kEvaluates; });
@@ -116,7 +113,7 @@ void InferredLoop::Settle() {
 void InferredLoop::Release(const std::function<bool(const AsideTime&)>& is_chosen) {
   const bool was_on = std::exchange(held_.is_on, false);
   const auto chosen = std::ranges::stable_partition(held_.times, std::not_fn(is_chosen));
-  for (AsideTime& time : chosen) {
+  for (const AsideTime& time : chosen) {
     // What training has gone on after is nested in it, or came before it.
     if (time.is_followed)
       timeline_.Nest(evaluation_.prefix, evaluation_.prefix != 0 && !evaluation_.open);
@@ -128,10 +125,8 @@ void InferredLoop::Release(const std::function<bool(const AsideTime&)>& is_chose
       timeline_.GiveUp(all - lead);
       if (time.is_in_training) training_.dropped += std::max<Time>(gaps - lead, 0);
     }
-    const auto [prefix, is_followed, is_nested] =
-        std::tuple(time.prefix, time.is_followed, time.is_in_training);
-    BookAside(std::move(time));
-    if (is_followed) timeline_.Nest(prefix, is_nested);
+    BookAside(time);
+    if (time.is_followed) timeline_.Nest(time.prefix, time.is_in_training);
   }
   held_.times.erase(chosen.begin(), chosen.end());
   held_.is_on = was_on;

@@ -261,7 +261,7 @@ void InferredLoop::Before(Edge edge) noexcept {
 
 void InferredLoop::AddWork(StepRef step, Counted& counted, bool is_training) {
   const auto prefix = static_cast<int>(step.prefix);
-  timeline_.Book([&](Ledger& ledger, PieceSink&) { ledger.AddTo(step, counted.load.amounts); });
+  account_.Infer([&](Ledger& ledger, PieceSink&) { ledger.AddTo(step, counted.load.amounts); });
   for (auto& [kind, value] : std::exchange(counted.load, {}).late) {
     core_.late_values.Add(kind, std::make_unique<Shared>(value), step);
   }

@@ -72,17 +72,15 @@ class InferredLoop {
 
   // Each takes the place of an event, if that goes on with a streak (inferred_streak.cc). UsualCall
   // gives the call's number, or zero. Its input is asked for only if the streak ends in this step.
-  class InputSource {
-   public:
-    virtual std::int64_t Number() noexcept = 0;
-
-   protected:
-    ~InputSource() = default;
-  };
+  using InputSource = std::function<std::int64_t()>;
   bool UsualFetch(std::int64_t pass) noexcept;
   bool UsualBatch(double samples) noexcept;
   std::int64_t UsualCall(std::int64_t model, unsigned traits, double samples, double tokens,
-                         InputSource& input) noexcept;
+                         const InputSource& input) noexcept;
+  // Before a source is destroyed: the streak may last longer.
+  void Forget(const InputSource& input) noexcept {
+    if (streak_.input == &input) streak_.input = nullptr;
+  }
   bool UsualReturn() noexcept;
   bool UsualBackward() noexcept;
   bool UsualUpdate(std::int64_t optimizer) noexcept;
@@ -166,6 +164,8 @@ class InferredLoop {
 
   // Evaluation (inferred_evaluation.cc).
   bool InStatedEvaluation() const;
+  // Whether the open evaluation is at a batch of a pass that evaluates and has not ended.
+  bool HasBatchToEvaluate();
   bool Evaluates(const ModelCall& call);
   void Evaluate(const ModelCall& call);
   void Follow(const ModelCall& call);
@@ -203,7 +203,7 @@ class InferredLoop {
     Time before_fetch = 0;
     Time wait = 0;
     Time before_call = 0;
-    InputSource* input = nullptr;
+    const InputSource* input = nullptr;
     // Of the last step that the rules saw.
     std::int64_t pass = 0;
     double batch = 0;

@@ -58,7 +58,7 @@ bool InferredLoop::UsualBatch(double samples) noexcept {
 }
 
 std::int64_t InferredLoop::UsualCall(std::int64_t model, unsigned traits, double samples,
-                                     double tokens, InputSource& input) noexcept {
+                                     double tokens, const InputSource& input) noexcept {
   const ModelCall& last = streak_.call;
   if (!IsAt(streak_.pass != 0 ? Stage::kFetched : Stage::kBetween) || model != last.model ||
       traits != last.traits || samples != last.load.samples() || tokens != last.load.tokens())
@@ -107,7 +107,7 @@ void InferredLoop::EndStreak() noexcept {
   }
   if (stage >= Stage::kCalled) {
     ModelCall call = streak_.call;
-    call.input = streak_.input->Number();
+    call.input = streak_.input != nullptr ? (*streak_.input)() : 0;
     given_time_ = before_call;
     BeginCall(std::move(call));
   }

@@ -20,12 +20,7 @@ void InferredLoop::Return(bool recorded_gradients) {
       (call.traits & ~ModelCall::kGradients) | (recorded_gradients ? +ModelCall::kGradients : 0);
   const bool evaluates = call_evaluates_ || (lost_gradients && Evaluates(call));
   if (lost_gradients) evaluates ? Evaluate(call) : Follow(call);
-  const Pass* const pass = evaluation_.open && evaluation_.open->in_step
-                               ? batches_.Find(evaluation_.open->pass)
-                               : nullptr;
-  const bool has_its_batch =
-      pass != nullptr && !pass->ended && pass->role == Pass::Role::kEvaluates;
-  if ((evaluates || has_its_batch) && !recorded_gradients) {
+  if (!recorded_gradients && (evaluates || HasBatchToEvaluate())) {
     if (evaluation_.open) evaluation_.open->until = at_, evaluation_.open->left_at.reset();
   } else {
     if (evaluation_.open)
@@ -208,8 +203,8 @@ void InferredLoop::EndUpdate(const Update& update) noexcept {
       BookStep();
       training_.step = {};
     }
-    training_.step.times.step += std::exchange(training_.open.step, 0) + timeline_.Take(end);
-    training_.step.times.wait += std::exchange(training_.open.wait, 0);
+    training_.step.times += std::exchange(training_.open, {});
+    training_.step.times.step += timeline_.Take(end);
     TakeWaits(training_.step.times, /*all=*/true);
     batches_.Tidy();
     if (training_.step.optimizers.empty()) training_.step.first_round = training_.round;
@@ -291,7 +286,7 @@ void InferredLoop::BookStep() {
   const int prefix = timeline_.TrainingPrefix();
   StepTimes times = std::exchange(training_.step.times, {});
   const bool counts = !std::exchange(training_.step.booked, true) && !timeline_.StatesSteps(prefix);
-  const Time net = times.step + times.wait;
+  const Time net = times.total();
   baseline_.Add(net, std::exchange(training_.dropped, 0));
   if (const int from = std::exchange(evaluation_.prefix, 0);
       from != 0 || (training_.step.first_round.interrupted && counts && baseline_.steps > 0)) {
@@ -305,7 +300,7 @@ void InferredLoop::BookStep() {
     timeline_.Give(prefix, share, /*in_next_step=*/true);
     StepRef step{prefix, account_.ledger().Steps(prefix), /*inferred=*/true};
     if (counts)
-      timeline_.Book([&](Ledger& ledger, PieceSink&) { step = ledger.CountStep(prefix); });
+      account_.Infer([&](Ledger& ledger, PieceSink&) { step = ledger.CountStep(prefix); });
     AddTrainingWork(step, counts, left);
   }
 }
@@ -318,11 +313,11 @@ void InferredLoop::Weigh(int prefix, Time step_time) {
     doubts_.Set(prefix, guess::kOddStep);
   }
   baseline_.Learn(round, last_step_time_ = step_time);
-  if (baseline_.steps > 1 && training_.look.step + training_.look.wait > 0) {
+  if (baseline_.steps > 1 && training_.look.total() > 0) {
     const StepTimes look = std::exchange(training_.look, {});
     training_.fed_by_loader = training_.step.counted.from_loader;
     if (training_.fed_by_loader) timeline_.Give(prefix, look, /*in_next_step=*/false);
-    if (!training_.fed_by_loader) training_.before_first_step = look.step + look.wait;
+    if (!training_.fed_by_loader) training_.before_first_step = look.total();
   }
   if (training_.before_first_step > 0 && baseline_.to_trained.count() > 0) {
     // The first step began as long before its first call as the others do.
@@ -332,9 +327,8 @@ void InferredLoop::Weigh(int prefix, Time step_time) {
   }
   if (training_.first_optimizer != 0 && training_.first_optimizer != training_.step.optimizers[0])
     doubts_.Set(prefix, guess::kTurns);
-  training_.first_optimizer = training_.step.optimizers.size() > 1 && !training_.update_was_noticed
-                                  ? training_.step.optimizers[0]
-                                  : 0;
+  const bool takes_turns = training_.step.optimizers.size() > 1 && !training_.update_was_noticed;
+  training_.first_optimizer = takes_turns ? training_.step.optimizers[0] : 0;
   baseline_.MarkDoubts(prefix, doubts_);
 }
 
@@ -369,7 +363,7 @@ void InferredLoop::EndTraining() {
     }
   }
   TakeWaits(training_.open, /*all=*/true);
-  timeline_.GiveUp(training_.open.step + training_.open.wait + timeline_.Take(at_) +
+  timeline_.GiveUp(training_.open.total() + timeline_.Take(at_) +
                    std::exchange(training_.before_first_step, 0));
   batches_.EndUpdate(event_);
   training_.begun = training_.paused = false;

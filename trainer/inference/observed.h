@@ -2,6 +2,7 @@
 // time, so no tare is in them.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <deque>
 #include <memory>
@@ -23,10 +24,16 @@ struct Load {
   double& operator[](WorkKind kind) { return amounts[static_cast<std::size_t>(kind)]; }
   double samples() const { return amounts[0]; }
   double tokens() const { return amounts[1]; }
+  double length() const { return tokens() / std::max(samples(), 1.0); }
   bool Has(WorkKind kind) const;
   // Adds the samples of `more`, or its other kinds, or both.
   void Add(const Load& more, bool samples = true, bool others = true);
 };
+
+// A model that generates text gets one token more than before, or with a cache only the new one.
+inline bool IsNextToken(double length_before, double length) {
+  return length_before > 0 && (length == length_before + 1 || (length == 1 && length_before > 1));
+}
 
 // A call of an outermost module or compiled function.
 struct ModelCall {

@@ -42,7 +42,7 @@ Purpose Purposes::Known(std::int64_t site) const {
 }
 
 void Purposes::Forget(std::int64_t site) {
-  std::erase(listed_, site);
+  std::erase_if(listed_, [&](const Site& each) { return each.place == site; });
   sites_.erase(site);
   leaders_calls_ = 0;
 }
@@ -60,7 +60,7 @@ void Purposes::See(const ModelCall& call, std::int64_t steps, bool held) {
   const auto [found, is_new] =
       sites_.try_emplace(call.site, Site{.place = call.site, .first_step = steps});
   Site& site = found->second;
-  if (!std::exchange(site.is_listed, true)) listed_.push_back(call.site);
+  if (!std::exchange(site.is_listed, true)) listed_.emplace_back(site);
   site.is_held = site.is_held || held;
   if (site.last_step != steps) {
     site.steps_in_a_row = site.last_step + 1 == steps ? site.steps_in_a_row + 1 : 1;
@@ -70,13 +70,13 @@ void Purposes::See(const ModelCall& call, std::int64_t steps, bool held) {
 
   Stretch& now = site.now;
   const std::uint64_t input = IdentityOf(call);
-  const double length = call.load.tokens() / std::max(call.load.samples(), 1.0);
+  const double length = call.load.length();
   if (now.calls++ == 0) {
     now.digest = 1;
     now.first_input = input;
     now.began = call.began;
     site.rows = 0;
-  } else if (site.length > 0 && (length == site.length + 1 || (length == 1 && site.length > 1))) {
+  } else if (IsNextToken(site.length, length)) {
     site.generates = true;
   }
   now.digest = input == 0 || now.digest == 0 ? 0 : Mixed(now.digest, input) | 1;
@@ -125,13 +125,12 @@ void Purposes::End(std::int64_t site, Time at) {
 }
 
 bool Purposes::Generates() const {
-  return std::ranges::any_of(listed_, [&](auto place) { return sites_.at(place).generates; });
+  return std::ranges::any_of(listed_, [](const Site& site) { return site.generates; });
 }
 
 void Purposes::SeeTrained(const ModelCall& call) {
   if (const std::uint64_t input = IdentityOf(call); input != 0) SlotOf(input) = input;
-  for (const std::int64_t place : listed_) {
-    Site& site = sites_[place];
+  for (Site& site : listed_) {
     if (site.prints.empty()) continue;
     const Rows rows = site.length > 0 ? call.rows : call.rows.Cut(site.row_bytes);
     const std::size_t looked_at = std::min(rows.count, kMaxRowsOfACall);
@@ -144,26 +143,24 @@ void Purposes::SeeTrained(const ModelCall& call) {
 
 std::int64_t Purposes::MostCalls() const {
   std::int64_t most = 0;
-  for (const std::int64_t place : listed_) most = std::max(most, sites_.at(place).now.calls);
+  for (const Site& site : listed_) most = std::max(most, site.now.calls);
   return most;
 }
 
 Purposes::Verdict Purposes::Judge(const Sequel& sequel) {
   Verdict verdict;
   if (listed_.empty()) return verdict;
-  const auto feeds = [&](std::int64_t place) {
-    return sites_[place].purpose == Purpose::kFeeds && sites_[place].now.calls > 0 &&
-           IsSet(sites_[place].traits, ModelCall::kTrained);
+  const auto feeds = [](const Site& site) {
+    return site.purpose == Purpose::kFeeds && site.now.calls > 0 &&
+           IsSet(site.traits, ModelCall::kTrained);
   };
   // What the inputs show comes first, since the rest may go by it.
-  for (const std::int64_t place : listed_) {
-    Site& site = sites_[place];
+  for (Site& site : listed_) {
     const Purpose shown = Decide(site, sequel, /*beside_feeding=*/false);
     if (shown == Purpose::kFeeds && site.purpose != Purpose::kEvaluates) site.purpose = shown;
   }
   const bool beside_feeding = std::ranges::any_of(listed_, feeds);
-  for (const std::int64_t place : listed_) {
-    Site& site = sites_[place];
+  for (Site& site : listed_) {
     const Purpose before = std::exchange(site.purpose, Decide(site, sequel, beside_feeding));
     const Time span = site.now.latest - site.now.began;
     if (before == Purpose::kEvaluates)
@@ -172,8 +169,7 @@ Purposes::Verdict Purposes::Judge(const Sequel& sequel) {
     if (site.purpose > Purpose::kOpen) verdict.mistaken += std::exchange(site.as_evaluation, 0);
     if (site.purpose == Purpose::kEvaluates) verdict.mistaken += std::exchange(site.as_training, 0);
   }
-  for (const std::int64_t place : listed_) {
-    Site& site = sites_[place];
+  for (Site& site : listed_) {
     const auto led_by = sites_.find(site.now.leader);
     const Site& leader = site.now.calls > 0 && led_by != sites_.end() ? led_by->second : site;
     if (site.now.longest_run < kRollout && site.rows <= leader.rows && leader.now.calls > 0 &&
@@ -183,8 +179,7 @@ Purposes::Verdict Purposes::Judge(const Sequel& sequel) {
     }
     verdict.any_feeds = verdict.any_feeds || site.purpose > Purpose::kOpen;
   }
-  for (const std::int64_t place : listed_) {
-    Site& site = sites_[place];
+  for (Site& site : listed_) {
     site.is_held = site.is_held && site.purpose == Purpose::kOpen;
     if (site.now.calls > 0) site.before = std::exchange(site.now, {});
     site.is_listed =
@@ -192,7 +187,7 @@ Purposes::Verdict Purposes::Judge(const Sequel& sequel) {
         (site.purpose == Purpose::kUnclear && sequel.steps <= site.last_step + kHabitEnds);
     if (!site.is_listed && !site.prints.empty()) site.prints = {};
   }
-  std::erase_if(listed_, [&](std::int64_t place) { return !sites_[place].is_listed; });
+  std::erase_if(listed_, [](const Site& site) { return !site.is_listed; });
   leaders_calls_ = 0;
   return verdict;
 }
@@ -258,18 +253,17 @@ Purpose Purposes::DecideByRhythm(Site& site, const Sequel& sequel, bool beside_f
 }
 
 void Purposes::DropSince(Time since) {
-  std::erase_if(listed_, [&](std::int64_t place) {
-    const Site& site = sites_[place];
+  std::erase_if(listed_, [&](const Site& site) {
     const bool is_dropped = site.purpose == Purpose::kOpen && !site.is_held && site.now.calls > 0 &&
                             site.now.latest > since;
-    return is_dropped && sites_.erase(place) > 0;
+    if (is_dropped) sites_.erase(sites_.find(site.place));
+    return is_dropped;
   });
   leaders_calls_ = 0;
 }
 
 void Purposes::Forget() {
-  for (const std::int64_t place : std::exchange(listed_, {})) {
-    Site& site = sites_[place];
+  for (Site& site : std::exchange(listed_, {})) {
     site.is_held = site.is_listed = false;
     site.now = {};
     site.prints = {};

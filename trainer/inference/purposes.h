@@ -4,6 +4,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <map>
 #include <unordered_set>
 #include <vector>
@@ -101,7 +102,8 @@ class Purposes {
   std::uint64_t& SlotOf(std::uint64_t input) { return trained_[input / 2 % trained_.size()]; }
 
   std::map<std::int64_t, Site> sites_;
-  std::vector<std::int64_t> listed_;  // Called since the last backward, or still in question.
+  // Those of `sites_` that were called since the last backward, or are still in question.
+  std::vector<std::reference_wrapper<Site>> listed_;
   std::int64_t leader_ = 0;
   std::int64_t leaders_calls_ = 0;
   std::array<std::uint64_t, 1024> trained_{};  // The first row of some recent batches.

@@ -7,7 +7,7 @@ namespace steptare::internal {
 namespace {
 
 StepTimes AtMost(StepTimes times, Time most) {
-  const Time all = times.step + times.wait;
+  const Time all = times.total();
   if (all <= most) return times;
   const auto wait = static_cast<Time>(static_cast<double>(times.wait) / static_cast<double>(all) *
                                       static_cast<double>(most));
@@ -24,7 +24,7 @@ Timeline::Timeline(RunCore& core, Pool& pool) : core_(core), account_(*core.acco
 
 Time Timeline::Tick() {
   const Time before = pool_.undecided;
-  Book([&](Ledger& ledger, PieceSink&) { pool_.undecided = ledger.ReadUndecided(); });
+  account_.Infer([&](Ledger& ledger, PieceSink&) { pool_.undecided = ledger.ReadUndecided(); });
   pool_.elapsed += std::max<Time>(pool_.undecided - before, 0);
   return pool_.elapsed - std::exchange(seen_, pool_.elapsed);
 }
@@ -51,16 +51,16 @@ Time Timeline::Free() const {
 }
 
 void Timeline::Decide(int prefix, StepTimes times, bool in_next_step) {
-  if (times.step + times.wait == 0) return;
-  Book([&](Ledger& ledger, PieceSink&) {
+  if (times.total() == 0) return;
+  account_.Infer([&](Ledger& ledger, PieceSink&) {
     ledger.Decide(prefix, Category::kDataWait, times.wait, in_next_step);
     ledger.Decide(prefix, Category::kStep, times.step, in_next_step);
   });
-  pool_.undecided -= times.step + times.wait;
+  pool_.undecided -= times.total();
 }
 
 void Timeline::Give(int prefix, StepTimes times, bool in_next_step) {
-  const Time all = times.step + times.wait;
+  const Time all = times.total();
   if (all == 0) return;
   given_ += all;
   const Time from = pool_.elapsed - all;
@@ -75,8 +75,8 @@ void Timeline::Give(int prefix, StepTimes times, bool in_next_step) {
 }
 
 bool Timeline::GiveAside(int prefix, StepTimes times, bool in_next_step) {
-  given_ += times.step + times.wait;
-  const bool is_whole = !HasCompany() || Free() >= times.step + times.wait;
+  given_ += times.total();
+  const bool is_whole = !HasCompany() || Free() >= times.total();
   Decide(prefix, AtMost(times, Free()), in_next_step);
   return is_whole;
 }
@@ -87,14 +87,14 @@ void Timeline::GiveUp(Time time) {
   if (pool_.timelines.size() > 1) time = std::min(time, pool_.undecided - Owed());
   time = std::min(time, Free());
   if (time <= 0) return;
-  Book([&](Ledger& ledger, PieceSink&) {
+  account_.Infer([&](Ledger& ledger, PieceSink&) {
     ledger.Decide(ledger.StatedPrefix(), Category::kOther, time, /*in_next_step=*/false);
   });
   pool_.undecided -= time;
 }
 
 Time Timeline::BookUnseenStep(StepTimes so_far, const Amounts& work) {
-  Book([&](Ledger& ledger, PieceSink&) {
+  account_.Infer([&](Ledger& ledger, PieceSink&) {
     const Time rest = std::max<Time>(ledger.ReadUndecided() - pool_.undecided, 0);
     so_far.step += rest;
     seen_ = pool_.elapsed += rest;
@@ -104,17 +104,17 @@ Time Timeline::BookUnseenStep(StepTimes so_far, const Amounts& work) {
     ledger.AddTo(ledger.CountStep(prefix), work);
     pool_.undecided = ledger.ReadUndecided();
   });
-  given_ += so_far.step + so_far.wait;
+  given_ += so_far.total();
   trained_until_ = pool_.elapsed;
-  claims_until_ = pool_.elapsed + 2 * (so_far.step + so_far.wait);
-  return so_far.step + so_far.wait;
+  claims_until_ = pool_.elapsed + 2 * so_far.total();
+  return so_far.total();
 }
 
 void Timeline::Prepare(Time time) {
   given_ += time;
   time = std::min(time, Free());
   const int prefix = TrainingPrefix();
-  Book([&](Ledger& ledger, PieceSink& sink) {
+  account_.Infer([&](Ledger& ledger, PieceSink& sink) {
     ledger.DecideTare(prefix, Category::kPrepare, time, sink);
   });
   pool_.undecided -= time;
@@ -122,7 +122,8 @@ void Timeline::Prepare(Time time) {
 
 void Timeline::Nest(int from, bool nested) {
   const int prefix = TrainingPrefix();
-  Book([&](Ledger& ledger, PieceSink& sink) { ledger.Resume(prefix, from, nested, sink); });
+  account_.Infer(
+      [&](Ledger& ledger, PieceSink& sink) { ledger.Resume(prefix, from, nested, sink); });
 }
 
 // How long the device still worked on what was queued.
@@ -142,7 +143,7 @@ void Timeline::MarkDevice(bool in_body) {
 
 void Timeline::Suppose(int prefix) {
   if (account_.prefix() == prefix) return;
-  Book([&](Ledger& ledger, PieceSink& sink) { ledger.Suppose(prefix, sink); });
+  account_.Infer([&](Ledger& ledger, PieceSink& sink) { ledger.Suppose(prefix, sink); });
 }
 
 int Timeline::Prefix(std::string_view name, int& known) {

@@ -16,6 +16,9 @@ namespace steptare::internal {
 struct StepTimes {
   Time step = 0;
   Time wait = 0;
+
+  Time total() const { return step + wait; }
+  void operator+=(StepTimes more) { step += more.step, wait += more.wait; }
 };
 
 class Timeline {
@@ -33,10 +36,6 @@ class Timeline {
 
   Timeline(RunCore& core, Pool& pool);
 
-  template <typename Action>
-  void Book(Action action) {
-    account_.Infer(action);
-  }
   // The undecided time since the last call.
   Time Tick();
   // The part up to `until` that has not been taken yet.

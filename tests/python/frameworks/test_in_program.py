@@ -35,6 +35,22 @@ for infer in (True, False, True):
     assert (done.stdout, done.stderr) == ("[5, 40, None]\n[None, None, None]\n[5, 40, None]\n", "")
 
 
+def test_a_run_that_another_replaces_in_the_middle_of_a_step_still_ends_well(script):
+    source = """
+import steptare
+first, model = steptare.Run(infer=True), new()
+optimizer = sgd(model)
+steps(model, optimizer, 20)
+model(torch.ones(8, 4))
+with steptare.Run(infer=True) as second:
+    reused = [b"x" * size for size in range(512, 8192, 8)]  # Takes the memory that followed the first run.
+    steps(model, optimizer, 3)
+print([(run.finish()["train_steps"], run.summary()["train_samples"]) for run in (first, second)])
+"""
+    done = script(LOOP + source)
+    assert (done.stdout, done.stderr) == ("[(20, 160), (3, 24)]\n", "")
+
+
 def test_only_another_training_is_another_run(tmp_path):
     source = """
 def stage(model, count):
