@@ -5,6 +5,7 @@ from typing import Any
 
 from steptare import _core
 from steptare._hooks.faults import report_fault
+from steptare._hooks.imports import when_imported
 
 # Gets the function, its arguments and its keywords. Unless it gives None, `After` gets what it gave, the result and the
 # exception, and the tap sees no call inside this one. Several taps may be on one function.
@@ -29,6 +30,17 @@ def make_tap(before: Before, after: After, *functions: object) -> _core.Tap:
         if not tap.attach(function):
             raise TypeError(f"the calls of {function!r} cannot be watched")
     return tap
+
+
+def attach_when_imported(tap: _core.Tap, module: str, *paths: str) -> None:
+    """To each function that the module has, of those named as "function" or "Class.method"."""
+
+    def attach(imported: object) -> None:
+        for path in paths:
+            owner, _, name = path.rpartition(".")
+            tap.attach(getattr(getattr(imported, owner, None) if owner else imported, name, None))
+
+    when_imported(module, attach)
 
 
 def take_up(function: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:

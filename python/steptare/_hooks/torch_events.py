@@ -102,11 +102,8 @@ def _attach(event: Event, *functions: object) -> None:
 
 @functools.cache
 def _follow_optimizers(torch: Any) -> None:
-    listen(
-        torch,
-        make_tap(take_up, lambda args, *_: _attach("update", *overrides(type(args[0]), "step"))),
-        "optimizer made",
-    )
+    tap = make_tap(take_up, lambda args, *_: _attach("update", *overrides(type(args[0]), "step")))
+    listen(torch, tap, "optimizer made")
 
 
 @functools.cache

@@ -62,7 +62,7 @@ def _break_if_allowed(context: Any) -> None:
     whole = getattr(getattr(graph, "root_tx", None), "one_graph", False)
     if not whole and getattr(getattr(graph, "current_tracer", None), "parent", None) is None:
         context.graph_break("Steptare times this outside the graph")
-    _core.log("warning", "a call of a run was left out, since the graph may not be split there: move it outside")
+    _core.log("warning", "a Steptare call is ignored, since torch.compile allows no graph break there: move it outside")
 
 
 def _install(dynamo: Any) -> None:

@@ -1,12 +1,10 @@
 """Reports the captures and replays of an accelerator's graphs."""
 
 import weakref
-from types import ModuleType
 from typing import Any
 
 from steptare._hooks.by_identity import ByIdentity
-from steptare._hooks.imports import when_imported
-from steptare._hooks.taps import make_tap, never_called
+from steptare._hooks.taps import attach_when_imported, make_tap, never_called
 from steptare._script.observer import IN_NOTHING, IN_OTHER, Lane, here, observer, outside_all
 from steptare._script.torch_updates import Updates
 
@@ -19,18 +17,13 @@ class Graphs:
     def __init__(self, updates: Updates) -> None:
         self._updates = updates
         self._losses = ByIdentity[weakref.ref[Any]]()
-        self._taps = {
-            "capture_begin": make_tap(self._before_capture, self._after_beginning),
-            "capture_end": (ending := make_tap(self._before_ending, never_called)),
-            "capture_end_pre": ending,
-            "replay": make_tap(self._before_replay, self._after_replay),
-        }
-        for module in _CLASSES:
-            when_imported(module, self._attach)
-
-    def _attach(self, module: ModuleType) -> None:
-        for name, tap in self._taps.items():
-            tap.attach(getattr(getattr(module, _CLASSES[module.__name__], None), name, None))
+        beginning = make_tap(self._before_capture, self._after_beginning)
+        ending = make_tap(self._before_ending, never_called)
+        replaying = make_tap(self._before_replay, self._after_replay)
+        for module, graph in _CLASSES.items():
+            attach_when_imported(beginning, module, f"{graph}.capture_begin")
+            attach_when_imported(ending, module, f"{graph}.capture_end", f"{graph}.capture_end_pre")
+            attach_when_imported(replaying, module, f"{graph}.replay")
 
     def _before_capture(self, function: object, args: tuple[Any, ...], kwargs: object) -> tuple[Lane, Any] | None:
         if (lane := outside_all()) is None:

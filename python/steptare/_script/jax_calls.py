@@ -127,9 +127,8 @@ class JaxCalls:
             if "optax" in sys.modules:
                 lane.loop.make_optimizer()
         owner = args[0] if type(jitted) is FunctionType else jitted
-        function = self._functions.get(owner) or self._functions.put(
-            owner, _Function(Model(weakref.ref(owner), id(owner)))
-        )
+        if (function := self._functions.get(owner)) is None:
+            function = self._functions.put(owner, _Function(Model(weakref.ref(owner), id(owner))))
         leaves = self._jax.tree_util.tree_leaves((args, kwargs))
         key = tuple(each.shape for each in leaves if stored.rank(each)), _static_in(self._jax, jitted, args, kwargs)
         call = lane.jax.call = _Call(lane, function, key, sys._getframe().f_back)
@@ -167,12 +166,8 @@ class JaxCalls:
             self._begin(call, self._read(call, traced[0].params["jaxpr"]), traced[1])
 
     def _after_compiling(self, args: object, result: object, error: object) -> None:
-        if (
-            self._is_outermost()
-            and (lane := outside_all()) is not None
-            and lane.jax is not None
-            and lane.jax.expects_none
-        ):
+        lane = outside_all() if self._is_outermost() else None
+        if lane is not None and lane.jax is not None and lane.jax.expects_none:
             lane.jax.expects_none = False
             lane.loop.expect_training(True)
 
@@ -191,15 +186,10 @@ class JaxCalls:
         is_guessed = not program.has_gradients and not self._weights and len(program.changed() & program.multiplied) > 1
         if is_guessed or (program.has_gradients and (weights or program.looped_updates)):
             if program.is_open_ended:
-                lane.loop.doubt("steps", "a loop of unknown length updates, and the guess is that it does so once")
+                lane.loop.doubt("steps", "a while_loop updates the weights, and the guess is that it runs once")
             self._weights = [*self._weights, *(each for each in weights if each not in self._weights)]
-            return _Role(
-                TRAINED | GRADIENTS,
-                program.batch(devices=devices),
-                program.updates() or is_guessed,
-                is_guessed,
-                tuple(weights),
-            )
+            batch, updates = program.batch(devices=devices), program.updates() or is_guessed
+            return _Role(TRAINED | GRADIENTS, batch, updates, is_guessed, tuple(weights))
         changed = [each for each in weights if each in self._weights]
         if not program.sizes or len(set(changed)) > len(set(self._weights)) // 2:
             return _Role()
@@ -280,7 +270,7 @@ class JaxCalls:
         loop.updaters.add(function)
         if len(loop.updaters) > 1:
             lane.loop.doubt(
-                "steps", "several functions update weights, and the guess is that a round of them is a step"
+                "steps", "several functions update weights, and the guess is that one call of each is a step"
             )
         lane.loop.notice_update(function.model.number, len(loop.updaters), role.is_guessed, ago, max(role.updates, 1))
 

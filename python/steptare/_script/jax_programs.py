@@ -71,12 +71,8 @@ class Program:
         for index, each in enumerate(self.inputs):
             shape = getattr(each, "shape", ())
             spare[shape] -= 1
-            if (
-                shape
-                and index not in returned
-                and spare[shape] < 0
-                and not str(each.dtype).startswith(("uint32", "key"))
-            ):
+            is_data = shape and index not in returned and spare[shape] < 0
+            if is_data and not str(each.dtype).startswith(("uint32", "key")):
                 arrays.append(each)
         arrays = arrays[::-1]  # Data usually comes after what is frozen.
         for axis in (0, 1):

@@ -102,6 +102,10 @@ class Observer:
         self.pauses = max(self.pauses - 1, 0)
         self._publish()
 
+    def is_at_work(self) -> bool:
+        """Whether any thread is inside something, such as a model's call, where a compiler may be tracing."""
+        return any(lane.inside for lane in self.lanes)
+
     def abandoned_lane(self) -> Lane | None:
         """One whose thread has ended."""
         alive = {each.ident for each in threading.enumerate()}

@@ -4,7 +4,8 @@ import argparse
 import contextlib
 import os
 import tempfile
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 from steptare import _core
 from steptare._compile_cache import settings as cache_settings
@@ -23,19 +24,22 @@ def _amount(text: str) -> float:
     with contextlib.suppress(ValueError):
         if 0 < (amount := float(text)) <= 1e30:
             return amount
-    raise argparse.ArgumentTypeError(f"{text!r} is no number above zero, such as 64")
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number above zero, such as 64")
 
 
 def _count(text: str) -> int:
     with contextlib.suppress(ValueError):
         if 0 < (count := int(text)) <= 2**53:
             return count
-    raise argparse.ArgumentTypeError(f"{text!r} is no whole number above zero, such as 5000")
+    raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above zero, such as 5000")
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     def flag(name: str, about: str) -> None:
         parser.add_argument(name, action="store_true", default=None, help=about)
+
+    def number(name: str, metavar: str, kind: Callable[[str], float], about: str) -> None:
+        parser.add_argument(name, metavar=metavar, type=kind, help=about)
 
     add = parser.add_argument
     add("--name", help="the run's name; by default the script's")
@@ -48,48 +52,25 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     flag("--trackers", "add the figures to the TensorBoard writer, W&B run or MLflow run that the job has open")
     add("--json", metavar="FILE", help="write the summary as JSON")
     flag("--progress", "show step, rate and time left")
-    add("--total-steps", metavar="N", type=_count, help="how many steps the job will train, to show the time left")
-    add(
-        "--price-per-hour",
-        metavar="X",
-        type=_amount,
-        help="the price of one GPU for one hour (or of one host, with no GPU)",
-    )
+    number("--total-steps", "N", _count, "how many steps the job will train, to show the time left")
+    number("--price-per-hour", "X", _amount, "the price of one GPU for one hour (or of one host, with no GPU)")
     add("--flops", choices=["auto"], help="count the FLOPs of each training step, for MFU")
-    add("--profile-steps", metavar="N", type=_count, help="find the costliest modules and operators of N steps")
+    number("--profile-steps", "N", _count, "find the costliest modules and operators of N steps")
     flag("--against-eager", "run some steps eagerly, to measure whether torch.compile pays")
     add("--compile-cache", metavar="DIR", help="keep compiled code here for later starts, on any host")
-    add(
-        "--stall-after",
-        metavar="SECONDS",
-        type=_amount,
-        help="report a hang after this long without progress; by default the limit is learnt",
-    )
-    add(
-        "--abort-after",
-        metavar="SECONDS",
-        type=_amount,
-        help="end the job with status 124 after this long without progress",
-    )
+    number("--stall-after", "SECONDS", _amount, "report a hang after this long without progress (default: adaptive)")
+    number("--abort-after", "SECONDS", _amount, "end the job with status 124 after this long without progress")
     flag("--keep-arguments", "record the text values of the script's arguments, which are hidden by default")
     for kind in _PER_STEP:
         about = f"the {kind} that each process trains on in a step, if Steptare counts them wrongly"
-        add(f"--{kind}-per-step", metavar="N", type=_amount, help=about)
-    add(
-        "--ranks-per-batch",
-        metavar="N",
-        type=_count,
-        help="N neighbouring ranks share each batch, as in tensor parallelism",
-    )
+        number(f"--{kind}-per-step", "N", _amount, about)
+    number("--ranks-per-batch", "N", _count, "N neighbouring ranks share each batch, as in tensor parallelism")
 
 
-class Chosen(NamedTuple):
-    options: dict[str, Any]  # Of a run.
-    per_step: dict[str, float]
-    json: bytes
-
-
-def choose(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> Chosen:
+def choose(
+    parser: argparse.ArgumentParser, arguments: argparse.Namespace
+) -> tuple[dict[str, Any], dict[str, float], bytes]:
+    """The options of a run, the work in each step, and the file for the JSON summary."""
     # The job may change its working directory.
     for name in ("log_dir", "textfile", "tensorboard", "json"):
         if getattr(arguments, name):
@@ -105,11 +86,9 @@ def choose(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> Ch
         arguments.compile_cache = folder or False
     if arguments.ranks_per_batch:
         os.environ["STEPTARE_RANKS_PER_BATCH"] = str(arguments.ranks_per_batch)
-    return Chosen(
-        {name: value for name in _OF_A_RUN if (value := getattr(arguments, name)) is not None},
-        {kind: amount for kind in _PER_STEP if (amount := getattr(arguments, f"{kind}_per_step")) is not None},
-        os.fsencode(arguments.json or ""),
-    )
+    options = {name: value for name in _OF_A_RUN if (value := getattr(arguments, name)) is not None}
+    per_step = {kind: amount for kind in _PER_STEP if (amount := getattr(arguments, f"{kind}_per_step")) is not None}
+    return options, per_step, os.fsencode(arguments.json or "")
 
 
 def _absolute(typed: str) -> tuple[str, bool]:
@@ -129,7 +108,8 @@ def kept_folder(given: str | None) -> str:
         elif folder:
             _make_given(folder, is_remote)
     except OSError as error:
-        warn(f"no log is kept in {folder.partition('//')[0]}: {error.strerror}. Give --log-dir a local folder")
+        where = folder.partition("//")[0] or "the default folder"
+        warn(f"no log is kept in {where}: {error.strerror}. Give --log-dir a local folder")
         return ""
     return folder
 

@@ -40,16 +40,18 @@ def run_as_main(target: str, *, as_module: bool) -> None:
     names = list(sys.modules)
     ours = names[max(names.index(name) for name in ("__main__", "site") if name in names) + 1 :]
     sys.modules["__main__"] = main
+    # `python -m` has put the working directory first on the path, unless it was told not to.
     try:
         if as_module:
             make_way_for_own_modules(ours, sys.path[:_folder_is_first])
             runpy._run_module_as_main(target)  # type: ignore[attr-defined]
         elif pkgutil.get_importer(target) is not None:
-            _put_first_on_path(os.path.abspath(target), always=True)
+            sys.path[:_folder_is_first] = [os.path.abspath(target)]
             make_way_for_own_modules(ours, sys.path[:1])
             runpy._run_module_as_main("__main__", alter_argv=False)  # type: ignore[attr-defined]
         else:
-            _put_first_on_path(os.path.dirname(os.path.realpath(target)), always=False)
+            if _folder_is_first:
+                sys.path[0] = os.path.dirname(os.path.realpath(target))
             make_way_for_own_modules(ours, sys.path[:_folder_is_first])
             main.__file__ = os.path.abspath(target)
             vars(main)["__cached__"] = None
@@ -75,14 +77,6 @@ def make_way_for_own_modules(loaded: list[str], folders: list[str]) -> None:
         # A bare folder is imported only if nothing else has its name.
         if own is not None and own.origin is not None and own.origin != getattr(spec, "origin", None):
             sys.modules.pop(name, None)
-
-
-def _put_first_on_path(folder: str, *, always: bool) -> None:
-    # `python -m` has put the working directory there, unless it was told not to.
-    if _folder_is_first:
-        sys.path[0] = folder
-    elif always:
-        sys.path.insert(0, folder)
 
 
 def _start_tracebacks_at_the_script() -> None:

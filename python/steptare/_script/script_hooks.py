@@ -3,11 +3,12 @@
 import functools
 import os
 import sys
+from operator import attrgetter
 from types import ModuleType
 from typing import Any
 
 from steptare._frameworks.batch_work import WorkReader
-from steptare._hooks.around import Around, Call, Hooked
+from steptare._hooks.around import Around, Call, Hook, Hooked
 from steptare._hooks.imports import when_imported
 from steptare._hooks.taps import make_tap
 from steptare._process import lifetime
@@ -53,11 +54,11 @@ def install_hooks() -> None:
 
 @functools.cache
 def watch_frameworks() -> None:
-    when_imported("transformers.trainer", _hook_trainer)
+    _hook_for_good("transformers.trainer", "Trainer.__init__", _join_trainer)
     when_imported("keras", _hook_keras)
     for package in ("lightning.pytorch", "pytorch_lightning"):
-        when_imported(f"{package}.trainer.trainer", _hook_lightning)
-        when_imported(f"{package}.strategies.launchers.multiprocessing", _hook_spawner)
+        _hook_for_good(f"{package}.trainer.trainer", "Trainer.__init__", _join_lightning)
+        _hook_for_good(f"{package}.strategies.launchers.multiprocessing", "_MultiProcessingLauncher.launch", _hand_over)
 
 
 def begin_in_worker(settings: Any) -> None:
@@ -92,29 +93,26 @@ def _after_save(token: tuple[Lane, Scope], result: object, error: object) -> Non
     scope.close()
 
 
-def _hook_trainer(module: ModuleType) -> None:
-    def attach(call: Call) -> Around:
-        yield
-        from steptare.transformers import Attachment
-
-        # The Trainer prints its logs, and the script's output is its own.
-        Attachment(call.args[0], _script(), WorkReader(None), log=False, replaceable=False)
-
-    _for_good.append(Hooked(module.Trainer.__init__, attach))
+def _hook_for_good(module: str, method: str, hook: Hook) -> None:
+    when_imported(module, lambda imported: _for_good.append(Hooked(attrgetter(method)(imported), hook)))
 
 
-def _hook_lightning(module: ModuleType) -> None:
-    def attach(call: Call) -> Around:
-        yield
-        from steptare.lightning import SteptareCallback
+def _join_trainer(call: Call) -> Around:
+    yield
+    from steptare.transformers import Attachment
 
-        trainer = call.args[0]
-        # Before those that save, where Lightning would have put it.
-        trainer.callbacks.insert(
-            len(trainer.callbacks) - len(trainer.checkpoint_callbacks), SteptareCallback._sharing(_script())
-        )
+    # The Trainer prints its logs, and the script's output is its own.
+    Attachment(call.args[0], _script(), WorkReader(None), log=False, replaceable=False)
 
-    _for_good.append(Hooked(module.Trainer.__init__, attach))
+
+def _join_lightning(call: Call) -> Around:
+    yield
+    from steptare.lightning import SteptareCallback
+
+    trainer = call.args[0]
+    # Before those that save, where Lightning would have put it.
+    position = len(trainer.callbacks) - len(trainer.checkpoint_callbacks)
+    trainer.callbacks.insert(position, SteptareCallback._sharing(_script()))
 
 
 def _hook_keras(module: ModuleType) -> None:
@@ -123,9 +121,6 @@ def _hook_keras(module: ModuleType) -> None:
     SteptareCallback._join_every_call(_script)
 
 
-def _hook_spawner(module: ModuleType) -> None:
-    def hand_over(call: Call) -> Around:
-        _script().leave_to_workers()
-        yield
-
-    _for_good.append(Hooked(module._MultiProcessingLauncher.launch, hand_over))
+def _hand_over(call: Call) -> Around:
+    _script().leave_to_workers()
+    yield

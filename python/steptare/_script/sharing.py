@@ -1,16 +1,15 @@
 """Finds the ranks that work on the same batch: a pipeline's stages, and those of tensor and context parallelism."""
 
+import math
 import os
 import re
-from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 from steptare._frameworks.batch_work import Work
-from steptare._hooks.imports import when_imported
-from steptare._hooks.taps import make_tap, never_called, take_up
+from steptare._hooks.taps import attach_when_imported, make_tap, never_called, take_up
 from steptare._script.observer import Lane, here, observer
 
+_EXPERIMENTAL = "torch.distributed.tensor.experimental"
 # Names that are usual for such a dimension of a device mesh.
 _SHARES = re.compile(r"[tcp]p|(tensor|context|pipe(line)?)(_?(model_?)?parallel)?", re.IGNORECASE)
 _CUTS_SEQUENCES = re.compile(r"cp|context.*", re.IGNORECASE)
@@ -32,18 +31,13 @@ class Sharing:
         make_tap(take_up, self._after_grouping, torch.distributed.init_process_group)
         made = make_tap(take_up, self._after_making)
         given = make_tap(self._before_parallelizing, never_called)
-        for module, tap, paths in (
-            ("device_mesh", made, ["DeviceMesh.__init__"]),
-            ("pipelining.stage", made, ["_PipelineStageBase.__init__"]),
-            ("tensor.parallel.api", given, ["parallelize_module"]),
-            ("tensor.experimental._attention", given, ["context_parallel"]),  # Up to torch 2.9.
-            (
-                "tensor.experimental._context_parallel._attention",
-                given,
-                ["context_parallel", "_context_parallel_shard"],
-            ),
-        ):
-            when_imported(f"torch.distributed.{module}", _attaching(tap, paths))
+        attach_when_imported(made, "torch.distributed.device_mesh", "DeviceMesh.__init__")
+        attach_when_imported(made, "torch.distributed.pipelining.stage", "_PipelineStageBase.__init__")
+        attach_when_imported(given, "torch.distributed.tensor.parallel.api", "parallelize_module")
+        attach_when_imported(given, f"{_EXPERIMENTAL}._attention", "context_parallel")  # Up to torch 2.9.
+        attach_when_imported(
+            given, f"{_EXPERIMENTAL}._context_parallel._attention", "context_parallel", "_context_parallel_shard"
+        )
 
     def _replica(self, rank: int) -> int:
         """The same for ranks that share a batch."""
@@ -75,7 +69,7 @@ class Sharing:
 
     def _after_making(self, args: tuple[Any, ...], result: object, error: object) -> None:
         made = args[0]
-        if error is not None or observer.has_updated or not self._dist.is_initialized() or _is_at_work():
+        if error is not None or observer.has_updated or not self._dist.is_initialized() or observer.is_at_work():
             return
         if hasattr(made, "stage_index"):
             self._add(self._dist.get_process_group_ranks(made.group or self._dist.group.WORLD))
@@ -87,7 +81,7 @@ class Sharing:
 
     def _before_parallelizing(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         mesh = next((each for each in (*args, *kwargs.values()) if type(each).__name__ == "DeviceMesh"), None)
-        if mesh is None or mesh.ndim > 1 or _is_at_work():
+        if mesh is None or mesh.ndim > 1 or observer.is_at_work():
             return
         if function.__name__ != "parallelize_module":
             if self._pieces != mesh.size() and (function.__name__ != "context_parallel" or kwargs.get("buffers")):
@@ -99,15 +93,16 @@ class Sharing:
             self._add(self._ranks_along(mesh, 0))
 
     def _ranks_along(self, mesh: Any, dimension: int) -> list[int]:
-        grid = mesh.mesh.tolist()
-        place = _place_in(grid, self._dist.get_rank())
-        return (
-            []
-            if place is None
-            else [
-                _at(grid, [*place[:dimension], each, *place[dimension + 1 :]]) for each in range(mesh.size(dimension))
-            ]
-        )
+        """This rank's row of the mesh, or none if it is outside."""
+        grid, rank = mesh.mesh, self._dist.get_rank()
+        ranks: list[Any] = grid.tolist()
+        for _ in grid.shape[1:]:
+            ranks = [each for row in ranks for each in row]
+        if rank not in ranks:
+            return []
+        index, size, stride = ranks.index(rank), grid.shape[dimension], math.prod(grid.shape[dimension + 1 :])
+        first = index - index // stride % size * stride
+        return ranks[first : first + size * stride : stride]
 
     def _add(self, ranks: list[int]) -> None:
         group = set(ranks)
@@ -126,34 +121,9 @@ class Sharing:
             observer.run._set_found_replica(self._replica(now.rank))
 
 
-def _is_at_work() -> bool:
-    """Inside a model's call, where a compiler may be tracing."""
-    return any(lane.inside for lane in observer.lanes)
-
-
-def _attaching(tap: Any, paths: list[str]) -> Callable[[ModuleType], None]:
-    def attach(module: ModuleType) -> None:
-        for path in paths:
-            owner, _, name = path.rpartition(".")
-            tap.attach(getattr(getattr(module, owner, None) if owner else module, name, None))
-
-    return attach
-
-
 def _is_for_tensors(plan: object) -> bool:
     styles = plan.values() if isinstance(plan, dict) else [plan]
     return any(kind.__name__.endswith("wiseParallel") for style in styles for kind in type(style).__mro__)
-
-
-def _place_in(grid: Any, rank: int) -> list[int] | None:
-    if not isinstance(grid, list):
-        return [] if grid == rank else None
-    places = ((index, _place_in(row, rank)) for index, row in enumerate(grid))
-    return next(([index, *place] for index, place in places if place is not None), None)
-
-
-def _at(grid: Any, place: list[int]) -> Any:
-    return _at(grid[place[0]], place[1:]) if place else grid
 
 
 sharing = Sharing()

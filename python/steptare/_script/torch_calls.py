@@ -3,7 +3,6 @@
 import inspect
 import sys
 import weakref
-from types import FrameType
 from typing import Any
 
 from steptare import _core
@@ -39,9 +38,8 @@ class Calls:
         # The stand-in for each compiled function, and the modules that it names.
         self._functions = ByIdentity[tuple[Model, list[weakref.ref[Any]]]]()
         self._probed: tuple[Lane, Model, tuple[int, ...]] | None = None
-        _core.add_shortcut(
-            listen(torch, make_tap(self._before_module, self._after_module), "module call"), "module call"
-        )
+        modules = make_tap(self._before_module, self._after_module)
+        _core.add_shortcut(listen(torch, modules, "module call"), "module call")
         listen(torch, make_tap(self._before_function, self._after_function), "compiled call")
         self._probe = make_tap(self._before_layer, never_called)
         observer.catch_ups.append(self._catch_up)
@@ -77,17 +75,10 @@ class Calls:
             model = self._models.of(module)
         if not model.has_weights:
             return None
-        return self._begin(lane, model, model, module, args[1:], kwargs, sys._getframe().f_back)
+        return self._begin(lane, model, model, module, args[1:], kwargs)
 
     def _begin(
-        self,
-        lane: Lane,
-        called: Model,
-        model: Model,
-        module: Any,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        frame: FrameType | None,
+        self, lane: Lane, called: Model, model: Model, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> _Call:
         gradients = self._gradients_are_on()
         first, traits, samples, other_axis, tokens, more = self._inputs.read(
@@ -113,6 +104,7 @@ class Calls:
             and (module is not None and "training" in vars(module))
         )
         known = self._inputs.can_be_known(first)
+        frame = sys._getframe(1).f_back  # The program's, above the hook that calls this.
         lane.begin_call(model, called.number, known, traits, samples, other_axis, tokens, more, frame, holds_again)
         if model.time_first_layers and first is not None:
             self._probed = lane, model, () if first.is_nested else tuple(first.shape)
@@ -170,10 +162,9 @@ class Calls:
         model, module = max(models, key=lambda each: (each[0].trained, each[0].has_weights), default=(stand_in, None))
         if lane.in_update and not model.has_weights:
             return None
-        call = self._begin(lane, stand_in, model, module, args, kwargs, sys._getframe().f_back)
-        return call, Witness.of(self._torch, model) if call[
-            1
-        ] and model.has_weights and self._gradients_are_on() else None
+        call = self._begin(lane, stand_in, model, module, args, kwargs)
+        may_update = call[1] is not None and model.has_weights and self._gradients_are_on()
+        return call, Witness.of(self._torch, model) if may_update else None
 
     def _after_function(self, token: tuple[_Call, Witness | None], output: object, error: object) -> None:
         """Its graph may hold a whole step, or turn gradients off. A compile makes nodes too."""

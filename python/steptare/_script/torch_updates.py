@@ -179,11 +179,7 @@ class Updates:
         if self._optimizers.begins_another(args[0], observer.has_updated and is_alone):
             observer.next_training()
         self._follow(args[0])
-        if (
-            observer.prepare is not None
-            and not observer.has_updated
-            and not any(each.inside for each in observer.lanes)
-        ):
+        if observer.prepare is not None and not observer.has_updated and not observer.is_at_work():
             observer.prepare()
         if (lane := outside_all()) is not None:
             observer.catch_up()

@@ -77,8 +77,8 @@ def test_the_script_ends_as_under_python_and_the_table_follows_once(tmp_path, en
         (["run", "missing.py"], "'missing.py': no such file"),
         (["run", "-m", "missing"], "no module named 'missing'"),
         (["run", "--serve", "127.0.0.1:port", "job.py"], "127.0.0.1:port"),
-        (["run", "--samples-per-step", "nan", "job.py"], "'nan' is no number above zero"),
-        (["run", "--total-steps", "1.5", "job.py"], "'1.5' is no whole number above zero"),
+        (["run", "--samples-per-step", "nan", "job.py"], "'nan' is not a number above zero"),
+        (["run", "--total-steps", "1.5", "job.py"], "'1.5' is not a whole number above zero"),
         (["run", "--json", "missing/out.json", "job.py"], "cannot write"),
     ],
 )
