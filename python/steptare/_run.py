@@ -119,7 +119,7 @@ class Run(_core.Run):
         exporters = exporting.check(places | finer)
         watched, detectors = _detectors.choose(watch)
         if flops is not None and not (isinstance(flops, str) and flops == "auto"):
-            raise ValueError(f"flops is {flops!r}: give 'auto' or None; an amount goes to add(flops=n)")
+            raise ValueError(f"flops is {flops!r}: give 'auto' or None, or pass a number to run.add(flops=n)")
         self._name = _arguments.label("name", name)
         if clock is not None and not isinstance(clock, ManualClock):
             raise _arguments.wrong_type("clock", clock, "a steptare.ManualClock, or None")
@@ -129,51 +129,45 @@ class Run(_core.Run):
             importlib.import_module("steptare._script.in_program").install()
         script = lifetime.script if lifetime.script and (infer or lifetime.script.takes_every_run) else None
         script = None if in_worker else script
-        shared = script and script.make_way(
-            name,
-            places
-            | {
-                "progress": progress,
-                "merge_ranks": merge_ranks,
-                "flops": flops,
-                "stall_after": stall_after,
-                "abort_after": abort_after,
-                "keep_arguments": keep_arguments,
-                "run_id": run_id,
-                "trackers": trackers,
-                "price_per_hour": price_per_hour,
-                "profile_steps": profile_steps,
-                "against_eager": against_eager,
-                "compile_cache": compile_cache,
-            },
-        )
-        if shared:
-            name, options, beside = shared
-            self._name = name
-            progress, merge_ranks = options.pop("progress"), options.pop("merge_ranks")
-            flops, stall_after, abort_after = map(options.pop, ("flops", "stall_after", "abort_after"))
-            keep_arguments, run_id = options.pop("keep_arguments"), options.pop("run_id")
-            trackers, price_per_hour, profile_steps = map(options.pop, ("trackers", "price_per_hour", "profile_steps"))
-            against_eager, compile_cache = options.pop("against_eager"), options.pop("compile_cache")
-            exporters = exporting.check(options | finer)
-        against_eager = against_eager is not None and _arguments.flag("against_eager", against_eager)
+        # What `steptare run` may give too.
+        given: dict[str, Any] = {
+            **places,
+            "progress": progress,
+            "merge_ranks": merge_ranks,
+            "flops": flops,
+            "stall_after": stall_after,
+            "abort_after": abort_after,
+            "keep_arguments": keep_arguments,
+            "run_id": run_id,
+            "trackers": trackers,
+            "price_per_hour": price_per_hour,
+            "profile_steps": profile_steps,
+            "against_eager": against_eager,
+            "compile_cache": compile_cache,
+        }
+        if shared := script and script.make_way(name, given):
+            self._name, given, beside = shared
+            exporters = exporting.check({key: given[key] for key in places} | finer)
+
+        def checked(key: str, check: Callable[..., _T], *limits: int) -> _T | None:
+            return None if given[key] is None else check(key, given[key], *limits)
+
+        against_eager, compile_cache = checked("against_eager", _arguments.flag), given["compile_cache"]
         cache = cache_settings.folder_of(compile_cache)
         cache_bytes = cache_settings.most_bytes() if cache else 0
         if against_eager and "torch_compile" not in watched and watch != "auto":
             raise ValueError("against_eager needs 'torch_compile' in watch")
         if cache and compile_cache and watch != "auto" and {"torch_compile", "jax", "triton"}.isdisjoint(watched):
             raise ValueError("compile_cache needs 'torch_compile', 'jax' or 'triton' in watch")
-        trackers = trackers is not None and _arguments.flag("trackers", trackers)
-        profile_steps = None if profile_steps is None else _arguments.whole("profile_steps", profile_steps, 1)
+        trackers, profile_steps = checked("trackers", _arguments.flag), checked("profile_steps", _arguments.whole, 1)
         self._serve = exporters.get("serve")
-        limits = {"stall_after": stall_after, "abort_after": abort_after}
-        seconds = [None if value is None else exporting.seconds(key, value) for key, value in limits.items()]
-        if any(seconds) and "stalls" not in watched:
+        stall_after, abort_after = checked("stall_after", exporting.seconds), checked("abort_after", exporting.seconds)
+        if (stall_after or abort_after) and "stalls" not in watched:
             detectors.append(stalls.watch)
         super().__init__(
-            name,
+            self._name,
             clock,
-            progress is not None and _arguments.flag("progress", progress) and not in_worker,
+            bool(checked("progress", _arguments.flag)) and not in_worker,
             _arguments.whole("first_step", first_step),
             None if total_steps is None else _arguments.whole("total_steps", total_steps),
             _arguments.label("global_step_prefix", global_step_prefix),
@@ -185,11 +179,11 @@ class Run(_core.Run):
             device.choose(fence),
             "resources" in watched and not in_worker,
             "stalls" in watched and not in_worker and not stalls.is_at_a_prompt(),
-            None if in_worker else seconds[0],
-            None if in_worker else seconds[1],
-            None if keep_arguments is None else _arguments.flag("keep_arguments", keep_arguments),
-            None if run_id is None else _arguments.label("run_id", run_id),
-            _arguments.real("price_per_hour", price_per_hour),
+            None if in_worker else stall_after,
+            None if in_worker else abort_after,
+            checked("keep_arguments", _arguments.flag),
+            checked("run_id", _arguments.label),
+            checked("price_per_hour", _arguments.real),
             lifetime.take_start_up() if clock is None and not in_worker else 0.0,
         )
         self._finished = False
@@ -205,7 +199,7 @@ class Run(_core.Run):
             threads.keep_from_fork_warning()
             setup.describe_process(self)
             self._stop_detectors.extend(start(self) for start in detectors)
-            if flops:
+            if given["flops"]:
                 self._stop_detectors.append(counted_flops.watch(self))
             if profile_steps and self._snapshot().rank == 0:
                 self._profile(profile_steps, after=10)
@@ -216,7 +210,7 @@ class Run(_core.Run):
                 self._stop_detectors.append(keeper.end)
             if shared and beside:
                 self._export(exporting.check(dict.fromkeys(places, False) | beside) | {"merge_ranks": False})
-            self._export(exporters | ranks.start(merge_ranks, self._snapshot().world_size))
+            self._export(exporters | ranks.start(given["merge_ranks"], self._snapshot().world_size))
             if trackers and self._snapshot().rank == 0:
                 self._feed = importlib.import_module("steptare._trackers").Feed(self)
         except BaseException as error:

@@ -146,11 +146,7 @@ class SteptareCallback(_Callback):
     def on_train_end(self, logs: object = None) -> None:
         _close_from(len(_open.stages) - 1)
 
-    def on_test_end(self, logs: object = None) -> None:
-        self.on_train_end()
-
-    def on_predict_end(self, logs: object = None) -> None:
-        self.on_train_end()
+    on_test_end = on_predict_end = on_train_end
 
     def _begin(self, prefix: str, function: str) -> None:
         # Not guarded: a bad option is refused here, before any training.

@@ -139,7 +139,7 @@ class SteptareCallback(_Callback):
         )
         self._sees_fetches = loop_hooks is not None
         if not self._sees_fetches:
-            warn("this version of Lightning does not show its fetches, so all time between batches is data wait")
+            warn("this version of Lightning hides its data loading, so all time between batches counts as data wait")
         for hook in hook_methods(trainer, {"save_checkpoint": self._save}) + (loop_hooks or []):
             self._hooks.callback(hook.remove)
         if not trainer.lightning_module.automatic_optimization:

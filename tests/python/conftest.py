@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import warnings
 
 import pytest
 import steptare
@@ -26,6 +27,17 @@ def run(clock):
     """A run on the manual clock, with no detector."""
     with steptare.Run("test", clock=clock, watch=[]) as run:
         yield run
+
+
+@pytest.fixture
+def warnings_of_python_3_10(monkeypatch):
+    """Its `catch_warnings` takes no filter."""
+
+    class Catch(warnings.catch_warnings):
+        def __init__(self, *, record=False, module=None):
+            super().__init__(record=record, module=module)
+
+    monkeypatch.setattr(warnings, "catch_warnings", Catch)
 
 
 @pytest.fixture(params=PYTHONS, ids=["own", *(f"other{i}" for i in range(1, len(PYTHONS)))])

@@ -66,6 +66,11 @@ def test_a_gpt_is_within_3_percent_of_the_usual_formula_and_nothing_else_changes
     assert "train_flops_doubt" not in summary
 
 
+def test_counting_needs_nothing_that_python_3_10_lacks(warnings_of_python_3_10):
+    # One product of 2 * 2 * 4 * 3, and the same again for the weight's gradient.
+    assert train(nn.Linear(4, 3), [torch.ones(2, 4)])["train_flops"] == 96
+
+
 def test_each_shape_is_counted_once_as_prepare_and_a_parabola_gives_further_lengths(clock, counts):
     model = gpt.Gpt()
     summary = train(model, texts(8, 8, 9, 8, 10, 11, 12, *range(13, 40)), clock=clock)
@@ -159,7 +164,7 @@ def test_a_count_that_lacks_a_part_is_marked():
     net = Net(lambda net, x: net.second(net.first(x)))
     summary = train(net, [torch.ones(2, 3)], lambda x: net.forward(x), peak_flops_per_second=1e9)
     assert (summary["train_flops_doubt"], summary["train_mfu_doubt"]) == (1, 1)
-    assert "`forward` was called by name" in str(summary)
+    assert "`forward` was called directly" in str(summary)
 
 
 def test_a_bad_option_is_refused():

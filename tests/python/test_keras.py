@@ -108,3 +108,17 @@ def test_the_example_has_one_account_under_the_command():
     )
     assert re.search(r"^run line: .*\nsamples +320 +80 +-\n", done.stdout, re.DOTALL), done.stderr
     assert re.search(r"\nsamples +320 +80 +-\n", done.stderr) and done.stderr.count(": wall time") == 1
+
+
+def test_a_subclass_hears_of_the_end_of_training_only_once(clock):
+    ends = []
+
+    class Mine(steptare.keras.SteptareCallback):
+        def on_train_end(self, logs=None):
+            ends.append(logs)
+            super().on_train_end(logs)
+
+    callback = Mine(clock=clock)
+    compiled().fit(Batches(clock, 4), validation_data=Batches(clock, 4), epochs=2, verbose=0, callbacks=[callback])
+    summary = callback.run.finish()
+    assert (len(ends), summary["train_steps"], summary["eval_steps"]) == (1, 2, 2)

@@ -17,7 +17,7 @@ def test_it_is_not_watched_in_a_process_that_has_scripted_nothing(script):
     script("import steptare, torch; assert 'torchscript' not in steptare.Run().snapshot().detectors")
 
 
-def test_the_first_calls_compile_and_the_later_ones_do_not():
+def test_the_first_calls_compile_and_the_later_ones_do_not(warnings_of_python_3_10):
     for _ in range(2):
         function = torch.jit.CompilationUnit(SOURCE).f
         with steptare.Run(watch=["torchscript"]) as run:

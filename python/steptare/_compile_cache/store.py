@@ -136,7 +136,7 @@ class Store:
     def _publish(self, new: dict[str, tuple[str, os.stat_result]]) -> None:
         size = sum(status.st_size + 2 * len(name) + 128 for name, (_, status) in new.items())
         if size > self._most_bytes:
-            raise OSError(f"the new files have {size / 1e9:.3g} GB, more than its size (STEPTARE_COMPILE_CACHE_GB)")
+            raise OSError(f"{size / 1e9:.3g} GB of new files is more than its size: raise STEPTARE_COMPILE_CACHE_GB")
         archives = self._archives()
         number = int(archives[0].rpartition("-")[2].removesuffix(".zip")) + 1 if archives else 1
         self._make_room(size)

@@ -84,5 +84,5 @@ class Detector:
     def _state(self, sink: _core.CompileSink) -> None:
         sink.set_quality(self.backend, self._quality)
         if self._quality != "exact":
-            seen = "only in part" if self._quality == "partial" else "not at all, and count as training"
-            _core.log("warning", f"the compiles of {self.backend} are seen {seen}: {self._why}")
+            seen = "seen only in part" if self._quality == "partial" else "not seen, so their time counts as training"
+            faults.warn(f"the compiles of {self.backend} are {seen}: {self._why}")

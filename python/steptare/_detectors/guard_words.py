@@ -11,13 +11,10 @@ from steptare._hooks import faults
 
 _TENSOR = r"(?:expected type of |tensor )'(?P<name>.+?)' "
 _CHANGE = r"expected (?P<old>.+?), actual (?P<new>.+?)(?:\. Guard .*|\. See .*)?"
+_CHANGE_AT = r"at index (?P<at>\d+)\. " + _CHANGE
 _WORDS = {
-    _TENSOR
-    + r"size mismatch at index (?P<at>\d+)\. "
-    + _CHANGE: "{name} changed in dimension {at} from {old} to {new}",
-    _TENSOR
-    + r"stride mismatch at index (?P<at>\d+)\. "
-    + _CHANGE: "{name} changed its stride {at} from {old} to {new}",
+    _TENSOR + r"size mismatch " + _CHANGE_AT: "{name} changed in dimension {at} from {old} to {new}",
+    _TENSOR + r"stride mismatch " + _CHANGE_AT: "{name} changed its stride {at} from {old} to {new}",
     _TENSOR + r"rank mismatch\. " + _CHANGE: "{name} changed its number of dimensions from {old} to {new}",
     _TENSOR + r"dtype mismatch\. " + _CHANGE: "{name} changed its type from {old} to {new}",
     _TENSOR + r"requires_grad mismatch\. expected requires_grad=1.*": "{name} changed requires_grad from True to False",

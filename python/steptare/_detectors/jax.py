@@ -139,7 +139,7 @@ def _install(jax: Any) -> None:
         _listen(monitoring)
     except Exception as error:
         faults.pass_on(error)
-        detector.degrade("off", f"this version of JAX has no jax.monitoring that we know ({error!r})")
+        detector.degrade("off", f"jax.monitoring cannot be used in this version of JAX ({error!r})")
         return
     try:
         private = importlib.import_module("jax._src.monitoring")
@@ -154,9 +154,9 @@ def _install(jax: Any) -> None:
         remnants.watch(detector, jax, path, lambda result, has_compiled: has_compiled)
     imports.when_imported("jax._src.cache_key", jax_cache.hook)
     if not known:
-        detector.degrade("partial", "this version of JAX may not name its events as we expect")
+        detector.degrade("partial", "this version of JAX may use other names for its compile events")
     elif not hasattr(monitoring, "register_scalar_listener"):
-        detector.degrade("partial", "this version of JAX tells of a compile only when it is over")
+        detector.degrade("partial", "this version of JAX reports a compile only when it is over")
 
 
 def watch(run: _core.Run) -> Callable[[], object]:

@@ -32,9 +32,9 @@ class Notes:
     def install(self, utils: Any) -> None:
         for module, hook, what in (
             (utils.__name__, lambda module: torch_stages.hook(module, self._set_stage), "the stages of a compile"),
-            ("torch._dynamo.output_graph", self._hook_graphs, "repeated blocks"),
-            ("torch._dynamo.symbolic_convert", self._hook_tracing, "why it gives up on a function"),
-            ("torch._inductor.codecache", torch_cache.hook_keys, "why the cache was missed"),
+            ("torch._dynamo.output_graph", self._hook_graphs, "the repeated blocks of a compiled model"),
+            ("torch._dynamo.symbolic_convert", self._hook_tracing, "why a function is left uncompiled"),
+            ("torch._inductor.codecache", torch_cache.hook_keys, "why the compile cache was missed"),
             ("torch._inductor.cpp_builder", torch_cache.hook_builds, "whether kernels came from the cache"),
         ):
             imports.when_imported(module, functools.partial(_try, hook, what))
@@ -109,4 +109,4 @@ def _try(hook: Callable[[Any], bool], what: str, module: Any) -> None:
         faults.pass_on(error)
         works = False
     if not works:
-        faults.warn(f"this version of torch does not tell {what} in a way that we know")
+        faults.warn(f"with this version of torch, Steptare cannot report {what}")

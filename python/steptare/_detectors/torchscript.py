@@ -18,7 +18,8 @@ def watch(run: _core.Run) -> Callable[[], object]:
 
     def install(torch: Any) -> None:
         def self_test() -> None:
-            with warnings.catch_warnings(action="ignore"):
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
                 torch.jit.CompilationUnit("def probe(x):\n  return x + 1\n").probe(torch.ones(1, device="cpu"))
 
         if not stopped:

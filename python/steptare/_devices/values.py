@@ -40,7 +40,7 @@ def read(value: Any) -> float | LateValue:
         introduce(torch)
         _check_one(value.numel())
         if value.is_complex():
-            raise TypeError("it is complex")
+            raise TypeError("it is a complex number, where a real one is needed")
         return float(value.item()) if value.is_cpu else TensorOnDevice(torch, value)
     numpy = sys.modules.get("numpy")
     if numpy is not None and type(value) in numpy.sctypeDict.values() and value.dtype.kind in "iuf":
@@ -54,7 +54,7 @@ def read(value: Any) -> float | LateValue:
         _check_one(value.size)
         value = value.item()
     if isinstance(value, str | bytes | complex) or not (hasattr(value, "__float__") or hasattr(value, "__index__")):
-        raise TypeError(f"{reprlib.repr(value)} is no number")
+        raise TypeError(f"{reprlib.repr(value)} is not a number")
     if hasattr(value, "__cuda_array_interface__"):
         raise TypeError("reading it would wait for its device: give a torch tensor, a JAX array or a number")
     return float(value)

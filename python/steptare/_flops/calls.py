@@ -83,7 +83,7 @@ class _Calls:
             some = weights[:: len(weights) // 16 + 1] + weights[-1:]
             model = self._models.put(called, _Model(list(map(weakref.ref, some))))
             if self._is_inside_an_unseen_call():
-                model.doubt = "`forward` was called by name, so what lies between its layers is left out"
+                model.doubt = "`forward` was called directly, so the FLOPs outside the model's layers are left out"
         if is_module and not model.weights:
             return None
         thawed = tuple(getattr(each(), "requires_grad", False) for each in model.weights)
@@ -107,11 +107,11 @@ class _Calls:
         if model.failure:
             raise TypeError(model.failure)
         if self._spent > max(_LEAST_BUDGET, _MOST_SHARE * (time.monotonic() - self._began)):
-            raise TimeoutError("its inputs have too many shapes")
+            raise TimeoutError("its inputs have so many shapes that counting takes too long")
         if self._torch._C._are_functorch_transforms_active():
             raise TypeError("it is called inside a transform of torch.func")
         if self._torch.cuda.is_initialized() and self._torch.cuda.is_current_stream_capturing():
-            raise TypeError("it is captured in a graph, whose replays cannot be seen")
+            raise TypeError("it is captured in a CUDA graph, whose replays cannot be seen")
         with contextlib.ExitStack() as stack:
             for run in runs:
                 stack.callback(run._preparing().close)

@@ -63,22 +63,22 @@ class _Counter(_python_dispatch.TorchDispatchMode):
         packet = getattr(func, "overloadpacket", None)
         has_formula = name in _FORMULAS or packet in flop_counter.flop_registry
         if "c10d" in func.namespace:
-            raise TypeError("the model talks to other ranks")
+            raise TypeError("the model communicates with other ranks in its forward pass")
         if func.namespace not in ("aten", "prim", "prims", "profiler") and not has_formula:
-            raise TypeError(f"{func} has no formula: see torch.utils.flop_counter.register_flop_formula")
+            raise TypeError(f"{func} has no formula for its FLOPs: see torch.utils.flop_counter.register_flop_formula")
         if any(isinstance(each, torch.nn.Parameter) and not isinstance(each, FakeTensor) for each in tensors):
             raise TypeError("the model uses weights that are not among its attributes")
         if name == "_grouped_mm" and (args[0].ndim, args[1].ndim) == (2, 3):
             result = args[0].new_empty(len(args[0]), args[1].shape[-1])  # torch's own twin refuses most types.
         else:
             result = func(*args, **kwargs) if packet is None else self._run(func, args, kwargs, tensors)
+        factors = tensors[1:3] if name in _WITH_A_BIAS else tensors[:2]
         if name.startswith("_scaled_dot_product"):
             self._add(_attention(*args), args[:3])
         elif name in _FORMULAS:
-            self._add(_FORMULAS[name](*args), tensors[1:3] if name in _WITH_A_BIAS else tensors[:2])
+            self._add(_FORMULAS[name](*args), factors)
         elif has_formula:
-            flops = flop_counter.flop_registry[packet](*args, **kwargs, out_val=result)
-            self._add(flops, tensors[1:3] if name in _WITH_A_BIAS else tensors[:2])
+            self._add(flop_counter.flop_registry[packet](*args, **kwargs, out_val=result), factors)
         return result
 
     def _run(self, func: Any, args: Any, kwargs: Any, tensors: list[Any]) -> Any:
@@ -137,7 +137,8 @@ def _unnoticed() -> Iterator[None]:
         logger = logging.getLogger(FakeTensor.__module__)
         stack.callback(setattr, logger, "disabled", logger.disabled)
         logger.disabled = True
-        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        stack.enter_context(warnings.catch_warnings())
+        warnings.simplefilter("ignore")
         stack.enter_context(_python_dispatch._disable_current_modes())
         # Those of a checkpoint around the call must see none of ours.
         stack.enter_context(torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, lambda saved: saved))
@@ -155,7 +156,7 @@ def count(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> float:
         twin = twins.of(model)
         inner = twin.func if isinstance(twin, functools.partial) else twin
         if _UPDATES.intersection(getattr(getattr(inner, "__code__", None), "co_names", ())):
-            raise TypeError("a compiled function holds the backward or the update")
+            raise TypeError("the compiled function seems to run the backward pass or the optimiser too")
         args, kwargs = twins.of((args, kwargs))
         with _Counter(twins) as counter:
             twin(*args, **kwargs)

@@ -1,15 +1,6 @@
 """A loop that another library runs, followed through its hooks."""
 
-import enum
-
 from steptare import LoopScope, Run, Scope
-
-
-class _Place(enum.Enum):
-    CLOSED = enum.auto()
-    FETCH = enum.auto()
-    BODY = enum.auto()
-    BETWEEN = enum.auto()
 
 
 class DrivenLoop:
@@ -21,45 +12,38 @@ class DrivenLoop:
     def __init__(self, run: Run, prefix: str) -> None:
         self._run = run
         self._prefix = prefix
-        self._loop: LoopScope
+        self._loop: LoopScope | None = None
         self._scope: Scope | None = None
-        self._place = _Place.CLOSED
-
-    @property
-    def in_step(self) -> bool:
-        return self._place is _Place.BODY
+        self.in_step = False
 
     def begin_fetch(self) -> None:
         self._arrive()
         if self.in_step:
             self._scope = self._run.time("data_wait")
-        else:
-            self._place = _Place.FETCH
 
     def begin_body(self) -> None:
-        self._arrive()
+        loop = self._arrive()
         if not self.in_step:
-            self._loop.begin_body()
-            self._place = _Place.BODY
+            loop.begin_body()
+            self.in_step = True
 
     def end_step(self) -> None:
         if self.in_step:
-            self._arrive()
-            self._loop.end_body()
-            self._place = _Place.BETWEEN
+            self._arrive().end_body()
+            self.in_step = False
             self._scope = self._run.time("other")
 
     def close(self) -> None:
-        if self._place is not _Place.CLOSED:
-            self._arrive()
-            self._loop.close()
-            self._place = _Place.CLOSED
+        if self._loop is not None:
+            self._arrive().close()
+            self._loop, self.in_step = None, False
 
-    def _arrive(self) -> None:
+    def _arrive(self) -> LoopScope:
         if self._scope is not None:
             self._scope.close()
             self._scope = None
-        if self._place is _Place.CLOSED:
-            self._loop = self._run.open_loop(self._prefix)
-            self._loop.begin_fetching()
-            self._place = _Place.FETCH
+        if self._loop is None:
+            loop = self._run.open_loop(self._prefix)
+            loop.begin_fetching()
+            self._loop = loop
+        return self._loop

@@ -46,7 +46,7 @@ class RunHolder:
         if run is not None and options:
             raise TypeError(f"options for a new run ({', '.join(options)}) came with a run: give them to that run")
         if unknown := [name for name in options if name not in _OPTIONS]:
-            raise TypeError(f"{unknown[0]!r} is no option of a run: they are {', '.join(_OPTIONS)}")
+            raise TypeError(f"{unknown[0]!r} is not an option of steptare.Run: give any of {', '.join(_OPTIONS)}")
         self._run = run
         self._given = run is not None
         self._options = dict(options)
@@ -89,7 +89,7 @@ class RunHolder:
             if wanted is None or all(each in (None, own) for each, own in zip(wanted, here, strict=True)):
                 return
             if now.global_step != now.first_step:
-                warn(f"the run has steps as rank {now.rank} of {now.world_size}, and keeps that place")
+                warn(f"the run already has steps as rank {now.rank} of {now.world_size}, so it ignores new ranks")
                 return
             self._run.finish()
         self._run = self._make(**{"name": name, **(place._asdict() if place else {}), **self._options})

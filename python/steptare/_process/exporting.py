@@ -35,7 +35,7 @@ def _place(wanted: str) -> Callable[[str, object], bytes]:
         if not isinstance(value, str | bytes | os.PathLike):
             raise _arguments.wrong_type(name, value, wanted)
         if b"\0" in (encoded := os.fsencode(value)):
-            raise ValueError(f"{name} holds a NUL: give {wanted}")
+            raise ValueError(f"{name} contains a NUL character: give {wanted}")
         return encoded
 
     return check

@@ -38,7 +38,7 @@ class Trial:
         if run is None or self._process != os.getpid():
             return False
         if getattr(getattr(dynamo.eval_frame, "_stance", None), "stance", None) != "default":
-            warn("nothing more is compared with eager steps: the stance of torch.compile is the job's, or is not known")
+            warn("against_eager stops: the job uses torch.compiler.set_stance, or that setting cannot be read")
             self.end()
         elif sys.modules["torch"]._C._current_graph_task_id() < 0:
             if not run._is_on_loop_thread() or _is_capturing():

@@ -30,9 +30,8 @@ def _checksums_of_modules(loaded: tuple[int, ...]) -> dict[str, str]:
     sums = {}
     for name, module in list(sys.modules.items()):
         # Not by getattr, which makes a lazy module load.
-        file = issubclass(type(module), types.ModuleType) and object.__getattribute__(module, "__dict__").get(
-            "__file__"
-        )
+        is_module = issubclass(type(module), types.ModuleType)
+        file = is_module and object.__getattribute__(module, "__dict__").get("__file__")
         if type(file) is str and not name.startswith(_GENERATED) and (checksum := _checksum(file)):
             sums[file] = checksum
     return sums

@@ -64,7 +64,7 @@ class Request:
         device = next((name for name in ("cuda", "xpu") if getattr(torch, name).is_initialized()), None)
         self._profiler, self._thread = kind(use_device=device, use_kineto=True).__enter__(), threading.get_ident()
         Request.current = self
-        _Taps.of(torch).modules.enabled = True
+        _taps_of(torch).modules.enabled = True
 
     def mark(self, torch: Any, module: Any) -> Any:
         if threading.get_ident() != self._thread or torch.compiler.is_compiling():
@@ -92,7 +92,9 @@ class Request:
         self._leave()
         profiler, self._profiler, run = self._profiler, None, self._run()
         if profiler is None:
-            return warn(f"no profile was taken: it begins at a torch optimiser's update, from step {self._first} on")
+            return warn(
+                f"no profile was taken: it was waiting for a torch optimiser's step(), from step {self._first} on"
+            )
         with _as_tare(run) as tables:
             while self._marks:
                 self.unmark(self._marks[-1])
@@ -123,7 +125,7 @@ def _as_tare(run: Any) -> Iterator[list[dict[str, float]]]:
 
 
 def _enable(torch: Any) -> None:
-    _Taps.of(torch).updates.enabled = Request.current is not None
+    _taps_of(torch).updates.enabled = Request.current is not None
 
 
 _made: list["_Taps"] = []
@@ -140,11 +142,6 @@ class _Taps:
         make_tap(self._give_way, never_called, *starts, torch.autograd.profiler_legacy.profile.__enter__)
         _made.append(self)
 
-    @staticmethod
-    @functools.cache
-    def of(torch: Any) -> "_Taps":
-        return _Taps(torch)
-
     def _after_update(self, token: object, result: object, error: object) -> None:
         if Request.current is not None and error is None:
             Request.current.after_update(self._torch)
@@ -159,3 +156,6 @@ class _Taps:
         if (request := Request.current) is not None and request._profiler is not None:
             warn("the profile ends early, because the job starts its own profiler")
             request.end()
+
+
+_taps_of = functools.cache(_Taps)

@@ -62,7 +62,7 @@ def _tell(run: Any, key: str, value: object) -> None:
 
 
 def _watch_torch(torch: Any) -> None:
-    taps = _Taps.of(torch)
+    taps = _taps_of(torch)
     taps.updates.enabled = taps.backwards.enabled = True
     taps.seen_modes.clear()
 
@@ -75,11 +75,6 @@ class _Taps:
         self.backwards = listen(torch, make_tap(self._before_backward, never_called), "backward")
         self.seen_modes: list[set[str]] = []
         listen(torch, _listeners.control(make_tap(self._before_pass, never_called)), "loader pass")
-
-    @staticmethod
-    @functools.cache
-    def of(torch: Any) -> "_Taps":
-        return _Taps(torch)
 
     def _before_update(self, function: object, args: tuple[Any, ...], kwargs: object) -> None:
         optimizer = args[0]
@@ -111,11 +106,11 @@ class _Taps:
         for run in _listeners.on_this_thread():
             prefix = run._loader_prefix(self._torch.is_grad_enabled())
             _tell(run, f"{prefix}.num_workers", loader.num_workers)
-            _tell(
-                run,
-                f"{prefix}.batch_size",
-                loader.batch_size or stored.attributes(loader.batch_sampler).get("batch_size"),
-            )
+            batch_size = loader.batch_size or stored.attributes(loader.batch_sampler).get("batch_size")
+            _tell(run, f"{prefix}.batch_size", batch_size)
             for option in ("persistent_workers", "pin_memory"):
                 _tell(run, f"{prefix}.{option}", getattr(loader, option) or None)
             _tell(run, "threads", self._torch.get_num_threads())
+
+
+_taps_of = functools.cache(_Taps)

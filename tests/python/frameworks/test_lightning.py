@@ -288,7 +288,7 @@ def test_the_run_is_the_same_before_and_after_and_a_copy_makes_its_own(make, clo
     assert run.summary()["train_samples"] == 4
     twin = pickle.loads(pickle.dumps(SteptareCallback(steptare.Run("mine"))))
     assert (twin.run.snapshot().run, twin.run.snapshot().finished) == ("mine", False)
-    with pytest.raises(TypeError, match="'sevre' is no option"):
+    with pytest.raises(TypeError, match="'sevre' is not an option"):
         SteptareCallback(sevre=":0")
 
 

@@ -269,7 +269,7 @@ def test_bad_arguments_are_refused_at_once(make):
     trainer = make()
     with pytest.raises(TypeError, match="takes a transformers.Trainer, not a Model"):
         attach(trainer.model)
-    with pytest.raises(TypeError, match="'sevre' is no option"):
+    with pytest.raises(TypeError, match="'sevre' is not an option"):
         attach(trainer, sevre=":0")
     with pytest.raises(TypeError, match=r"\(serve\) came with a run"):
         attach(trainer, steptare.Run("mine"), serve=":0")
