@@ -42,7 +42,7 @@ PyObject* Next(PyObject* object) {
   if (std::exchange(self->in_body, false)) self->scope->EndBody();
   // Either call may let a signal handler or another thread in, which may end this iterator.
   PyObject* source = self->source;
-  if ((RaiseHeld()) || source == nullptr) [[unlikely]]
+  if (RaiseHeld() || source == nullptr) [[unlikely]]
     return nullptr;
   Py_INCREF(source);
   PyObject* item = self->next(source);
@@ -176,7 +176,7 @@ bool SortArguments(const char* function, const std::array<PyObject*, N>& names,
     } catch (const std::exception& error) {
       run.snapshots().ReportError(
           ErrorKind::kBadWork,
-          Format("work was dropped for its {}: {}", Name(kWorkKinds[kind]), error.what()));
+          Format("add() was dropped because of its {}: {}", Name(kWorkKinds[kind]), error.what()));
       Py_RETURN_NONE;
     }
   }
@@ -222,7 +222,8 @@ PyObject* Record(PyObject* self, PyObject* const* values, Py_ssize_t positional,
     return nullptr;
   }
   if (!PyUnicode_Check(given[0])) {
-    run->snapshots().ReportError(ErrorKind::kBadName, "a scalar was dropped: its name is no str");
+    run->snapshots().ReportError(ErrorKind::kBadName,
+                                 "a scalar was dropped: give a str as its name");
     Py_RETURN_NONE;
   }
   std::string spelt_out;
