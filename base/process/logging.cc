@@ -1,13 +1,16 @@
 #include "steptare/logging.h"
 
+#include <spdlog/details/null_mutex.h>
+#include <spdlog/logger.h>
+#include <spdlog/sinks/base_sink.h>
+
 #include <array>
 #include <atomic>
+#include <cstdlib>
 #include <stdexcept>
 #include <string>
 
-#include "base/process/environment.h"
 #include "base/process/standard_error.h"
-#include "base/text/format.h"
 #include "base/text/wording.h"
 
 namespace steptare {
@@ -15,6 +18,8 @@ namespace {
 
 constexpr std::array<std::string_view, 5> kLevelNames = {"debug", "info", "warning", "error",
                                                          "off"};
+constexpr std::array kSpdlogLevels = {spdlog::level::debug, spdlog::level::info,
+                                      spdlog::level::warn, spdlog::level::err, spdlog::level::off};
 
 // Replaced handlers stay on this list, since another thread may be inside one.
 struct Handler {
@@ -26,12 +31,21 @@ std::atomic<const Handler*> current_handler{nullptr};
 constexpr int kUnset = -1;
 std::atomic<int> current_level{kUnset};
 
+class LineSink final : public spdlog::sinks::base_sink<spdlog::details::null_mutex> {
+  void sink_it_(const spdlog::details::log_msg& message) override {
+    spdlog::memory_buf_t line;
+    formatter_->format(message, line);
+    WriteLine({line.data(), line.size() - 1});
+  }
+  void flush_() override {}
+};
+
 LogLevel CurrentLevel() {
   int unset = kUnset;
   if (current_level.compare_exchange_strong(unset, static_cast<int>(LogLevel::kInfo))) {
-    const std::string name = internal::Variable("STEPTARE_LOG_LEVEL");
+    const char* name = std::getenv("STEPTARE_LOG_LEVEL");
     try {
-      if (!name.empty()) SetLogLevel(ParseLogLevel(name));
+      if (name != nullptr && *name != '\0') SetLogLevel(ParseLogLevel(name));
     } catch (const std::invalid_argument& error) {
       Log(LogLevel::kWarning, std::string("STEPTARE_LOG_LEVEL: ") + error.what());
     }
@@ -57,25 +71,35 @@ void SetLogHandler(std::function<void(LogLevel, std::string_view)> handler) {
   }
 }
 
-void LogLines(LogLevel level, std::string_view text) noexcept try {
-  if (text.empty() || level < CurrentLevel() || level == LogLevel::kOff) return;
-  std::string lines = internal::PrintableLines(text);
-  lines.pop_back();
-  const Handler* handler = current_handler;
-  handler != nullptr && handler->call ? handler->call(level, lines) : WriteLine(lines);
-} catch (...) {
-  // Ignored, as in Log.
+void LogLines(LogLevel level, std::string_view text) noexcept {
+  try {
+    if (text.empty() || level < CurrentLevel() || level == LogLevel::kOff) return;
+    std::string lines = internal::PrintableLines(text);
+    lines.pop_back();
+    const Handler* handler = current_handler;
+    handler != nullptr && handler->call ? handler->call(level, lines) : WriteLine(lines);
+  } catch (...) {
+    // Ignored, as in Log.
+  }
 }
 
-// No lock for a fork to leave held, and no static for exit to destroy under a running thread.
-void Log(LogLevel level, std::string_view message) noexcept try {
-  if (level < CurrentLevel() || level == LogLevel::kOff) return;
-  const std::string line = Printable(message);
-  const Handler* handler = current_handler;
-  if (handler != nullptr && handler->call) return handler->call(level, line);
-  WriteLine(Format("[steptare] [{}] {}", kLevelNames[static_cast<std::size_t>(level)], line));
-} catch (...) {
-  // A fault in reporting a fault is ignored: there is nowhere left to tell it.
+void Log(LogLevel level, std::string_view message) noexcept {
+  try {
+    if (level < CurrentLevel() || level == LogLevel::kOff) return;
+    const std::string line = Printable(message);
+    if (const Handler* handler = current_handler; handler != nullptr && handler->call) {
+      handler->call(level, line);
+      return;
+    }
+    // Messages are rare. A logger for each has no lock for a fork to leave held, and no static
+    // for exit to destroy under a running thread.
+    spdlog::logger logger("steptare", std::make_shared<LineSink>());
+    logger.set_level(spdlog::level::debug);
+    logger.set_pattern("[%n] [%l] %v");
+    logger.log(kSpdlogLevels[static_cast<std::size_t>(level)], spdlog::string_view_t(line));
+  } catch (...) {
+    // A fault in reporting a fault is ignored: there is nowhere left to tell it.
+  }
 }
 
 }  // namespace steptare

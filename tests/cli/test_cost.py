@@ -90,7 +90,8 @@ def test_without_a_path_and_any_kept_run_the_command_says_how_to_get_one(command
 def test_a_run_with_no_step_says_so_wherever_it_is_listed(logs, command):
     logs.write(logs.script().do("checkpoint", 1))
     assert command("report", logs.folder).stdout.startswith("No step was measured, so there is no rate.\n")
-    assert command("explain", logs.folder).stdout.endswith("finished. No step was measured.\n")
+    said = command("explain", logs.folder).stdout
+    assert said == "run digits: finished. It ended at global step 0. No step was measured.\n"
     assert "no steps" in command("top", "--once", logs.folder).stdout
     with service(logs.folder) as url:
         assert "no steps" in get(url) and "no steps" in command("top", "--once", url).stdout

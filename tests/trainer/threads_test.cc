@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "tests/support/manual_run.h"
+#include "trainer/run_core.h"
 #include "views/progress.h"
 
 namespace steptare {
@@ -24,6 +25,16 @@ struct CallingExporter final : Exporter {
   std::function<void(const Snapshot&)> call;
 };
 
+// A run's end leaves a slow exporter behind, whose messages would reach a later test. This one's
+// end waits for all of them: each exporter's thread holds the account until it is done.
+std::shared_ptr<Run> RunThatLeavesNoExporter() {
+  return {new Run, [](Run* run) {
+            const std::weak_ptr account = internal::RunCore::Of(*run).account;
+            delete run;
+            while (!account.expired()) std::this_thread::sleep_for(1ms);
+          }};
+}
+
 void ExpectConsistent(const Snapshot& snapshot, const Snapshot& previous) {
   Duration booked{};
   for (const PrefixTotals& prefix : snapshot.prefixes) {
@@ -39,7 +50,8 @@ void ExpectConsistent(const Snapshot& snapshot, const Snapshot& previous) {
 TEST(Threads, ReadersSeeOneConsistentAccountWhileOthersRecordAndCompile) {
   const test::CapturedLog log;
   for (const bool busy : {false, true}) {
-    steptare::Run run;
+    const auto owner = RunThatLeavesNoExporter();
+    steptare::Run& run = *owner;
     std::atomic<int> readers = 2;
     std::vector<std::jthread> threads;
     for (int i = 0; i < 2; ++i) {
@@ -111,7 +123,7 @@ TEST(Threads, AStuckExporterHoldsUpNeitherTheEndNorAnother) {
 
 TEST(Threads, AChildForkedDuringCompilesAndReadingsExitsAndChangesNothing) {
   const test::CapturedLog log;
-  auto run = std::make_unique<steptare::Run>();
+  const auto run = RunThatLeavesNoExporter();
   const Scope phase = run->Phase("train");
   {
     const std::jthread busy([&](const std::stop_token& stop) {
@@ -169,10 +181,7 @@ TEST(Logging, TheLevelDecidesWhichCompilesAreListed) {
     manual.Compile(1);
     manual.Compile(0.001);
     manual.run.Finish();
-    // On a slow host, an earlier test's exporter may still be at work.
-    EXPECT_THAT(manual.log.lines(),
-                testing::Contains(testing::Not(HasSubstr("threads"))).Times(lines))
-        << level;
+    EXPECT_THAT(manual.log.lines(), testing::SizeIs(lines)) << level;
   }
   EXPECT_THROW(ParseLogLevel("loud"), std::invalid_argument);
 }

@@ -1,5 +1,5 @@
-// Steptare's messages. They go to standard error, never through the host's own logger unless it
-// asks. The settings are the process's; any thread may call these, also after fork.
+// Steptare's messages. They go to standard error through a spdlog logger of our own, never the
+// host's default one. The settings are the process's; any thread may call these, also after fork.
 #pragma once
 
 #include <functional>
