@@ -115,6 +115,8 @@ class Account final : public Faults, private PieceSink {
 
   // Reading, from any thread.
   Snapshot Read();
+  // The times alone, as they would be if the run ended now: none is pending.
+  Snapshot ReadAsEnded() { return reader_.ReadAsEnded(); }
   // Where the loop is, with the names of its prefix and part.
   std::pair<Place, Wait> Where() { return reader_.Where(); }
   // The same in some nanoseconds and with no lock, for a sampler. At an edge it may be of both

@@ -131,6 +131,14 @@ Snapshot AccountReader::Read() {
   return snapshot;
 }
 
+Snapshot AccountReader::ReadAsEnded() {
+  const Account::Locked lock(account_, mutex_);
+  Pieces ignored;
+  if (account_.finished() || !CopyLedger(ignored)) return latest_;
+  copy_.CloseAll(ignored);
+  return Describe();
+}
+
 std::pair<Place, Wait> AccountReader::Where() {
   const Account::Locked lock(account_, mutex_);
   if (Pieces ignored; !account_.finished()) CopyLedger(ignored);

@@ -21,6 +21,7 @@ class AccountReader {
 
   // As the account's.
   Snapshot Read();
+  Snapshot ReadAsEnded();
   std::pair<Place, Wait> Where();
   void Finish();
   std::vector<TareEvent> TakeEvents();

@@ -110,7 +110,7 @@ class SteptareCallback(_Callback):
         return {name: vars(self)[name] for name in ("_holder", "_reader", "_adds_to_logs")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)
         self._reset()
 
     # One call of the Trainer.

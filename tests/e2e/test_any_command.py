@@ -175,7 +175,7 @@ def test_the_log_is_the_owners_alone_and_names_the_user_and_the_next_command_wor
         (["plain.sh"], 126, "is not executable"),
         (["./lost"], 127, "cannot start './lost'"),
         (["train.ipynb"], 2, "%%steptare"),
-        (["--price-per-hour=0", "true"], 2, "no number above zero"),
+        (["--price-per-hour=0", "true"], 2, "not a number above zero"),
         (["STATUS=5", "sh", "-c", "exit $STATUS"], 5, "no training was seen"),
         (["sh", "-c", "kill -SEGV $$"], -signal.SIGSEGV, "no training was seen"),
     ],

@@ -34,6 +34,7 @@ TRAINERS = {"3.12": LIBTORCH, "3.13": PREFIX} | {
     version: Path(os.environ[f"STEPTARE_TRAINER_{version[2:]}"]) for version in ("3.10", "3.11", "3.14")
 }
 HOOKS = ["taps", "stack_reader", "stack_soak", "parts", "unnoticed", "unnoticed_signals", "outcomes", "torch_compile"]
+HOOKS += ["torchscript", "flops"]
 OWN_COMPILER = shutil.which("g++", path=BARE["PATH"])
 needs_own_compiler = pytest.mark.skipif(not OWN_COMPILER, reason="this machine has no g++ of its own")
 

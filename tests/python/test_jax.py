@@ -109,6 +109,25 @@ def test_an_array_is_a_value_and_a_tracer_is_dropped(run):
     assert run.snapshot().errors == {"bad_work": 1}
 
 
+def test_a_cache_hit_that_no_run_watched_is_not_given_to_the_next_compile(script, tmp_path):
+    done = script(
+        """
+        import jax, steptare
+        with steptare.Run():
+            jax.jit(jax.numpy.tanh)(1.0)
+        jax.clear_caches()
+        jax.jit(jax.numpy.tanh)(1.0)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 1000)
+        with steptare.Run() as run:
+            jax.jit(jax.numpy.sin)(1.0)
+        print(run.snapshot().compile_cache_hits)
+        """,
+        JAX_COMPILATION_CACHE_DIR=str(tmp_path / "cache"),
+        JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0",
+    )
+    assert done.stdout == "0\n"
+
+
 def test_jax_may_be_imported_after_the_run_began_and_its_cache_is_reported(script, tmp_path):
     script(
         """

@@ -1,5 +1,6 @@
 // What is known of compiles, the comparison with eager steps, and their findings, on the manual
 // clock.
+#include "account/snapshot/headline.h"
 #include "tests/support/manual_run.h"
 #include "trainer/eager_trial.h"
 #include "views/compiles_text.h"
@@ -45,6 +46,21 @@ struct Compiling : testing::Test, test::ManualRun {
     return run.Finish();
   }
 };
+
+TEST_F(Compiling, APhaseThatIsFoldedIntoTrainingKeepsItsRecompiles) {
+  Train(9, [&](int) {  // From the sixth step on, a compile is a recompile.
+    const auto phase = run.Phase("forward");
+    const auto step = run.Step();
+    Compile(1);
+    Pass(10);
+  });
+  const Snapshot end = run.Finish().snapshot();
+  const Snapshot whole = internal::Folded(end);
+  ASSERT_EQ(whole.Find("forward"), nullptr);
+  EXPECT_EQ(end.Find("train")->recompiles, 0);
+  EXPECT_EQ(whole.Find("train")->recompiles, 4);
+  EXPECT_EQ(whole.Find("train")->recompile_time, seconds(4));
+}
 
 TEST_F(Compiling, StagesAddUpToTheCompileTimeThoughSpansNest) {
   Train(1, [&](int) {

@@ -114,8 +114,8 @@ struct Sharing : testing::Test {
     now.prefixes[prefix].time[category] += Secs(seconds);
     now.pending -= std::min(now.pending, Secs(seconds));
   }
-  std::map<std::string, double> Shared(bool last = false) {
-    book.Share(now, last);
+  std::map<std::string, double> Shared() {
+    book.Share(now);
     book.Fill(now);
     std::map<std::string, double> seconds;
     for (const PrefixTotals& prefix : now.prefixes) {
@@ -165,8 +165,9 @@ TEST_F(Sharing, SamplesFromBeforeACompileWaitForTheirStep) {
 TEST_F(Sharing, AHangOfAnyLengthIsChargedToItsLinesAtTheEnd) {
   Sample(10'000, "first");
   Sample(30'000, "second");
-  EXPECT_THAT(Shared(/*last=*/true), ElementsAre(Pair("train step first", DoubleNear(100, 1)),
-                                                 Pair("train step second", DoubleNear(300, 1))));
+  Book(1, Category::kStep, 400);
+  EXPECT_THAT(Shared(), ElementsAre(Pair("train step first", DoubleNear(100, 1)),
+                                    Pair("train step second", DoubleNear(300, 1))));
 }
 
 std::string Kept(std::vector<Frame> inward, Doing doing, bool in_model = true) {

@@ -27,12 +27,19 @@ stub() {
   ! grep -Ev "$usual" <<<"$found"
 }
 
+# What the oldest Python's own library lacks. Other packages are left out, since they are for a newer one.
+oldest_python() {
+  mypy --config-file= --no-error-summary --cache-dir=.mypy_cache/oldest --python-version 3.10 --no-site-packages \
+    --ignore-missing-imports python/steptare
+}
+
 tidy() {
   bazel aquery --noshow_progress --ui_event_filters=-info,-warning --define=steptare_checkout=0 --output=jsonproto \
     'mnemonic(CppCompile, //...)' | python tools/clang_tidy.py "$1" "${cache:?}/clang-tidy" "${lint_files[@]:?}"
 }
 
 stage "lint, formats" formats || status=1
+stage "lint, Python 3.10" oldest_python || status=1
 use_libs
 # It takes one core, and the rest can use the other. stubtest crashes while the default cache is locked.
 stage "lint, mypy" mypy --no-error-summary --cache-dir=.mypy_cache/source --python-executable "$STEPTARE_PREFIX/bin/python" &

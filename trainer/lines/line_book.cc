@@ -71,7 +71,7 @@ void LineBook::Charge(const Place& place, const Sample& sample, double seconds) 
                            {seconds, seconds * seconds});
 }
 
-void LineBook::Share(const Snapshot& now, bool last) {
+void LineBook::Share(const Snapshot& now) {
   const std::vector<Sample> samples = TakeBookedSamples(now);
   std::map<Place, double> fresh = TakeNewSeconds(now);
   std::map<Place, double> sampled;
@@ -101,12 +101,6 @@ void LineBook::Share(const Snapshot& now, bool last) {
     for (const Sample& sample : samples) {
       if (const double own = weight(sample); own > 0) Charge(place, sample, due * own / all);
     }
-  }
-  if (last) {
-    double all = 0;
-    for (const Sample& sample : waiting_) all += sample.seconds;
-    for (const Sample& sample : std::exchange(waiting_, {}))
-      Charge({sample.prefix, sample.slot}, sample, sample.seconds * Seconds(now.pending) / all);
   }
   Shrink();
 }

@@ -27,8 +27,7 @@ class LineBook {
   explicit LineBook(const Snapshot& start) { TakeNewSeconds(start); }
 
   void Add(Sample sample);
-  // With `last`, the samples whose time is still pending are taken at their word.
-  void Share(const Snapshot& now, bool last);
+  void Share(const Snapshot& now);
   // Sets the stacks of each prefix.
   void Fill(Snapshot& notes) const;
 

@@ -41,7 +41,7 @@ double LineSampler::MeanInterval(std::int64_t prefix) const {
 void LineSampler::Export(const Snapshot& snapshot, std::span<const TareEvent> /*events*/) {
   std::unique_lock lock(mutex_);
   if (snapshot.finished || is_over_) return;
-  Publish(snapshot, /*last=*/false);
+  Publish(snapshot);
   if (!own_) {
     own_.emplace(getpid());
     own_->Threads();
@@ -66,15 +66,15 @@ void LineSampler::Conclude() noexcept try {
                               std::chrono::system_clock::now() + std::chrono::milliseconds(50));
   concluded_.notify_all();
   if (!lock || was_over) return;
-  Publish(account_->Read(), /*last=*/true);
+  Publish(account_->ReadAsEnded());
   workers_.clear();
   own_.reset();
 } catch (const std::exception&) {
   account_->Count(ErrorKind::kExporter);
 }
 
-void LineSampler::Publish(const Snapshot& now, bool last) {
-  book_.Share(now, last);
+void LineSampler::Publish(const Snapshot& now) {
+  book_.Share(now);
   account_->Annotate([&](Snapshot& notes) { return book_.Fill(notes), true; });
 }
 

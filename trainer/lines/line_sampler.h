@@ -32,7 +32,7 @@ class LineSampler final : public Exporter {
   // Those of a worker or thread that is making a batch. Empty if none is.
   std::vector<CodeFrame> LoadersFrames(bool is_torchs);
   void FindWorkers();
-  void Publish(const Snapshot& now, bool last);
+  void Publish(const Snapshot& now);
 
   const std::shared_ptr<Account> account_;
   std::timed_mutex mutex_;

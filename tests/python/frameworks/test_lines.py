@@ -120,6 +120,24 @@ def test_start_up_and_what_follows_the_loop_are_outside_every_phase(tmp_path):
     assert sum(each["seconds"] for each in lines if each["prefix"] == "train") < 0.3
 
 
+def test_a_final_hang_is_charged_to_its_line_and_takes_no_time_of_earlier_steps(tmp_path):
+    planted = """
+    import os
+    calls = iter(range(ROWS))
+    def load():
+        if next(calls) < 60: return spin(0.01)
+        threading.Timer(2, os.kill, (os.getpid(), 15)).start()
+        threading.Event().wait()  # hang
+    """
+    source = LOOP.replace("PLANTED", textwrap.dedent(planted))
+    (tmp_path / "job.py").write_text(source)
+    assert subprocess.run(["steptare", "run", "--log-dir", "runs", "job.py"], cwd=tmp_path).returncode == -15
+    lines = json.loads(steptare_says(tmp_path, "lines", "--json", "runs"))
+    hang = [each for each in lines if source.splitlines()[each["line"] - 1].endswith("# hang")]
+    assert [each["prefix"] for each in hang] == ["none"]
+    assert hang[0]["seconds"] > 1
+
+
 def test_a_wait_at_each_epochs_start_asks_for_no_more_workers(tmp_path):
     planted = """
         ROWS, EPOCHS = 20, 5
