@@ -93,6 +93,8 @@ def test_a_cell_of_a_real_kernel_ends_with_its_table_and_keeps_its_result_and_er
         assert reply["ename"] == "ZeroDivisionError" and "outcome: failed (ZeroDivisionError" in text
         assert summaries(text)[0]["train_steps"] == 30
         assert cell("%%steptare --no-such\n1")[0]["ename"] == "UsageError"
+        assert cell("%%steptare --ranks-per-batch 2\n1")[0]["status"] == "ok"
+        assert cell("import os; assert 'STEPTARE_RANKS_PER_BATCH' not in os.environ")[0]["status"] == "ok"
     finally:
         client.stop_channels()
         kernel.shutdown_kernel(now=True)

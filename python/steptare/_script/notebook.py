@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 from steptare import _core
 from steptare._run import Run
 from steptare._script import in_program
-from steptare._script.options import add_options, choose, kept_folder
+from steptare._script.options import RANKS_PER_BATCH, add_options, choose, kept_folder
 
 
 class _Parser(argparse.ArgumentParser):
@@ -27,12 +27,14 @@ class _Cells:
         self._parser = _Parser(prog="%%steptare", add_help=False, allow_abbrev=False)
         add_options(self._parser)
         self._open: tuple[Run, _core.Command] | None = None
+        self._ranks_before: str | None = None
 
     def steptare(self, line: str, cell: str | None = None) -> None:
         """Measures the training in this cell. It takes the options of `steptare run`, such as --name and --serve."""
+        self.end(None)
+        self._ranks_before = os.environ.get(RANKS_PER_BATCH, "")
         try:
             options, per_step, json = choose(self._parser, self._parser.parse_args(shlex.split(line)))
-            self.end(None)
             folder = kept_folder(options.pop("log_dir", None))
             run = Run(**{"name": "notebook", **options}, log_dir=folder, infer=True)
         except ValueError as error:
@@ -51,6 +53,12 @@ class _Cells:
             run._end(getattr(result, "error_in_exec", None))
             command.add(run, b"", run._own_id())
             print(command.end(run.snapshot().rank == 0, True), end="")
+        # The option holds for one cell, and not for what later cells start.
+        before, self._ranks_before = self._ranks_before, None
+        if before:
+            os.environ[RANKS_PER_BATCH] = before
+        elif before is not None:
+            os.environ.pop(RANKS_PER_BATCH, None)
 
 
 def _as_a_line(lines: list[str]) -> list[str]:

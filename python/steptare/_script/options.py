@@ -16,6 +16,7 @@ _OF_A_RUN = (
     *("stall_after", "abort_after", "keep_arguments", "run_id", "price_per_hour", "profile_steps"),
     *("against_eager", "compile_cache"),
 )
+RANKS_PER_BATCH = "STEPTARE_RANKS_PER_BATCH"
 _PER_STEP = ("samples", "tokens")
 _LEAST_ROOM = 4 << 20
 
@@ -85,7 +86,7 @@ def choose(
     if folder or arguments.compile_cache is not None:
         arguments.compile_cache = folder or False
     if arguments.ranks_per_batch:
-        os.environ["STEPTARE_RANKS_PER_BATCH"] = str(arguments.ranks_per_batch)
+        os.environ[RANKS_PER_BATCH] = str(arguments.ranks_per_batch)
     options = {name: value for name in _OF_A_RUN if (value := getattr(arguments, name)) is not None}
     per_step = {kind: amount for kind in _PER_STEP if (amount := getattr(arguments, f"{kind}_per_step")) is not None}
     return options, per_step, os.fsencode(arguments.json or "")
