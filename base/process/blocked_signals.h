@@ -13,8 +13,8 @@ class BlockedSignals {
  public:
   BlockedSignals() {
     sigfillset(&blocked_);
-    // A crash handler must still see these.
-    for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT}) sigdelset(&blocked_, fault);
+    // A crash handler must still see these. abort() unblocks its own signal.
+    for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigdelset(&blocked_, fault);
     pthread_sigmask(SIG_BLOCK, &blocked_, &before_);
   }
   explicit BlockedSignals(std::initializer_list<int> only) {

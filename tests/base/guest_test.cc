@@ -82,6 +82,8 @@ TEST(StartThread, TakesNoSignalOfTheJobsAndIsKnownByItsName) {
     sigset_t blocked;
     pthread_sigmask(SIG_BLOCK, nullptr, &blocked);
     EXPECT_TRUE(sigismember(&blocked, SIGTERM));
+    EXPECT_TRUE(sigismember(&blocked, SIGABRT));
+    EXPECT_FALSE(sigismember(&blocked, SIGSEGV));
     EXPECT_EQ(NameOfThread(getpid(), ThreadId()), "steptare");
   });
   named.count_down();

@@ -214,9 +214,10 @@ AS_FIRST_PROCESS = ["unshare", "--user", "--map-root-user", "--pid", "--fork", "
     ("crash", "cause"),
     [
         ("os.abort()", "SIGABRT"),
+        ("os.kill(os.getpid(), signal.SIGABRT)", "SIGABRT"),
         ("ctypes.string_at(0)", "SIGSEGV"),
         ("faulthandler.disable(); faulthandler.enable(); ctypes.string_at(0)", "SIGSEGV"),
-        ("os.kill(os.getpid(), signal.SIGBUS)", "SIGBUS"),
+        ("signal.raise_signal(signal.SIGBUS)", "SIGBUS"),
     ],
 )
 def test_a_crash_is_a_failure_and_faulthandler_says_what_it_would_have(tmp_path, is_first, before, crash, cause):

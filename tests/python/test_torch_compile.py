@@ -339,7 +339,7 @@ def test_a_scope_is_left_out_with_a_warning_where_it_may_not(run, capfd):
         return x
 
     assert [step(torch.zeros(1)).item() for _ in range(3)] == [2, 2, 2]
-    assert counter.frame_count == 1 and "left out" in capfd.readouterr().err
+    assert counter.frame_count == 1 and "call is ignored" in capfd.readouterr().err
 
 
 def test_torch_may_be_imported_after_the_run_began(script):

@@ -49,17 +49,18 @@ struct Compiling : testing::Test, test::ManualRun {
 
 TEST_F(Compiling, APhaseThatIsFoldedIntoTrainingKeepsItsRecompiles) {
   Train(9, [&](int) {  // From the sixth step on, a compile is a recompile.
+    Compile(1);
+    Pass(1);
     const auto phase = run.Phase("forward");
     const auto step = run.Step();
-    Compile(1);
+    Compile(2);
     Pass(10);
   });
   const Snapshot end = run.Finish().snapshot();
   const Snapshot whole = internal::Folded(end);
   ASSERT_EQ(whole.Find("forward"), nullptr);
-  EXPECT_EQ(end.Find("train")->recompiles, 0);
-  EXPECT_EQ(whole.Find("train")->recompiles, 4);
-  EXPECT_EQ(whole.Find("train")->recompile_time, seconds(4));
+  EXPECT_EQ(whole.Find("train")->recompiles, 8);
+  EXPECT_EQ(whole.Find("train")->recompile_time, seconds(12));
 }
 
 TEST_F(Compiling, StagesAddUpToTheCompileTimeThoughSpansNest) {

@@ -11,6 +11,9 @@ from typing import Any
 from steptare import _core
 from steptare._hooks.taps import make_tap
 
+# A crash handler must see these, so they are never blocked.
+FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL}
+
 
 def start(work: Callable[[], object]) -> Callable[[float], object]:
     """Gives a function that waits for its end, for at most so many seconds.
@@ -31,7 +34,7 @@ def start(work: Callable[[], object]) -> Callable[[float], object]:
 
     before = signal.pthread_sigmask(signal.SIG_BLOCK, ())
     try:
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - {signal.SIGSEGV, signal.SIGABRT})
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - FAULTS)
         _thread.start_new_thread(run, ())
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)

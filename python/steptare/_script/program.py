@@ -11,9 +11,10 @@ import resource
 import signal
 import sys
 
+from steptare._process.threads import FAULTS
+
 _STOPS = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
-_FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL}
-_AWAITED = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, *_FAULTS}
+_AWAITED = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, *FAULTS}
 _FROM_THE_KERNEL = 0x80
 
 # It is asked about one signal in each line, and says whether it has had it too. If we are killed, so is the child.
