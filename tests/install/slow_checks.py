@@ -35,6 +35,7 @@ TRAINERS = {"3.12": LIBTORCH, "3.13": PREFIX} | {
 }
 HOOKS = ["taps", "stack_reader", "stack_soak", "parts", "unnoticed", "unnoticed_signals", "outcomes", "torch_compile"]
 HOOKS += ["torchscript", "flops"]
+NEEDING_TORCH_ALONE = "not lightning and not accelerate and not others_have_wrapped"
 OWN_COMPILER = shutil.which("g++", path=BARE["PATH"])
 needs_own_compiler = pytest.mark.skipif(not OWN_COMPILER, reason="this machine has no g++ of its own")
 
@@ -73,7 +74,7 @@ def test_the_hooks_tests_pass_from_the_wheel(version, dist, tmp_path):
     files = [ROOT / f"tests/python/test_{name}.py" for name in HOOKS]
     files += [ROOT / "tests/python/test_interruptions.py"] * (version == "3.14")  # It needs sys.monitoring.
     files += [ROOT / f"tests/python/frameworks/test_{name}.py" for name in ("plain_loop", "lines")]
-    options = ["-q", "--numprocesses=2", "--dist=loadfile", "-k", "not lightning and not accelerate"]
+    options = ["-q", "--numprocesses=2", "--dist=loadfile", "-k", NEEDING_TORCH_ALONE]
     output(installed / "python", "-m", "pytest", *options, *files, cwd=tmp_path, env=variables)
 
 
@@ -168,6 +169,7 @@ def workspace(folder, file, *flags):
 
     def bazel(*arguments):
         environment = BARE | {"JAVA_HOME": BAZEL / "lib/jvm", "USER": "host"}
+        environment["STEPTARE_IDIOMORPH"] = os.environ["STEPTARE_IDIOMORPH"]
         return output(BAZEL / "bin/bazel-real", *startup, *arguments, cwd=folder, env=environment)
 
     try:

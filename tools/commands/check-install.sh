@@ -17,6 +17,7 @@ STEPTARE_BAZEL_PREFIX=$(conda_env bazel)
 STEPTARE_OLDEST_RUNTIME=$(conda_env oldest-runtime)
 STEPTARE_PACKAGING=$(conda_env packaging)
 STEPTARE_CONDA=$(conda_client)
+STEPTARE_IDIOMORPH=$(idiomorph)
 for minor in 10 11 14; do
   trainer=$(conda_env "trainer-3.$minor")
   export "STEPTARE_TRAINER_$minor=$trainer"
@@ -26,7 +27,7 @@ if has_apt; then
   STEPTARE_RULES_CC=$(debian_env rules-cc bazel-rules-cc)/usr/share/bazel/rules/cc
 fi
 export STEPTARE_DIST STEPTARE_RELEASE_PREFIX STEPTARE_OTHER_LIBTORCH STEPTARE_BAZEL_PREFIX STEPTARE_RULES_CC
-export STEPTARE_OLDEST_RUNTIME STEPTARE_PACKAGING STEPTARE_CONDA
+export STEPTARE_OLDEST_RUNTIME STEPTARE_PACKAGING STEPTARE_CONDA STEPTARE_IDIOMORPH
 use_tools
 python -m pytest -v tests/install/test_packages.py tests/install/slow_checks.py "$@"
 # Status 5 means that the arguments chose none of these.

@@ -4,14 +4,13 @@
 cd "${root:?}" || exit
 reports=$(mktemp -d)
 trap 'rm -rf "$reports"' EXIT
-runs=()
 
 # record FILE CMD...: a failing part does not stop the others, and is counted at the end.
 record() {
   local file=$1 status=0
   shift
   stage "tests, ${file%.*}" "$@" || status=$?
-  runs+=("$reports/$file=$status")
+  echo "$reports/$file=$status" >>"$reports/runs"
 }
 
 cpp_tests() {
@@ -39,13 +38,18 @@ OTHER_PYTHONS=$(conda_env python-3.12)/bin/python:$(conda_env python-3.14)/bin/p
 export OTHER_PYTHONS
 # Three workers keep two cores busy. More beside them only make tests with a deadline fail.
 python_tests python python -m pytest --numprocesses=$(($(nproc) < 3 ? 3 : 4)) --dist=loadfile --durations=10
+# JAX and this libtorch cannot share an environment. These take one core, which the next stage leaves idle.
+jax=$(conda_env jax)
+triton=$(conda_env triton)
+{
+  python_tests jax "$jax/bin/python" -m pytest tests/python/test_{jax,jax_scripts,keras}.py
+  python_tests triton "$triton/bin/python" -m pytest tests/python/test_triton.py
+} &>"$reports/beside.txt" &
 # Python frees little at its end, so leaks are not looked for.
 runtime=$(echo "$(conda_env lint)"/lib/clang/*/lib/linux/libclang_rt.asan-x86_64.so)
 python_tests python-asan env OTHER_PYTHONS= STEPTARE_TEST_STACKS=500 "PYTHONPATH=$sanitized" PYTHONMALLOC=malloc \
   ASAN_OPTIONS=detect_leaks=0:malloc_context_size=2 "LD_PRELOAD=$runtime:$STEPTARE_PREFIX/lib/libstdc++.so" \
-  python -m pytest --numprocesses=2 --dist=loadfile tests/python/test_{run,process,device,interruptions,threads,state_checkpoint,stack_soak}.py
-# JAX and this libtorch cannot share an environment.
-jax=$(conda_env jax)
-python_tests jax "$jax/bin/python" -m pytest tests/python/test_{jax,jax_scripts,keras}.py
-python_tests triton "$(conda_env triton)/bin/python" -m pytest tests/python/test_triton.py
-python tools/count_tests.py "${runs[@]}"
+  python -m pytest --numprocesses=2 --dist=worksteal tests/python/test_{run,process,device,interruptions,threads,state_checkpoint,stack_soak}.py
+wait
+cat "$reports/beside.txt"
+xargs -d '\n' python tools/count_tests.py <"$reports/runs" || exit 1
