@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/text/format.h"
+#include "base/text/text.h"
 #include "job/findings/rules.h"
 
 namespace steptare::internal {

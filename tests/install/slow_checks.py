@@ -185,7 +185,7 @@ def test_a_bazel_workspace_with_its_own_libtorch_and_metrics_folder(tmp_path):
     if rules_cc := os.environ.get("STEPTARE_RULES_CC"):
         flags += [f"--override_repository=rules_cc={rules_cc}", "--repository_disable_download"]
     with workspace(tmp_path / "host", "WORKSPACE", *flags) as build:
-        build("//:train", "//:train_torch")
+        build("--keep_going", "//:train", "//:train_torch", "@steptare//cli:steptare")
         train_and_scrape(tmp_path, "host/bazel-bin/train")
         check_torch_example(tmp_path, "host/bazel-bin/train_torch")
 

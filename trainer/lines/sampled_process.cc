@@ -1,5 +1,7 @@
 #include "trainer/lines/sampled_process.h"
 
+#include <utility>
+
 #include <fcntl.h>
 #include <sys/syscall.h>
 
