@@ -29,7 +29,28 @@ size_t Edits(std::string_view pattern, std::string_view name) {
 
 }  // namespace
 
-bool Matches(std::string_view pattern, std::string_view name) { return Edits(pattern, name) == 0; }
+bool Matches(std::string_view pattern, std::string_view name) {
+  size_t in_pattern = 0;
+  size_t in_name = 0;
+  size_t after_star = 0;  // Where to try again; 0 until there was a star.
+  size_t star_took_to = 0;
+  while (in_name < name.size()) {
+    const bool more = in_pattern < pattern.size();
+    if (more && pattern[in_pattern] == '*') {
+      after_star = ++in_pattern;
+      star_took_to = in_name;
+    } else if (more && (pattern[in_pattern] == '?' || pattern[in_pattern] == name[in_name])) {
+      ++in_pattern;
+      ++in_name;
+    } else if (after_star != 0) {
+      in_pattern = after_star;
+      in_name = ++star_took_to;
+    } else {
+      return false;
+    }
+  }
+  return pattern.find_first_not_of('*', in_pattern) == std::string_view::npos;
+}
 
 std::string NearMatches(std::string_view pattern, const std::vector<std::string>& names) {
   // A pattern that leaves out the start of a name, as "query" does, is one slip and not many.
