@@ -4,7 +4,6 @@ import signal
 import subprocess
 import sys
 import time
-import warnings
 
 import psutil
 import pytest
@@ -41,11 +40,9 @@ def test_a_factory_runs_in_every_mode_and_its_logs_compare(bench, program, tmp_p
     assert program(*compare, 10000).returncode == 1
 
 
-def test_a_module_is_scripted_with_the_warnings_module_of_python_3_10(monkeypatch):
-    newer = warnings.catch_warnings
+def test_a_module_is_scripted_with_the_warnings_module_of_python_3_10(warnings_of_python_3_10):
     model = _models.Model(torch.nn.ReLU(), (torch.ones(1),), {}, 1)
-    with steptare.Run("scripting", watch=[]) as run, monkeypatch.context() as patch:
-        patch.setattr(warnings, "catch_warnings", lambda *, record=False: newer(record=record))
+    with steptare.Run("scripting", watch=[]) as run:
         assert isinstance(_rank.to_torchscript(model, run, []), torch.jit.ScriptModule)
 
 
