@@ -5,7 +5,6 @@
 #include <map>
 #include <sstream>
 
-#include "base/process/proc.h"
 #include "base/text/format.h"
 #include "base/text/text.h"
 #include "job/log/reading/replay.h"

@@ -13,8 +13,8 @@
 #include <vector>
 
 #include "base/process/environment.h"
-#include "base/process/proc.h"
 #include "base/text/format.h"
+#include "base/text/text.h"
 
 namespace steptare::internal {
 namespace {

@@ -5,8 +5,8 @@
 #include <cstring>
 #include <cwctype>
 
-#include "base/process/proc.h"
 #include "base/text/format.h"
+#include "base/text/text.h"
 
 namespace steptare::internal {
 namespace {

@@ -6,8 +6,8 @@
 #include <set>
 
 #include "account/snapshot/headline.h"
-#include "base/process/proc.h"
 #include "base/text/format.h"
+#include "base/text/text.h"
 #include "base/text/wording.h"
 #include "job/endings.h"
 #include "job/whole_job.h"
@@ -232,7 +232,7 @@ std::string WithLongColumn(std::vector<Row> rows, const char* lead) {
   }
   const std::string table = AlignColumns(rows);
   std::string out;
-  for (std::size_t i = 0; const std::string_view line : internal::Words(table, '\n'))
+  for (std::size_t i = 0; const std::string_view line : Words(table, '\n'))
     out += Format("{}{}\n", line, last[i++]);
   return out;
 }

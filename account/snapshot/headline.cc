@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "account/snapshot/stack_table.h"
-#include "base/process/proc.h"
+#include "base/text/text.h"
 
 namespace steptare::internal {
 namespace {

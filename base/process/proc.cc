@@ -13,6 +13,7 @@
 #include "base/process/environment.h"
 #include "base/process/own_thread.h"
 #include "base/text/format.h"
+#include "base/text/text.h"
 
 namespace steptare::internal {
 namespace {
@@ -52,15 +53,6 @@ std::optional<double> NumberAfter(std::string_view text, std::string_view key) {
       std::from_chars(text.data() + at, text.data() + text.size(), number).ec != std::errc())
     return std::nullopt;
   return number;
-}
-
-std::vector<std::string_view> Words(std::string_view text, char separator) {
-  std::vector<std::string_view> words;
-  for (std::size_t end = 0; !text.empty(); text.remove_prefix(std::min(end + 1, text.size()))) {
-    end = std::min(text.find(separator), text.size());
-    words.push_back(text.substr(0, end));
-  }
-  return words;
 }
 
 std::vector<pid_t> NumbersIn(const std::string& folder) {

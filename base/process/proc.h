@@ -20,8 +20,6 @@ std::string TextOfFile(const std::string& path, std::size_t max_bytes = 1 << 20)
 // first.
 std::optional<double> NumberAfter(std::string_view text, std::string_view key);
 
-std::vector<std::string_view> Words(std::string_view text, char separator = ' ');
-
 // The names in a folder that are numbers: processes, or threads.
 std::vector<pid_t> NumbersIn(const std::string& folder);
 

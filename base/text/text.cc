@@ -92,6 +92,25 @@ std::string LowerCase(std::string text) {
   return text;
 }
 
+std::string PercentEncoded(std::string_view text) {
+  std::string out;
+  for (const char c : text) {
+    const bool is_plain =
+        std::isalnum(c, std::locale::classic()) || c == '-' || c == '_' || c == '.';
+    out += is_plain ? std::string(1, c) : Format("%{:02X}", static_cast<unsigned char>(c));
+  }
+  return out;
+}
+
+std::vector<std::string_view> Words(std::string_view text, char separator) {
+  std::vector<std::string_view> words;
+  for (std::size_t end = 0; !text.empty(); text.remove_prefix(std::min(end + 1, text.size()))) {
+    end = std::min(text.find(separator), text.size());
+    words.push_back(text.substr(0, end));
+  }
+  return words;
+}
+
 std::string Shortest(double value) {
   const bool whole = std::abs(value) < 1e15 && value == std::trunc(value);
   return whole ? Fixed(value, 0) : ToChars(value);

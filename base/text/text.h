@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace steptare {
 
@@ -16,6 +17,11 @@ std::string Printable(std::string_view text);
 
 // Of the letters A to Z alone.
 std::string LowerCase(std::string text);
+
+// Each byte as %XX, but for ASCII letters, digits and "-_.": fit for a URL or a file's name.
+std::string PercentEncoded(std::string_view text);
+
+std::vector<std::string_view> Words(std::string_view text, char separator = ' ');
 
 // The fewest digits that read back as the same number.
 std::string Shortest(double value);

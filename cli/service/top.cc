@@ -6,8 +6,8 @@
 #include <iostream>
 
 #include "base/process/environment.h"
-#include "base/process/proc.h"
 #include "base/text/format.h"
+#include "base/text/text.h"
 #include "cli/service/remote_runs.h"
 #include "cli/service/serve.h"
 #include "cli/service/terminal.h"

@@ -1,7 +1,7 @@
 // The slow modes that a job may have left on. The set-up's key `slow_modes` lists them.
 #include <algorithm>
 
-#include "base/process/proc.h"
+#include "base/text/text.h"
 #include "job/findings/rules.h"
 
 namespace steptare::internal {

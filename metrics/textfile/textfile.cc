@@ -20,14 +20,7 @@ constexpr std::size_t kMaxRunBytes = 160;
 
 // Distinct names stay distinct.
 std::string FileNamePart(std::string_view name) {
-  constexpr std::string_view kPlain =
-      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_.";
-  std::string part;
-  for (const char each : name) {
-    const bool is_plain = kPlain.find(each) != std::string_view::npos;
-    part += is_plain ? std::string(1, each) : Format("%{:02X}", static_cast<unsigned char>(each));
-  }
-  return ValidUtf8(part, kMaxRunBytes);
+  return ValidUtf8(PercentEncoded(name), kMaxRunBytes);
 }
 
 }  // namespace

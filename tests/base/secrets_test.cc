@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <random>
 
-#include "base/process/proc.h"
+#include "base/text/text.h"
 
 namespace steptare::internal {
 namespace {

@@ -152,6 +152,8 @@ def test_a_rank_that_raises_is_named_and_not_those_that_follow(tmp_path):
         assert launcher.wait(150) == 1
     report_with(tmp_path, f"ended first: rank 2, failed (ValueError: a bad batch) {at('# raise')}\n")
     assert logged.summary(tmp_path)["first_failed_rank"] == 2
+    said = logged.steptare("explain", tmp_path)
+    assert re.match(r"run \S+: failed\. Rank 2 ended first at global step \d+ \(ValueError: a bad batch\)\.", said)
 
 
 def test_a_rank_that_is_slow_in_its_step_is_named_with_its_cost(tmp_path):

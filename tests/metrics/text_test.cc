@@ -26,6 +26,10 @@ TEST(Text, InvalidUtf8IsSpeltOutAndValidIsKept) {
   EXPECT_EQ(Printable("a\x1b[2J\n\xc2\x9b"), R"(a\x1b[2J\x0a\xc2\x9b)");
 }
 
+TEST(Text, PercentEncodingKeepsOnlyWhatAUrlAndAFileNameBothTake) {
+  EXPECT_EQ(PercentEncoded("aZ9-_./ %é"), "aZ9-_.%2F%20%25%C3%A9");
+}
+
 TEST(Text, LongNamesAreCutBetweenCharactersAndStayDistinct) {
   const std::string cut = ValidUtf8("学学学学学学学学a", 20);
   EXPECT_THAT(cut, testing::MatchesRegex("学学学~[0-9a-f]{8}"));

@@ -7,7 +7,6 @@
 #include <iostream>
 #include <string>
 
-#include "base/process/proc.h"
 #include "base/text/text.h"
 #include "steptare/bench_report.h"
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/process/proc.h"
+#include "base/text/text.h"
 
 namespace steptare::internal {
 namespace {

@@ -5,6 +5,7 @@
 #include "base/process/environment.h"
 #include "base/process/proc.h"
 #include "base/text/format.h"
+#include "base/text/text.h"
 
 namespace steptare::internal {
 

@@ -2,7 +2,6 @@
 
 #include <cctype>
 
-#include "base/process/proc.h"
 #include "base/text/format.h"
 #include "base/text/text.h"
 #include "steptare/version.h"
@@ -12,19 +11,6 @@ namespace steptare::internal {
 // BUILD makes them of page.css, and of Idiomorph and page.js.
 extern const char* const kPageStyle;
 extern const char* const kPageScript;
-
-namespace {
-
-std::string UrlEncoded(std::string_view text) {
-  std::string out;
-  for (const unsigned char c : text) {
-    const bool is_plain = c < 128 && (std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.');
-    out += is_plain ? std::string(1, static_cast<char>(c)) : Format("%{:02X}", c);
-  }
-  return out;
-}
-
-}  // namespace
 
 std::string Html(std::string_view text) {
   std::string out;
@@ -52,7 +38,7 @@ std::string Preformatted(std::string_view text, const char* style) {
 std::string Href(const Query& query) {
   std::string out = "?";
   for (const auto& [name, value] : query) {
-    if (!value.empty()) out += (out.size() > 1 ? "&amp;" : "") + name + "=" + UrlEncoded(value);
+    if (!value.empty()) out += (out.size() > 1 ? "&amp;" : "") + name + "=" + PercentEncoded(value);
   }
   return out;
 }
@@ -60,7 +46,7 @@ std::string Href(const Query& query) {
 std::string Section(const std::string& title, const std::string& html, bool folded) {
   if (html.empty()) return "";
   const std::string heading = "<h2>" + Html(title) + "</h2>";
-  return Format("<section id=\"{}\">{}</section>", UrlEncoded(title),
+  return Format("<section id=\"{}\">{}</section>", PercentEncoded(title),
                 folded ? Format("<details><summary>{}</summary>{}</details>", heading, html)
                        : heading + html);
 }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "base/process/proc.h"
+#include "base/text/text.h"
 
 namespace steptare::internal {
 namespace {
