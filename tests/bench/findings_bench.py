@@ -69,7 +69,11 @@ def measure(case: list[str], on: bool) -> tuple[float, list[dict[str, Any]]]:
     with tempfile.TemporaryDirectory() as folder:
         execute(lambda: planted.train(case, on, folder), folder, 2 if case[0] in OF_RANKS else 1)
         summary = steptare("report", folder)
-        return summary["wall_time"] - summary["none_runtime"], steptare("explain", folder)["findings"]
+        findings = steptare("explain", folder)["findings"]
+        if on and not findings:
+            compiled, warmup = (summary[f"train_{kind}_time"] for kind in ("jit_compilation", "warmup"))
+            print(f"no finding, with {compiled:.3f} s of compiling and {warmup:.3f} s of warm-up")
+        return summary["wall_time"] - summary["none_runtime"], findings
 
 
 def check_cause(cause: str) -> None:
