@@ -41,7 +41,9 @@ def test_subfolders_gzip_pipes_and_concatenated_logs_read_the_same(logs, command
 
 
 @pytest.mark.parametrize(
-    "damage", [b'{"type":"hea', bytes(4096), gzip.compress(b'{"format":"steptare-run-log"' * 999)[:-9]]
+    "damage",
+    [b'{"type":"hea', bytes(4096), gzip.compress(b'{"format":"steptare-run-log"' * 999)[:-9]],
+    ids=["cut line", "zeros", "cut gzip"],  # gzip's bytes hold the time, and all workers must collect the same ids.
 )
 def test_one_damaged_run_does_not_hide_the_others(logs, command, damage):
     logs.write(logs.worked_example())
