@@ -75,10 +75,8 @@ def test_the_flame_graph_is_as_wide_as_its_shares_on_any_screen(tab, tmp_path):
 def test_a_jobs_page_moves_keeps_the_readers_place_and_says_when_the_job_has_ended(tab, logs, command):
     with live_job(NAME, serve=0, log_dir=str(logs.folder)) as job:
         tab.open(job.url)
-        tab.until("!!document.querySelector('#now')")
-        # The job sleeps as long in forward as for data, so either finding may come first.
-        tab.until("[...document.querySelectorAll('.finding p b')].some(code => code.textContent == 'data_wait')")
-        assert (tab.text("h1"), tab.text(".badge")) == (NAME, "running")
+        tab.until("!!document.querySelector('#now') && !!document.querySelector('.finding')")
+        assert (tab.text("h1"), tab.text(".badge"), tab.text(".finding p b")) == (NAME, "running", "data_wait")
         tab("document.querySelector('details').open = true; document.querySelector('nav a').focus(); scrollTo(0, 300)")
         before = tab.text("#wall")
         wait_for(lambda: tab.text("#wall") != before)

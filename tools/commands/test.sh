@@ -31,6 +31,10 @@ cpp_tests cpp --build_tag_filters=-bench,-sanitized --test_tag_filters=-sanitize
 wait
 use_chromium
 use_tools
+# As in an installed package. Where Python is told to write no bytecode, each job would compile ours again.
+python -m compileall -q "$STEPTARE_BIN/python/site" "$sanitized"
+CLANG=$(conda_env lint)/bin/clang
+export CLANG
 # Each worker has a core, so more threads would only spin.
 export OMP_NUM_THREADS=${OMP_NUM_THREADS:-2} OMP_WAIT_POLICY=passive KMP_BLOCKTIME=0
 # The stack reader is tried on each version of Python that it knows.

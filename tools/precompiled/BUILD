@@ -11,7 +11,12 @@ precompiled_header(
     precompiled_header(
         name = name,
         src = "standard.h",
-        copts = ["-fpch-instantiate-templates"],
+        # Bazel goes by content. Clang would refuse the result once a checkout has given the header a new date.
+        copts = [
+            "-fpch-instantiate-templates",
+            "-Xclang",
+            "-fno-pch-timestamp",
+        ],
         dep = dep,
         tags = ["manual"],
         visibility = ["//tools/bazel:above_base"],
