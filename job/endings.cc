@@ -55,10 +55,14 @@ std::string GroupText(const AlikeRanks& group, bool is_odd, std::int64_t behind,
 
 }  // namespace
 
-std::string OutcomeText(Outcome outcome, const std::string& cause, const std::string& message) {
+std::string CauseText(const std::string& cause, const std::string& message) {
   const std::string line = ValidUtf8(message.substr(0, message.find('\n')), 240);
   const std::string why = cause + (cause.empty() || line.empty() ? "" : ": ") + line;
-  return std::string(Name(outcome)) + (why.empty() ? "" : " (" + why + ")");
+  return why.empty() ? "" : " (" + why + ")";
+}
+
+std::string OutcomeText(Outcome outcome, const std::string& cause, const std::string& message) {
+  return std::string(Name(outcome)) + CauseText(cause, message);
 }
 
 std::string PlaceText(const Wait& wait) {

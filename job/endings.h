@@ -14,6 +14,8 @@ inline constexpr std::string_view kStallEndEvent = "stall_end";
 // The run ended badly in the stall, or as a result of it.
 inline constexpr std::string_view kStallFatalEvent = "stall_fatal";
 
+// Such as " (RuntimeError: out of memory)". Empty if no cause is known.
+std::string CauseText(const std::string& cause, const std::string& message);
 // Such as "failed (RuntimeError: out of memory)".
 std::string OutcomeText(Outcome outcome, const std::string& cause, const std::string& message);
 

@@ -54,11 +54,9 @@ std::pair<std::string, std::string> StateOf(const Job& job) {
   if (total.outcome != Outcome::kRunning) {
     const std::optional<int> first = total.world ? total.world->first_failed : std::nullopt;
     // The state is shown beside the sentence, so only the cause is left to say.
-    const std::string state(Name(total.outcome));
-    const std::string why =
-        OutcomeText(total.outcome, total.cause, total.message).substr(state.size());
-    return {state, Format("{}{}{}.{}{}", first ? Format("Rank {} ended first", *first) : "It ended",
-                          step, why, stall.empty() ? "" : " ", stall)};
+    return {std::string(Name(total.outcome)),
+            Format("{}{}{}.{}{}", first ? Format("Rank {} ended first", *first) : "It ended", step,
+                   CauseText(total.cause, total.message), stall.empty() ? "" : " ", stall)};
   }
   const std::string since = Format("It was last heard from at {},{}.", Date(job.news.heard), step);
   if (const auto& stopped = job.news.stopped; stopped && (stall.empty() || !job.HasRanks())) {

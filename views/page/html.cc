@@ -1,7 +1,5 @@
 #include "views/page/html.h"
 
-#include <cctype>
-
 #include "base/text/format.h"
 #include "base/text/text.h"
 #include "steptare/version.h"
