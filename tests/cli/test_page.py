@@ -75,8 +75,11 @@ def test_the_flame_graph_is_as_wide_as_its_shares_on_any_screen(tab, tmp_path):
 def test_a_jobs_page_moves_keeps_the_readers_place_and_says_when_the_job_has_ended(tab, logs, command):
     with live_job(NAME, serve=0, log_dir=str(logs.folder)) as job:
         tab.open(job.url)
-        tab.until("!!document.querySelector('#now') && !!document.querySelector('.finding')")
-        assert (tab.text("h1"), tab.text(".badge"), tab.text(".finding p b")) == (NAME, "running", "data_wait")
+        # Other tests share the cores.
+        codes = "[...document.querySelectorAll('.finding p:first-child b')].map(code => code.textContent)"
+        own = f"{codes}.filter(code => !['cpu_contention', 'slowdown'].includes(code))"
+        tab.until(f"!!document.querySelector('#now') && {own}.length > 0")
+        assert (tab.text("h1"), tab.text(".badge"), tab(own)[0]) == (NAME, "running", "data_wait")
         tab("document.querySelector('details').open = true; document.querySelector('nav a').focus(); scrollTo(0, 300)")
         before = tab.text("#wall")
         wait_for(lambda: tab.text("#wall") != before)
@@ -177,7 +180,7 @@ def test_the_rate_of_a_job_that_hangs_falls_to_zero_and_a_stopped_one_is_not_run
         tab.until("/^\\d/.test(document.querySelector('#left b').textContent)")
         job.tell("time.sleep(600)")
         wait_for(lambda: shown(tab) == ("running", "job: running · Steptare", "0", "unknown"), seconds=30 + 10)
-        wait_for(lambda: '"train"' in next(logs.folder.iterdir()).read_text())
+        wait_for(lambda: re.search('"global_step":[1-9]', next(logs.folder.iterdir()).read_text()))
         job.send_signal(signal.SIGSTOP)
         tab.open(f"{url}/?run=job")
         wait_for(lambda: shown(tab) == ("stopped", "job: stopped · Steptare", "unknown", "unknown"))

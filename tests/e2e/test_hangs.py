@@ -23,7 +23,7 @@ def at(mark):
 
 @contextlib.contextmanager
 def launched(command, **variables):
-    """It ends with its ranks, a stopped one too."""
+    """It ends with its ranks, a stopped one too, and their workers: torchrun gives each rank a process group."""
     environment = os.environ | {"OMP_NUM_THREADS": "1", "STEPTARE_MERGE_RANKS": "0"} | variables
     with subprocess.Popen(list(map(str, command)), env=environment, stderr=subprocess.DEVNULL) as launcher:
         try:
@@ -32,7 +32,8 @@ def launched(command, **variables):
             for path in Path("/proc").glob("[0-9]*/stat"):
                 with contextlib.suppress(OSError):
                     if path.read_text().rpartition(")")[2].split()[1] == str(launcher.pid):
-                        os.kill(int(path.parent.name), signal.SIGKILL)
+                        child = int(path.parent.name)
+                        (os.killpg if os.getpgid(child) == child else os.kill)(child, signal.SIGKILL)
             launcher.kill()
 
 

@@ -78,9 +78,9 @@ LIVE_JOB = """
 import os, select, sys, time, steptare
 with steptare.Run(**eval(sys.argv[1])) as run:
     print(run.address, flush=True)
-    for step in run.loop("train", (time.sleep(0.01) or step for step in range(100_000))):
+    for step in run.loop("train", (time.sleep(0.016) or step for step in range(100_000))):
         with run.part("forward"):
-            time.sleep(0.01)
+            time.sleep(0.004)
         run.add(samples=8)
         run.record("loss", 1 / (step + 1))
         if select.select([0], [], [], 0)[0]:
@@ -93,7 +93,7 @@ os.read(0, 1)
 
 @contextlib.contextmanager
 def live_job(name="job", **options):
-    """It trains at about 400 samples/s, and does what `tell` gives it: "end", or Python."""
+    """It trains at about 400 samples/s, mostly waits for data, and does what `tell` gives it: "end", or Python."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "bufsize": 0}
     with running([sys.executable, "-c", LIVE_JOB, repr({"name": name, **options})], **pipes) as job:
         job.url = f"http://{job.stdout.readline().decode().strip()}"

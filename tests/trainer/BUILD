@@ -6,6 +6,7 @@ steptare_test(
         ["*_test.cc"],
         exclude = ["allocation_test.cc"],
     ),
+    shard_count = 2,
     tags = ["threads"],
     deps = [
         "//account",

@@ -208,12 +208,13 @@ def judge(seed):
 
 def test_every_figure_is_right_or_marked_and_few_are_marked():
     gc.collect()
-    gc.freeze()
+    # So each program's objects stay young, and freeing them takes no walk through the whole heap.
+    gc.disable()
     try:
         seeds = range(int(os.environ.get("STEPTARE_TEST_PROGRAMS", "200")))
-        results = [(gc.collect(), *judge(seed))[1:] for seed in seeds]
+        results = [(gc.collect(1), *judge(seed))[1:] for seed in seeds]
     finally:
-        gc.unfreeze()
+        gc.enable()
     wrong = [f"{shape} {unmarked}" for shape, unmarked, _ in results if unmarked]
     assert not wrong, "\n".join(wrong)
     # A mark on everything would pass the check above.
