@@ -121,6 +121,18 @@ def test_one_address_shows_the_job_and_then_all_runs_of_a_sweep(launcher):
         assert "serving" not in job.communicate("\n", timeout=60)[1]
 
 
+def test_the_address_says_that_the_log_of_its_one_run_is_damaged():
+    damage = """for log in runs/*; do echo '{"type":tare}' | sed '1r /dev/stdin' $log > new; mv new $log; done"""
+    script("job.sh", f"python by_hand.py 7; {damage}; read line")
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with running(["steptare", "run", "--serve", free_port(), "--log-dir", "runs", "sh", "job.sh"], **pipes) as job:
+        url = job.stderr.readline().split()[-1]
+        page = wait_for(lambda: "Its log is damaged" in (text := get(url)) and text)
+        assert next(Path("runs").iterdir()).name in page
+        job.communicate("\n", timeout=60)
+        assert job.returncode == 0
+
+
 def test_an_existing_sitecustomize_runs_and_a_process_that_trains_nothing_loads_nothing(monkeypatch):
     Path("site").mkdir()
     Path("site/sitecustomize.py").write_text("import sys; sys.argv == ['-c'] and print('mine')")

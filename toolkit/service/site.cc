@@ -54,6 +54,10 @@ std::string RunsJson(const Runs& runs) {
   return json + "]\n";
 }
 
+WebReply DamagedPage(const std::string& id, const BadLog& error, const std::string& nonce) {
+  return {.body = MessagePage(id, std::string("Its log is damaged: ") + error.what(), nonce)};
+}
+
 WebReply ServicePage(const Runs& runs, const WebRequest& request, const std::string& nonce) {
   const auto [first, end] = request.query.equal_range("run");
   if (first == end) {
@@ -74,7 +78,7 @@ WebReply ServicePage(const Runs& runs, const WebRequest& request, const std::str
     try {
       chosen.push_back(run->Figures());
     } catch (const BadLog& error) {
-      return {.body = MessagePage(id, std::string("Its log is damaged: ") + error.what(), nonce)};
+      return DamagedPage(id, error, nonce);
     }
   }
   if (chosen.size() == 2) return {.body = OverlayPage(chosen[0], chosen[1], nonce)};
@@ -128,8 +132,13 @@ Routes ServiceRoutes(const Runs& runs, bool alone_opens) {
   const auto page = [&runs, alone_opens](const WebRequest& request, const std::string& nonce) {
     if (request.Value("view") == "hours") return HoursReply(runs, request, nonce);
     if (alone_opens && !request.query.contains("run")) {
-      if (const auto all = runs.All(); all.size() == 1)
-        return WebReply{.body = RunPage(all[0]->Figures(), {nonce, RangeOf(request)})};
+      const auto all = runs.All();
+      try {
+        if (all.size() == 1)
+          return WebReply{.body = RunPage(all[0]->Figures(), {nonce, RangeOf(request)})};
+      } catch (const BadLog& error) {
+        return DamagedPage(all[0]->overview()->id, error, nonce);
+      }
     }
     return ServicePage(runs, request, nonce);
   };
