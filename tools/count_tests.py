@@ -1,4 +1,4 @@
-"""Prints `N passed, N failed` over the parts of a test run, and exits 1 if any failed.
+"""Prints what failed and `N passed, N failed` over the parts of a test run, and exits 1 if any failed.
 
 Each argument is REPORT=STATUS: a JUnit file or Bazel's build events, and the exit status of the
 program that wrote it. A part that failed without a failing test, as in a build error, counts as one.
@@ -52,9 +52,12 @@ def main(arguments: list[str]) -> int:
         path = Path(name)
         cases = list((read_bazel if path.suffix == ".json" else read_junit)(path)) if path.exists() else []
         if status != "0" and "failed" not in dict(cases).values():
-            cases.append((name, "failed"))
+            cases.append((f"the part {path.stem}", "failed"))
         for test, result in cases:
             worst[test] = max(result, worst.get(test, result), key=RESULTS.index)
+    for test, result in worst.items():
+        if result == "failed":
+            print(f"failed: {test}")
     total = Counter(worst.values())
     skipped = f", {total['skipped']} skipped" if total["skipped"] else ""
     print(f"{total['passed']} passed, {total['failed']} failed{skipped}")
